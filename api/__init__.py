@@ -1,0 +1,1 @@
+"""HTTP: translation between requests and the operations in `loopplan`."""

@@ -1,0 +1,1 @@
+"""REST routes. The app includes the `router` of every module here."""

@@ -1,0 +1,15 @@
+"""Agents and skills."""
+
+from api.listed import add_readers
+from api.routing import TheCaller, ThePlatform, new_router
+from loopplan.agents.profiles import Agent
+from loopplan.directory import operations
+from loopplan.shapes import JsonObject, Name
+
+router = new_router("agents")
+add_readers(router, Agent)
+
+
+@router.put("/agents/{id}")
+async def put_agent(platform: ThePlatform, caller: TheCaller, id: Name, agent: Agent) -> JsonObject:
+    return (await operations.put(platform, caller, id, agent)).shown()

@@ -1,0 +1,1 @@
+"""The `loopplan` command, the local stack and the demo."""

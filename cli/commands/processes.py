@@ -1,0 +1,72 @@
+"""The commands that keep running: `dev`, `serve` and `worker`."""
+
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.app import app
+from cli.folders import data_folder
+from cli.output import say
+
+PANEL = "Run loopplan"
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def dev(
+    data_dir: Annotated[Path | None, typer.Option(help="Where data is kept between starts.")] = None,
+    port: Port = 8400,
+    services_only: Annotated[bool, typer.Option("--services-only", help="Start no API and no worker.")] = False,
+) -> None:
+    """Run Temporal, MongoDB, a worker and the API on this machine."""
+    from cli.stack.dev import dev_stack
+    from loopplan.process import run_until_stopped
+
+    folder = (data_dir or data_folder()).resolve()
+
+    @asynccontextmanager
+    async def announced() -> AsyncIterator[None]:
+        async with dev_stack(folder, port, services_only=services_only) as (_, connection):
+            say("loopplan is ready. Ctrl-C stops it.")
+            if not services_only:
+                say(f"  API          {connection['url']}")
+            say(f"  Temporal UI  {connection['temporalUiUrl']}")
+            say(f"  Admin key    in {folder / 'connection.json'}")
+            yield
+
+    # While starting, too, SIGTERM must stop what has been started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_until_stopped(announced)
+
+
+@app.command(rich_help_panel=PANEL)
+def serve(
+    port: Port = 8400, host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1"
+) -> None:
+    """Run one API process."""
+    from api.server import listen, serving
+    from loopplan.platform import connect
+    from loopplan.process import run_until_stopped
+    from loopplan.settings import Settings
+
+    @asynccontextmanager
+    async def announced() -> AsyncIterator[None]:
+        async with connect(Settings.load(), wait_for_temporal=False) as platform:
+            listener = listen(host, port)
+            async with serving(platform, listener):
+                say(f"loopplan API: http://{host}:{listener.getsockname()[1]}")
+                yield
+
+    run_until_stopped(announced)
+
+
+@app.command("worker", rich_help_panel=PANEL)
+def work() -> None:
+    """Run one worker process."""
+    import worker
+
+    worker.main()

@@ -1,0 +1,1 @@
+"""Temporal, MongoDB and the other programs that run on a developer's own machine."""

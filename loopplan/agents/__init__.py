@@ -1,0 +1,1 @@
+"""Facade agents: profiles, the runtime and dialogue."""

@@ -1,0 +1,1 @@
+"""Who is in a tenant: members, scopes, agents and their keys."""

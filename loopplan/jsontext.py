@@ -1,0 +1,53 @@
+"""Users' JSON as text. BSON cannot hold every JSON value, so text is also how it is stored."""
+
+import hashlib
+import json
+import math
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from loopplan import limits
+from loopplan.errors import Refused
+
+
+def dumps(value: Any) -> str:
+    return to_json(value).decode()
+
+
+def loads(text: str | bytes) -> Any:
+    """Read text that we wrote."""
+    return from_json(text)
+
+
+def parse(text: str | bytes, nesting: int = limits.NESTING) -> Any:
+    """Read text from outside. Raises ValueError for anything that could not be stored and given back."""
+    value = from_json(text, allow_inf_nan=False)
+    level = [value]
+    for _ in range(nesting + 1):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                below.extend(item.values())
+            elif isinstance(item, list):
+                below.extend(item)
+            elif isinstance(item, float) and not math.isfinite(item):
+                raise ValueError("a number is too large for a 64-bit float")
+        if not below:
+            return value
+        level = below
+    raise ValueError(f"it is nested deeper than the limit of {nesting} levels")
+
+
+def size(value: Any) -> int:
+    return len(to_json(value))
+
+
+def check_size(value: Any, what: str) -> None:
+    if (found := size(value)) > limits.VALUE_BYTES:
+        raise Refused(413, "limit.value_size", f"{what} is {found:,} bytes of JSON; the limit is 1 MiB")
+
+
+def digest(value: Any) -> str:
+    """A hash of a JSON value that does not depend on the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

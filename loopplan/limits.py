@@ -1,0 +1,15 @@
+"""The stated limits. Below them, no run meets a limit of Temporal's or MongoDB's."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+SOURCE_BYTES = MIB
+NODES = 2_000
+NESTING = 64
+VALUE_BYTES = MIB
+RUN_BYTES = 8 * MIB
+REQUEST_BYTES = 8 * MIB
+FAN_OUT_ITEMS = 10_000
+LOOP_PASSES = 100_000
+CALL_DEPTH = 16
+LONG_POLL_SECONDS = 60

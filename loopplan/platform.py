@@ -1,0 +1,90 @@
+"""One process's connections, passed to every operation."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar, cast
+
+from temporalio.client import Client
+
+from loopplan.payloads import data_converter
+from loopplan.settings import Settings
+from loopplan.store.database import Database
+from loopplan.store.schema import open_database
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Platform:
+    def __init__(self, settings: Settings, db: Database, temporal: Client) -> None:
+        self.settings = settings
+        self.db = db
+        self.temporal = temporal
+        self.closing = AsyncExitStack()
+        """Where a part registers what must be closed with the platform."""
+        self._parts: dict[object, object] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def part(self, make: Callable[["Platform"], T]) -> T:
+        """The process's one instance of something that is built from the platform, made on first use."""
+        if make not in self._parts:
+            self._parts[make] = make(self)
+        return cast(T, self._parts[make])
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run work in the background until it ends or the platform closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def repeat(self, work: Callable[[], Awaitable[object]], seconds: float, topic: str = "") -> None:
+        """Do work now, whenever the topic is announced, and at least every so many seconds, through any error."""
+
+        async def rounds() -> None:
+            while True:
+                with self.db.changes.listen(topic) as announced:
+                    try:
+                        await work()
+                    except Exception as error:
+                        log.warning("%s failed and will be tried again: %r", work, error)
+                        await asyncio.sleep(1)
+                    else:
+                        await announced.wait(seconds)
+
+        self.spawn(rounds())
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.closing.aclose()
+
+
+@asynccontextmanager
+async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterator[Platform]:
+    """A worker needs Temporal from the start; the API serves what it can without it."""
+    async with open_database(settings.mongo_uri.get_secret_value()) as db:
+        api_key = settings.temporal_api_key
+        while True:
+            try:
+                temporal = await Client.connect(
+                    settings.temporal_address,
+                    namespace=settings.temporal_namespace,
+                    tls=settings.temporal_tls or api_key is not None,
+                    api_key=api_key.get_secret_value() if api_key else None,
+                    data_converter=data_converter(db),
+                    lazy=not wait_for_temporal,
+                )
+                break
+            except RuntimeError as error:
+                log.warning("waiting for Temporal at %s: %s", settings.temporal_address, error)
+                await asyncio.sleep(1)
+        platform = Platform(settings, db, temporal)
+        platform.spawn(db.changes.follow())
+        try:
+            yield platform
+        finally:
+            await platform.close()

@@ -1,0 +1,1 @@
+"""Runs: their messages, the verdict on answers, and the operations on them."""

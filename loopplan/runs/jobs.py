@@ -1,0 +1,35 @@
+"""Jobs: the work that a run hands to ordinary activities. Pure.
+
+A job names its step and nothing else: the activity reads the step's record, so the history stays small. Temporal
+repeats an activity that raises or whose worker dies, without end and without using up an attempt. What the outside
+world answered is therefore returned, never raised.
+"""
+
+from datetime import timedelta
+from typing import Literal
+
+from loopplan.shapes import Failure, JsonObject, Model
+
+JobKind = Literal["deliver", "nudge", "ask_a2a", "abandon_a2a", "run_agent", "call_model", "write_state", "read_state"]
+"""Also the activity's name."""
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+LONGEST_JOB = timedelta(hours=1)
+
+
+class Job(Model):
+    kind: JobKind
+    run_id: str
+    step_id: str
+    target: str = ""
+    """For `deliver` and `nudge`: which channel."""
+    attempt: int = 1
+
+
+class JobResult(Model):
+    output: JsonObject | None = None
+    error: Failure | None = None
+    retryable: bool = False
+    """The error used up one of the node's `retry` attempts, and another may be made."""
+    again_after: float | None = None
+    """Not finished: run the same attempt again in so many seconds. A run can continue as new only between jobs."""

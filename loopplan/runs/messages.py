@@ -1,0 +1,191 @@
+"""What passes between the API, the PlanRun workflow and its activities. Pure, and a public format: histories hold it."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, Field, StringConstraints, model_validator
+
+from loopplan import jsontext
+from loopplan.runs.asks import Ask
+from loopplan.runs.jobs import JobKind
+from loopplan.shapes import Actor, Failure, JsonObject, Key, Model, Written
+
+RUN_WORKFLOW = "PlanRun"
+COMMIT, RECORD_STRAYS, CLOSE_RUN = "commit", "record_strays", "close_run"
+DECIDE, CALLBACK = "decide", "callback"
+
+Status = Literal["running", "succeeded", "failed", "cancelled"]
+
+
+class Decision(Written):
+    decision: Literal["approved", "rejected"]
+    idempotency_key: Key
+    comment: Annotated[str, StringConstraints(max_length=10_000)] | None = None
+
+
+class ReportedError(Written):
+    code: Key
+    message: Annotated[str, StringConstraints(max_length=10_000)] = ""
+
+
+class Callback(Written):
+    output: JsonObject | None = None
+    error: ReportedError | None = None
+    idempotency_key: Key
+
+    @model_validator(mode="after")
+    def _has_one_outcome(self) -> Self:
+        if (self.output is None) == (self.error is None):
+            raise ValueError("give either `output` or `error`")
+        return self
+
+
+Answer = Decision | Callback
+
+
+def content_digest(answer: Answer) -> str:
+    if isinstance(answer, Decision):
+        return jsontext.digest([answer.decision, answer.comment or ""])
+    return jsontext.digest([answer.output, answer.error and answer.error.model_dump()])
+
+
+class Addressed(Written):
+    """What a signal has on top of the answer that it carries."""
+
+    step_id: Annotated[str, StringConstraints(max_length=8192)]
+    token: Key
+    request_id: Key | None = None
+    """Lets a REST request tell its own signal from an identical one."""
+    sent_at: AwareDatetime | None = None
+    """Puts the answer before or after a deadline that passed while no worker ran."""
+
+
+class DecideSignal(Addressed, Decision):
+    idempotency_key: Key = "signal"
+
+
+class CallbackSignal(Addressed, Callback):
+    idempotency_key: Key = "signal"
+
+
+Signal = DecideSignal | CallbackSignal
+
+
+class Accepted(Model):
+    """The answer that settled a step: enough to know it again."""
+
+    actor: Actor
+    key: str
+    digest: str
+    request_id: str | None = None
+    comment: str | None = None
+
+
+class Cause(Model):
+    node_id: str
+    step_id: str
+    port: str | None = None
+    code: str | None = None
+    message: str | None = None
+
+
+class RunError(Failure):
+    cause: Cause | None = None
+
+
+class Ending(Model):
+    status: Status
+    output: JsonObject | None = None
+    error: RunError | None = None
+
+
+class Event(Model):
+    """One line of a run's audit trail. Its number and time are given when it is stored."""
+
+    type: str
+    step_id: str | None = None
+    node_id: str | None = None
+    port: str | None = None
+    actor: Actor | None = None
+    code: str | None = None
+    message: str | None = None
+    attempt: int | None = None
+
+
+class Opening(Model):
+    step_id: str
+    node_id: str
+    ask: Ask
+    input: JsonObject
+
+
+class Closing(Model):
+    step_id: str
+    port: str | None
+    """None if the step was fenced."""
+    answer: Accepted | None = None
+
+
+class Commit(Model):
+    """All that one turn of the kernel caused, stored at once and in order."""
+
+    run_id: str
+    tenant: str
+    number: int
+    events: list[Event]
+    opened: list[Opening]
+    closed: list[Closing]
+    state: JsonObject | None
+    """The run's variables, if they changed."""
+    ending: Ending | None
+
+
+class Lookup(Model):
+    """What the directory said of an opened step."""
+
+    error: Failure | None = None
+    actor: Actor | None = None
+    token_hashes: list[str] = []
+    deliveries: list[str] = []
+    """Channels that must take the message before it counts as delivered."""
+    nudges: list[str] = []
+    work: JobKind | None = None
+    """The job that produces the step's result, once the deliveries are done."""
+
+
+class Receipt(Model):
+    """The kernel's only source of time and of look-ups. A repeated commit gets the first one's receipt."""
+
+    at: datetime
+    lookups: dict[str, Lookup] = {}
+    """A message that was delivered by being stored has none, and no step record."""
+    refused: Literal["closed", "diverged"] | None = None
+
+
+class Stray(Model):
+    """A signal that changed nothing. The step's record tells why, if the workflow could not."""
+
+    number: int
+    malformed: str | None = None
+    step_id: str | None = None
+    token_hash: str | None = None
+    kind: Literal["approval", "callback"] = "approval"
+    key: str = ""
+    digest: str = ""
+    problem: str | None = None
+
+
+class Strays(Model):
+    run_id: str
+    signals: Annotated[list[Stray], Field(min_length=1)]
+
+
+class RunFacts(Model):
+    """What a run knows of itself."""
+
+    id: str
+    tenant: str
+    plan: str
+    version: int
+    key: str | None
+    started_by: Actor

@@ -1,0 +1,1 @@
+"""The state layer: entries, contracts, subscriptions and the outbox."""

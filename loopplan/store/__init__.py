@@ -1,0 +1,1 @@
+"""MongoDB. A module here declares its own `INDEXES`, and `schema` creates them."""

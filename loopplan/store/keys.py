@@ -1,0 +1,54 @@
+"""Tenants, and the hashes of their API keys."""
+
+from datetime import datetime
+
+from pymongo import IndexModel
+
+from loopplan import clock
+from loopplan.shapes import Actor, Model, Page
+from loopplan.store.database import Database, Transaction
+from loopplan.store.directory import ACCESS_TOPIC
+
+INDEXES = {"keys": [IndexModel("hash", unique=True), IndexModel(["tenant", "id"])]}
+
+
+class KeyRecord(Model):
+    id: str
+    tenant: str
+    actor: Actor
+    created_at: datetime
+    revoked_at: datetime | None = None
+
+
+async def add_tenant(db: Database, tx: Transaction, name: str) -> bool:
+    """False if the name is taken."""
+    change = {"$setOnInsert": {"createdAt": clock.now()}}
+    result = await db["tenants"].update_one({"_id": name}, change, upsert=True, session=tx.session)
+    return result.upserted_id is not None
+
+
+async def add(db: Database, tx: Transaction, record: KeyRecord, key_hash: str) -> None:
+    await db["keys"].insert_one({"_id": record.id, "hash": key_hash, **record.model_dump()}, session=tx.session)
+
+
+async def by_hash(db: Database, key_hash: str) -> KeyRecord | None:
+    found = await db["keys"].find_one({"hash": key_hash})
+    return KeyRecord.model_validate(found) if found else None
+
+
+async def get(db: Database, tenant: str, key_id: str) -> KeyRecord | None:
+    found = await db["keys"].find_one({"_id": key_id, "tenant": tenant})
+    return KeyRecord.model_validate(found) if found else None
+
+
+async def page(db: Database, tenant: str, cursor: str | None, limit: int) -> Page[KeyRecord]:
+    return await db.page("keys", {"tenant": tenant}, "id", KeyRecord.model_validate, cursor, limit)
+
+
+async def revoke(db: Database, key_id: str) -> None:
+    async def work(tx: Transaction) -> None:
+        change = {"$set": {"revokedAt": clock.now()}}
+        await db["keys"].update_one({"_id": key_id, "revokedAt": None}, change, session=tx.session)
+        tx.topics.add(ACCESS_TOPIC)
+
+    await db.transact(work)

@@ -1,0 +1,52 @@
+"""Opens the database: checks its format version and creates the indexes."""
+
+import asyncio
+import importlib
+import pkgutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pymongo import IndexModel, ReturnDocument
+from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure
+
+import loopplan.store
+from loopplan.errors import Refused
+from loopplan.store.database import Database
+
+FORMAT = 1
+
+
+def declared_indexes() -> dict[str, list[IndexModel]]:
+    """Every collection, with its indexes."""
+    declared: dict[str, list[IndexModel]] = {}
+    for module in pkgutil.iter_modules(loopplan.store.__path__, "loopplan.store."):
+        for collection, indexes in getattr(importlib.import_module(module.name), "INDEXES", {}).items():
+            declared.setdefault(collection, []).extend(indexes)
+    return declared
+
+
+@asynccontextmanager
+async def open_database(uri: str) -> AsyncIterator[Database]:
+    try:
+        db = Database(uri)
+    except (ConfigurationError, ValueError) as error:
+        raise Refused(500, "settings.invalid", f"LOOPPLAN_MONGO_URI: {error}") from None
+    async with db.client:
+        try:
+            await _check(db)
+        except (ConnectionFailure, OperationFailure) as error:
+            raise Refused(503, "store.unavailable", f"cannot use MongoDB at LOOPPLAN_MONGO_URI: {error}") from None
+        await asyncio.gather(*(db[name].create_indexes(found) for name, found in declared_indexes().items() if found))
+        yield db
+
+
+async def _check(db: Database) -> None:
+    hello = await db.client.admin.command("hello")
+    if "setName" not in hello and hello.get("msg") != "isdbgrid":
+        raise Refused(500, "store.not_replicated", "MongoDB must be a replica set; one node will do")
+    stamp = await db["meta"].find_one_and_update(
+        {"_id": "format"}, {"$setOnInsert": {"version": FORMAT}}, upsert=True, return_document=ReturnDocument.AFTER
+    )
+    if stamp and stamp["version"] > FORMAT:
+        message = f"the database has format {stamp['version']} and this release reads up to {FORMAT}: upgrade loopplan"
+        raise Refused(500, "store.too_new", message)

@@ -1,0 +1,53 @@
+"""Real Temporal and MongoDB for the whole session, started by the product's own code."""
+
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cli.stack.services import running_services
+from tests.support.deployment import Deployment
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def services(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("services")
+    with running_services(folder) as running:
+        yield running
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def shared_deployment(services, tmp_path_factory):
+    deployment = Deployment(services, tmp_path_factory.mktemp("deployment"))
+    yield deployment.start()
+    deployment.close()
+
+
+@pytest.fixture(scope="session")
+def deployment(shared_deployment):
+    """One API and one worker. A folder or module that needs other settings overrides this fixture."""
+    return shared_deployment
+
+
+@pytest.fixture
+def admin(deployment):
+    """The admin of a tenant that no other test uses."""
+    return deployment.new_tenant()
+
+
+@pytest.fixture
+def deploy(services, tmp_path):
+    """Makes deployments that the test may kill. None of their processes is started yet."""
+    made = []
+
+    def make(env=None, on=services):
+        made.append(Deployment(on, tmp_path, env))
+        return made[-1]
+
+    yield make
+    for deployment in made:
+        deployment.close()

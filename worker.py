@@ -1,0 +1,76 @@
+"""The worker: wires workflows, activities and the outboxes to one Temporal task queue."""
+
+import importlib
+import pkgutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+from temporalio.worker import PollerBehaviorAutoscaling, Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+import activities
+import workflows
+from loopplan.platform import Platform, connect
+from loopplan.process import run_until_stopped
+from loopplan.settings import Settings
+
+DRAIN = timedelta(seconds=70)
+"""Longer than a model call's default deadline, so that stopping a worker wastes no paid answer."""
+
+
+def _modules(package: ModuleType) -> list[ModuleType]:
+    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    return [importlib.import_module(module.name) for module in found]
+
+
+def workflow_classes() -> list[type]:
+    """A module in `workflows` offers its workflow by naming it in `WORKFLOWS`."""
+    return [found for module in _modules(workflows) for found in getattr(module, "WORKFLOWS", ())]
+
+
+def workflow_runner() -> SandboxedWorkflowRunner:
+    # Imported once and not for each run, so that parsed plans and compiled expressions are shared.
+    shared = ("loopplan", "workflows", "pydantic", "pydantic_core", "cel_expr_python")
+    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
+
+
+@asynccontextmanager
+async def working(platform: Platform) -> AsyncIterator[None]:
+    """A module in `activities` offers `start(platform)`, which begins its outbox, if any, and gives its activities."""
+    starters = [module.start for module in _modules(activities) if hasattr(module, "start")]
+    offered: list[Callable[..., Any]] = [activity for start in starters for activity in start(platform)]
+    async with Worker(
+        platform.temporal,
+        task_queue=platform.settings.task_queue,
+        workflows=workflow_classes(),
+        activities=offered,
+        workflow_runner=workflow_runner(),
+        max_concurrent_activities=1000,
+        max_concurrent_local_activities=500,
+        workflow_task_poller_behavior=PollerBehaviorAutoscaling(),
+        activity_task_poller_behavior=PollerBehaviorAutoscaling(),
+        # How long a run stalls when the worker that had it in memory has died.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+        # Cancellation reaches an activity only with a heartbeat.
+        max_heartbeat_throttle_interval=timedelta(seconds=1),
+        graceful_shutdown_timeout=DRAIN,
+    ):
+        yield
+
+
+@asynccontextmanager
+async def _alone() -> AsyncIterator[None]:
+    async with connect(Settings.load(), wait_for_temporal=True) as platform, working(platform):
+        print(f"loopplan worker: polling {platform.settings.task_queue}", flush=True)
+        yield
+
+
+def main() -> None:
+    run_until_stopped(_alone)
+
+
+if __name__ == "__main__":
+    main()

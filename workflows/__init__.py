@@ -1,0 +1,1 @@
+"""Deterministic code: the workflows, the kernel and the node types."""
