@@ -1,7 +1,7 @@
 """Fields: how a plan declares data, and how a value is held to a declaration."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field as Constraint
 from pydantic import StringConstraints, ValidationInfo, field_validator
@@ -51,7 +51,7 @@ class Field(Written):
     def _fits_the_field(cls, value: Any, info: ValidationInfo) -> Any:
         if value is None or "type" not in info.data:
             return value
-        so_far: Self = cls.model_construct(**info.data)
+        so_far = cls.model_construct(**info.data)
         return [conform(so_far, choice) for choice in value] if info.field_name == "enum" else conform(so_far, value)
 
 

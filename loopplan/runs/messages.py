@@ -1,4 +1,4 @@
-"""What passes between the API, the PlanRun workflow and its activities. Pure, and a public format: histories hold it."""
+"""What passes between the API, the PlanRun workflow and its activities. Pure; histories hold these formats."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self
