@@ -1,17 +1,167 @@
-"""What a team declares about an agent."""
+"""What a team declares about an agent and its skills. Pure."""
 
-from typing import Literal
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from loopplan import schemas
 from loopplan.directory.documents import Label, Listed
+from loopplan.schemas import JsonSchema
+from loopplan.shapes import JsonObject, Name, Written
+from loopplan.state.paths import Pattern, Template
+
+BUILT_IN_TOOLS = ("state_read", "state_list", "memory_read", "memory_write")
+PLATFORM_KEYS = ("conversation_id", "confirmed_by")
+"""The platform sets these in a request that came from a dialogue, so no input schema has a say in them."""
+
+_SERVER_TOOL = re.compile(r"[\w-]+\.[\w.-]+")
+
+
+def _web_address(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not text.isprintable():
+        raise ValueError("expected an http or https URL")
+    if "@" in parts.netloc:
+        raise ValueError("a URL is shown to every member, so it cannot hold a user name or a password")
+    return text
+
+
+def _tool_name(text: str) -> str:
+    if text not in BUILT_IN_TOOLS and not _SERVER_TOOL.fullmatch(text):
+        raise ValueError(f"expected one of {', '.join(BUILT_IN_TOOLS)}, or SERVER.TOOL for a tool of an MCP server")
+    return text
+
+
+Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_web_address)]
+ToolName = Annotated[Label, AfterValidator(_tool_name)]
+Prose = Annotated[str, StringConstraints(max_length=100_000)]
+
+
+class Skill(Listed):
+    kind: Literal["Skill"] = "Skill"
+    name: Label | None = None
+    description: Prose | None = None
+    instructions: Prose = ""
+    output_schema: JsonSchema | None = Field(None, alias="output_schema")
+
+
+class Budget(Written):
+    """What one run of the runtime may use."""
+
+    max_steps: Annotated[int, Field(ge=1, le=100)] = 3
+    max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] = 6000
+    deadline_ms: Annotated[int, Field(ge=1, le=1_800_000)] = 60_000
+
+
+class ContractInput(Written):
+    path: Template = "/tasks/{taskId}/requests/{requestId}"
+    json_schema: JsonSchema | None = Field(None, alias="schema")
+
+    def request_schema(self) -> JsonObject:
+        """The schema of a request without the platform's own keys."""
+        schema = dict(self.json_schema or {"type": "object"})
+        if "required" in schema:
+            schema["required"] = [key for key in schema["required"] if key not in PLATFORM_KEYS]
+        if "properties" in schema:
+            schema["properties"] = without_platform_keys(schema["properties"])
+        return schema
+
+    def problems(self, value: Any) -> str | None:
+        """How a request breaks the schema, or None."""
+        if self.json_schema is None:
+            return None
+        return schemas.problems(self.request_schema(), without_platform_keys(value))
+
+
+def without_platform_keys(value: Any) -> Any:
+    return {key: item for key, item in value.items() if key not in PLATFORM_KEYS} if isinstance(value, dict) else value
+
+
+class ContractOutput(Written):
+    path: Template = "/tasks/{taskId}/agents/{agentId}/results/{eventId}"
+    json_schema: JsonSchema | None = Field(None, alias="schema")
+    """For the whole envelope."""
+
+
+class ContractTrigger(Written):
+    pattern: Pattern
+    when: Annotated[str, StringConstraints(min_length=1, max_length=4096)] | None = None
+
+
+class Delivery(Written):
+    mode: Literal["local-skill", "intake-only", "supplier-attached", "plan"] = "local-skill"
+    plan: Name | None = None
+    input: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _names_a_plan_in_plan_mode(self) -> Self:
+        if self.mode == "plan" and self.plan is None:
+            raise ValueError("the mode `plan` needs `plan`, the name of the plan to start")
+        if self.mode != "plan" and (self.plan or self.input):
+            raise ValueError("`plan` and `input` belong to the mode `plan`")
+        return self
+
+
+class StateContract(Written):
+    version: Annotated[int, Field(ge=1, le=1_000_000)] = 2
+    input: ContractInput = Field(default_factory=ContractInput)
+    output: ContractOutput = Field(default_factory=ContractOutput)
+    trigger: ContractTrigger
+    delivery: Delivery = Field(default_factory=Delivery)
+
+
+class Endpoint(Written):
+    url: Url
+
+
+class DialogueProfile(Written):
+    endpoint: Endpoint | None = None
 
 
 class Agent(Listed):
     kind: Literal["Agent"] = "Agent"
     name: Label | None = None
+    description: Prose | None = None
     status: Literal["active", "inactive"] = "active"
+    instructions: Prose | None = None
+    skill_ids: Annotated[list[Name], Field(max_length=100)] = []
+    tools: Annotated[list[ToolName], Field(max_length=100)] = []
+    model: Label | None = None
+    """One of the operator's models, by name."""
+    budget: Budget = Field(default_factory=Budget)
+    state_contract: StateContract | None = None
     external: bool = False
+    gateway_url: Url | None = None
+    gateway_secret: Label | None = Field(None, repr=False)
+    a2a_endpoint: Url | None = Field(None, alias="a2aEndpoint")
+    dialogue: DialogueProfile | None = None
+
+    @model_validator(mode="after")
+    def _can_deliver(self) -> Self:
+        mode = self.state_contract and self.state_contract.delivery.mode
+        if mode == "local-skill" and not self.skill_ids:
+            raise ValueError("the delivery mode `local-skill` needs `skillIds`")
+        if mode == "supplier-attached" and not self.a2a_endpoint:
+            raise ValueError("the delivery mode `supplier-attached` needs `a2aEndpoint`")
+        if self.gateway_secret and not self.gateway_url:
+            raise ValueError("`gatewaySecret` needs `gatewayUrl`")
+        return self
+
+    @property
+    def dialogue_url(self) -> str | None:
+        """Where an outside agent holds its own dialogues."""
+        return self.dialogue.endpoint.url if self.dialogue and self.dialogue.endpoint else self.a2a_endpoint
 
     @property
     def reached_by(self) -> Literal["facade", "inbox", "gateway", "a2a"]:
         """How work gets to this agent."""
-        return "inbox" if self.external else "facade"
+        if self.a2a_endpoint:
+            return "a2a"
+        if self.gateway_url:
+            return "gateway"
+        return "inbox" if self.external or self.dialogue_url else "facade"
+
+    def shown(self) -> JsonObject:
+        return self.model_dump(mode="json", exclude_none=True, exclude={"gateway_secret"})
