@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from loopplan import schemas
 from loopplan.directory.documents import Label, Listed
+from loopplan.language.values import Value
 from loopplan.schemas import JsonSchema
 from loopplan.shapes import JsonObject, Name, Written
 from loopplan.state.paths import Pattern, Template
@@ -93,7 +94,7 @@ class ContractTrigger(Written):
 class Delivery(Written):
     mode: Literal["local-skill", "intake-only", "supplier-attached", "plan"] = "local-skill"
     plan: Name | None = None
-    input: dict[str, Any] = {}
+    input: dict[str, Value] = {}
 
     @model_validator(mode="after")
     def _names_a_plan_in_plan_mode(self) -> Self:

@@ -1,0 +1,41 @@
+"""Whether an agent is a facade that the platform can run, and what running it takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopplan.agents import prompts
+from loopplan.agents.model_access import Models, Provider
+from loopplan.agents.profiles import Agent, Skill
+from loopplan.errors import Refused, not_found
+from loopplan.platform import Platform
+from loopplan.store import directory
+
+
+@dataclass(frozen=True, slots=True)
+class Facade:
+    agent: Agent
+    skills: list[Skill]
+    model: Provider
+
+    @property
+    def persona(self) -> str:
+        return prompts.persona(self.agent, self.skills)
+
+
+async def active_agent(platform: Platform, tenant: str, agent_id: str) -> Agent:
+    agent = await directory.get(platform.db, tenant, Agent, agent_id)
+    if agent is None:
+        raise not_found("agent", agent_id)
+    if agent.status != "active":
+        raise Refused(409, "agent.inactive", f'the agent "{agent_id}" is inactive')
+    return agent
+
+
+async def admit(platform: Platform, tenant: str, agent: Agent, skill_ids: Sequence[str] | None = None) -> Facade:
+    if agent.reached_by != "facade":
+        raise Refused(409, "agent.not_facade", f'"{agent.id}" is an outside agent, so loopplan does not run it')
+    names = agent.skill_ids if skill_ids is None else skill_ids
+    found = {skill.id: skill for skill in await directory.named(platform.db, tenant, names, [Skill])} if names else {}
+    if missing := [name for name in names if name not in found]:
+        raise Refused(409, "agent.skill_missing", f'the agent "{agent.id}" needs the skill "{missing[0]}"; add it')
+    return Facade(agent, [found[name] for name in names], await platform.part(Models).get(agent.model))

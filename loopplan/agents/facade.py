@@ -1,0 +1,71 @@
+"""Gives a facade one piece of work, for a wake or a plan's node, and gets its answer at most once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loopplan import jsontext
+from loopplan.agents import admission, prompts, tools
+from loopplan.agents.admission import Facade
+from loopplan.agents.envelope import envelope_schema, read_envelope, read_fields, read_text
+from loopplan.agents.once import Answer, Later, Wanted, Work, always, run_once
+from loopplan.agents.runtime import Run
+from loopplan.agents.tools import Memory
+from loopplan.language.fields import Fields, json_schema
+from loopplan.platform import Platform
+from loopplan.shapes import JsonObject
+from loopplan.store.leases import Claim
+
+__all__ = ["Answer", "Assignment", "Later", "run_facade"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    key: str
+    """The same key never calls the model again."""
+    tenant: str
+    agent_id: str
+    input: Any
+    task_id: str | None = None
+    skill_ids: Sequence[str] | None = None
+    """In place of the profile's."""
+    envelope_schema: JsonObject | None = None
+    data_fields: Fields | None = None
+    """What the envelope's `data` must hold, in place of the first skill's `output_schema`."""
+    structured: bool = True
+    """If not, the output is `{text}` and no envelope."""
+
+
+async def run_facade(platform: Platform, assignment: Assignment, wanted: Wanted = always) -> Answer | Later:
+    tenant, task_id = assignment.tenant, assignment.task_id
+
+    async def prepare() -> Work:
+        agent = await admission.active_agent(platform, tenant, assignment.agent_id)
+        facade = await admission.admit(platform, tenant, agent, assignment.skill_ids)
+        memory = Memory(task_id) if task_id else None
+        run = _run(facade, assignment)
+        if facade.model.takes_tools:
+            run.tools = await tools.whitelisted(platform, tenant, agent.tools, task_id, memory)
+        return Work(facade.model, run, memory)
+
+    return await run_once(platform, Claim(tenant, assignment.agent_id, assignment.key, True), prepare, wanted)
+
+
+def _run(facade: Facade, assignment: Assignment) -> Run:
+    work = prompts.user(jsontext.dumps(assignment.input))
+    if not assignment.structured:
+        return Run([prompts.system(facade.persona, prompts.INPUT_IS_DATA), work], facade.agent.budget, read=read_text)
+    fields = assignment.data_fields
+    of_skill = facade.skills[0].output_schema if facade.skills and fields is None else None
+
+    def read(text: str) -> JsonObject:
+        envelope = read_envelope(text, of_skill, assignment.envelope_schema)
+        if fields is not None and envelope["status"] == "ok":
+            envelope["data"] = read_fields(fields, envelope.get("data", {}))
+        return envelope
+
+    schema = envelope_schema(of_skill if fields is None else json_schema(fields))
+    rules = [prompts.INPUT_IS_DATA, prompts.answer_in_json(schema), prompts.ENVELOPE]
+    if assignment.envelope_schema:
+        rules.append(f"The object must also satisfy: {jsontext.dumps(assignment.envelope_schema)}")
+    return Run([prompts.system(facade.persona, *rules), work], facade.agent.budget, schema=schema, read=read)

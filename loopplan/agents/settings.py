@@ -1,0 +1,64 @@
+"""The operator's settings for models, the runtime's limits and dialogue."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic_settings import SettingsConfigDict
+
+from loopplan.settings import Section
+from loopplan.shapes import JsonObject
+
+
+class ModelEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: str
+    """A LiteLLM name."""
+    api_base: str | None = None
+    api_key: SecretStr | None = None
+    json_schema: bool = False
+    stream: bool = True
+    tools: bool = True
+    params: JsonObject = {}
+    """Passed on to LiteLLM, such as `temperature`."""
+
+
+class AgentSettings(Section):
+    model_config = SettingsConfigDict(env_prefix_target="all")
+
+    model: str | None = None
+    model_api_base: str | None = None
+    model_api_key: SecretStr | None = None
+    model_takes_json_schema: bool = Field(default=False, validation_alias="model_json_schema")
+    model_stream: bool = True
+    model_tools: bool = True
+    models: dict[str, ModelEntry] = {}
+    agent_concurrency: PositiveInt = 10
+    tenant_concurrency: PositiveInt = 20
+    agent_lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
+
+    def entries(self) -> dict[str, ModelEntry]:
+        """Every model by its name. `model` names the default: one of `models`, or else a model of its own."""
+        if self.model is None:
+            return self.models
+        default = ModelEntry(
+            model=self.model,
+            api_base=self.model_api_base,
+            api_key=self.model_api_key,
+            json_schema=self.model_takes_json_schema,
+            stream=self.model_stream,
+            tools=self.model_tools,
+        )
+        return {self.model: default} | self.models
+
+
+class DialogueSettings(Section):
+    model_config = SettingsConfigDict(env_prefix="AGENT_DIALOGUE_")
+
+    max_turns: PositiveInt = 12
+    max_history_tokens: PositiveInt = 8000
+    idle_ttl_ms: Annotated[int, Field(ge=1, le=10**12)] = 1_800_000
+    max_tokens_per_session: PositiveInt = 50_000
+    max_sessions_per_tenant: NonNegativeInt = 100
+    sse_heartbeat_ms: NonNegativeInt = 15_000
+    result_push_timeout_ms: NonNegativeInt = 30_000

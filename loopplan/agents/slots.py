@@ -1,0 +1,106 @@
+"""The limits on runs at a time, for an agent and for a tenant, over all processes together."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+from weakref import WeakValueDictionary
+
+from loopplan.agents.settings import AgentSettings
+from loopplan.platform import Platform
+from loopplan.store import leases
+from loopplan.store.database import StoreError
+from loopplan.store.leases import Claim, Limits
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 15
+_EXPIRY_CHECK_SECONDS = 2
+# Each waiter holds one of the worker's activity slots and heartbeats, so the rest wait on timers in Temporal.
+_MOST_WAITERS, _MOST_WAITERS_IN_A_LINE = 256, 64
+_SECONDS_BETWEEN_RETURNS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    id: str
+    tenant: str
+
+
+@dataclass(frozen=True, slots=True)
+class Later:
+    """No slot was free and nothing was begun: ask again after so many seconds."""
+
+    seconds: float
+
+
+class Slots:
+    def __init__(self, platform: Platform) -> None:
+        settings = AgentSettings.load()
+        self._platform, self._db = platform, platform.db
+        self._limits = Limits(settings.agent_concurrency, settings.tenant_concurrency)
+        self._seconds = settings.agent_lease_seconds
+        self._held: set[Lease] = set()
+        self._lines: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
+        self._waiting: Counter[tuple[str, str | None]] = Counter()
+        self._next_return: dict[tuple[str, str | None], float] = {}
+        platform.repeat(self._renew, self._seconds / 4)
+
+    async def take(self, claim: Claim) -> Lease | Literal["full", "subject_held"]:
+        """The lease is kept alive until it is given back, or this process dies."""
+        lease = Lease(secrets.token_hex(8), claim.tenant)
+        taking = self._platform.spawn(leases.take(self._db, lease.id, claim, self._limits, self._seconds))
+        try:
+            outcome = await asyncio.shield(taking)
+        except asyncio.CancelledError:
+            taking.add_done_callback(lambda _: self._platform.spawn(self._give_back(lease)))
+            raise
+        if outcome != "taken":
+            return outcome
+        self._held.add(lease)
+        return lease
+
+    async def give_back(self, lease: Lease) -> None:
+        """Goes through even if the caller is being cancelled."""
+        self._held.discard(lease)
+        await asyncio.shield(self._platform.spawn(self._give_back(lease)))
+
+    async def wait_for(self, claim: Claim) -> Lease | Later:
+        """Queue for a slot. Only the first in an agent's line asks MongoDB, and only when a slot was given back."""
+        line = (claim.tenant, claim.agent)
+        if self._waiting[line] >= _MOST_WAITERS_IN_A_LINE or self._waiting.total() >= _MOST_WAITERS:
+            return self._later(line)
+        self._waiting[line] += 1
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS), self._lines.setdefault(line, asyncio.Lock()):
+                while True:
+                    with self._db.changes.listen(leases.topic(claim.tenant)) as freed:
+                        outcome = await self.take(claim)
+                        if outcome != "full":
+                            return outcome if isinstance(outcome, Lease) else Later(_EXPIRY_CHECK_SECONDS)
+                        await freed.wait(_EXPIRY_CHECK_SECONDS)
+        except TimeoutError:
+            return self._later(line)
+        finally:
+            self._waiting -= Counter([line])
+
+    def _later(self, line: tuple[str, str | None]) -> Later:
+        """Those who are sent away come back one by one, so that a long backlog costs no more a second than a short."""
+        now = time.monotonic()
+        self._next_return[line] = max(now + 1, self._next_return.get(line, 0) + _SECONDS_BETWEEN_RETURNS)
+        return Later(round(self._next_return[line] - now, 3))
+
+    async def _give_back(self, lease: Lease) -> None:
+        try:
+            await leases.give_back(self._db, lease.tenant, lease.id)
+        except StoreError as error:
+            log.warning("a lease could not be given back and will expire: %s", type(error).__name__)
+
+    async def _renew(self) -> None:
+        by_tenant: dict[str, list[str]] = {}
+        for lease in self._held:
+            by_tenant.setdefault(lease.tenant, []).append(lease.id)
+        await asyncio.gather(*(leases.renew(self._db, name, ids, self._seconds) for name, ids in by_tenant.items()))
