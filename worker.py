@@ -37,16 +37,19 @@ def workflow_runner() -> SandboxedWorkflowRunner:
     return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
 
 
-@asynccontextmanager
-async def working(platform: Platform) -> AsyncIterator[None]:
+def start_activities(platform: Platform) -> list[Callable[..., Any]]:
     """A module in `activities` offers `start(platform)`, which begins its outbox, if any, and gives its activities."""
     starters = [module.start for module in _modules(activities) if hasattr(module, "start")]
-    offered: list[Callable[..., Any]] = [activity for start in starters for activity in start(platform)]
+    return [activity for start in starters for activity in start(platform)]
+
+
+@asynccontextmanager
+async def working(platform: Platform) -> AsyncIterator[None]:
     async with Worker(
         platform.temporal,
         task_queue=platform.settings.task_queue,
         workflows=workflow_classes(),
-        activities=offered,
+        activities=start_activities(platform),
         workflow_runner=workflow_runner(),
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,

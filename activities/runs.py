@@ -1,16 +1,39 @@
 """The activities that keep a run's record."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from temporalio import activity
 
+from activities.heartbeat import heartbeating
 from loopplan.platform import Platform
+from loopplan.runs import answering, messages
+from loopplan.runs.journal import Journal
+from loopplan.runs.messages import CloseRun, Commit, Receipt, Strays
+from loopplan.runs.outbox import Outbox
+from loopplan.state import plan_delivery
+from loopplan.store import closing
 
 
 def start(platform: Platform) -> list[Callable[..., Any]]:
-    @activity.defn
-    async def ping() -> None:
-        await platform.db.ping()
+    Outbox(platform, on_end=[plan_delivery.report]).start()
+    journal = platform.part(Journal)
 
-    return [ping]
+    @activity.defn(name=messages.COMMIT)
+    async def commit(commit: Commit) -> Receipt:
+        if activity.info().is_local:
+            return await journal.commit(commit)
+        async with heartbeating():
+            return await journal.commit(commit)
+
+    @activity.defn(name=messages.RECORD_STRAYS)
+    async def record_strays(strays: Strays) -> None:
+        await asyncio.gather(*(answering.record_stray(platform, strays.run_id, stray) for stray in strays.signals))
+
+    @activity.defn(name=messages.CLOSE_RUN)
+    async def close_run(request: CloseRun) -> bool:
+        _, status = await closing.close(platform.db, request.run_id, request.ending)
+        return status in (request.ending.status, None)
+
+    return [commit, record_strays, close_run]

@@ -15,7 +15,11 @@ from loopplan.errors import Refused
 
 def segment(text: str) -> str:
     """Text as one segment of a URL's path."""
-    return quote(text, safe="").replace(".", "%2E")
+    return quote(text, safe="", errors="replace").replace(".", "%2E")
+
+
+def run_path(run_id: str) -> str:
+    return f"/api/runs/{segment(run_id)}"
 
 
 def local_connection() -> dict[str, Any]:
@@ -67,6 +71,8 @@ class Client:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeEncodeError:
+            raise Refused(422, "request.invalid", "an argument is not UTF-8 text") from None
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise Refused(503, "server.unreachable", f"cannot reach loopplan at {self.url}: {error}") from None
 

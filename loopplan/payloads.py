@@ -14,6 +14,8 @@ from loopplan.store.database import Database
 
 REFERENCE = b"loopplan/reference"
 INLINE_BYTES = 64 * limits.KIB
+# A local activity's input never enters the history.
+INLINE_LOCAL_BYTES = limits.MIB
 # A history takes 10,000 signals but only 50 MiB, and signals keep arriving while no worker can continue it as new.
 INLINE_SIGNAL_BYTES = 2 * limits.KIB
 
@@ -26,9 +28,11 @@ def signal_payload(json: bytes) -> Payload:
 class ReferenceCodec(PayloadCodec, WithSerializationContext):
     db: Database
     workflow_id: str = ""
+    inline_bytes: int = INLINE_BYTES
 
     def with_context(self, context: SerializationContext) -> Self:
-        return dataclasses.replace(self, workflow_id=getattr(context, "workflow_id", None) or "")
+        inline_bytes = INLINE_LOCAL_BYTES if getattr(context, "is_local", False) else INLINE_BYTES
+        return type(self)(self.db, getattr(context, "workflow_id", None) or "", inline_bytes)
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [await self._put_away(payload) for payload in payloads]
@@ -37,7 +41,7 @@ class ReferenceCodec(PayloadCodec, WithSerializationContext):
         return [await self._fetch(payload) for payload in payloads]
 
     async def _put_away(self, payload: Payload) -> Payload:
-        if payload.ByteSize() <= (INLINE_SIGNAL_BYTES if "signal" in payload.metadata else INLINE_BYTES):
+        if payload.ByteSize() <= (INLINE_SIGNAL_BYTES if "signal" in payload.metadata else self.inline_bytes):
             return payload
         name = await blobs.put(self.db, self.workflow_id, payload.SerializeToString(deterministic=True))
         return Payload(metadata={"encoding": REFERENCE}, data=name.encode())

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ TENANT = "dev"
 
 @asynccontextmanager
 async def dev_stack(
-    folder: Path, port: int, *, services_only: bool = False
+    folder: Path, port: int, *, services_only: bool = False, more_env: Mapping[str, str] | None = None
 ) -> AsyncIterator[tuple[Platform, dict[str, Any]]]:
     """Yields once all is ready, with the contents of `connection.json`. Port 0 takes any free ports."""
     async with AsyncExitStack() as stack:
@@ -33,6 +33,7 @@ async def dev_stack(
             "LOOPPLAN_SECRET": os.environ.get("LOOPPLAN_SECRET") or _secret(folder),
             "LOOPPLAN_PUBLIC_URL": os.environ.get("LOOPPLAN_PUBLIC_URL") or url,
             "LOOPPLAN_ALLOWED_NETWORKS": os.environ.get("LOOPPLAN_ALLOWED_NETWORKS") or "127.0.0.0/8,::1/128",
+            **(more_env or {}),
         }
         os.environ.update(env)
         platform = await stack.enter_async_context(connect(Settings.load(), wait_for_temporal=True))

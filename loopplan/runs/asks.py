@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from loopplan.language.fields import Fields
-from loopplan.shapes import Model
+from loopplan.shapes import JsonObject, Model
 
 
 class ApprovalAsk(Model):
@@ -43,7 +43,7 @@ class PlanAsk(Model):
     kind: Literal["call_plan"] = "call_plan"
     plan: str
     version: int
-    output: Fields
+    input: JsonObject
 
 
 class AgentAsk(Model):

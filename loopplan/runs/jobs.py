@@ -25,6 +25,15 @@ class Job(Model):
     """For `deliver` and `nudge`: which channel."""
     attempt: int = 1
 
+    @property
+    def key(self) -> str:
+        return job_key(self.step_id, self.kind, self.target)
+
+
+def job_key(step_id: str, kind: JobKind, target: str = "") -> str:
+    """The same for every attempt at one job."""
+    return f"{step_id} {kind} {target}"
+
 
 class JobResult(Model):
     output: JsonObject | None = None

@@ -43,10 +43,20 @@ class Callback(Written):
 Answer = Decision | Callback
 
 
-def content_digest(answer: Answer) -> str:
+class Fingerprint(Model):
+    """Enough of an answer to know it again."""
+
+    kind: Literal["approval", "callback"]
+    key: str
+    digest: str
+
+
+def fingerprint(answer: Answer) -> Fingerprint:
     if isinstance(answer, Decision):
-        return jsontext.digest([answer.decision, answer.comment or ""])
-    return jsontext.digest([answer.output, answer.error and answer.error.model_dump()])
+        digest = jsontext.digest([answer.decision, answer.comment or ""])
+        return Fingerprint(kind="approval", key=answer.idempotency_key, digest=digest)
+    digest = jsontext.digest([answer.output, answer.error and answer.error.model_dump()])
+    return Fingerprint(kind="callback", key=answer.idempotency_key, digest=digest)
 
 
 class Addressed(Written):
@@ -72,11 +82,10 @@ Signal = DecideSignal | CallbackSignal
 
 
 class Accepted(Model):
-    """The answer that settled a step: enough to know it again."""
+    """The answer that settled a step."""
 
     actor: Actor
-    key: str
-    digest: str
+    fingerprint: Fingerprint
     request_id: str | None = None
     comment: str | None = None
 
@@ -163,21 +172,23 @@ class Receipt(Model):
 
 
 class Stray(Model):
-    """A signal that changed nothing. The step's record tells why, if the workflow could not."""
+    """A signal that changed nothing. Unless it was malformed, its step's record tells why."""
 
     number: int
-    malformed: str | None = None
-    step_id: str | None = None
-    token_hash: str | None = None
-    kind: Literal["approval", "callback"] = "approval"
-    key: str = ""
-    digest: str = ""
     problem: str | None = None
+    step_id: str | None = None
+    token_hash: str = ""
+    fingerprint: Fingerprint | None = None
 
 
 class Strays(Model):
     run_id: str
     signals: Annotated[list[Stray], Field(min_length=1)]
+
+
+class CloseRun(Model):
+    run_id: str
+    ending: Ending
 
 
 class RunFacts(Model):
@@ -189,3 +200,14 @@ class RunFacts(Model):
     version: int
     key: str | None
     started_by: Actor
+
+
+class RunStart(Model):
+    """The PlanRun workflow's input."""
+
+    run: RunFacts
+    input: JsonObject
+    plan: str
+    """The compiled plan, as JSON text."""
+    carried: str | None = None
+    """Where the run stood when it continued as new, in the workflow's own terms."""

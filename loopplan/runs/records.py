@@ -79,6 +79,14 @@ class StepRecord(Model):
         return message_id(self.run_id, self.step_id)
 
 
+class WaitingStep(Model):
+    step_id: str
+    node_id: str
+    kind: str
+    assignee: str | None
+    since: datetime
+
+
 class MessageRecord(Model):
     client_message_id: str
     scope: str
@@ -101,3 +109,7 @@ def step_digest(run_id: str, step_id: str) -> str:
 
 def message_id(run_id: str, step_id: str) -> str:
     return f"msg_{step_digest(run_id, step_id)}"
+
+
+def child_run_id(plan: str, run_id: str, step_id: str) -> str:
+    return f"{plan}-{step_digest(run_id, step_id)[:20]}"

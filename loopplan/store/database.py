@@ -68,12 +68,13 @@ class Database:
         *,
         descending: bool = False,
         projection: Document | None = None,
+        hint: list[str] | None = None,
     ) -> Page[T]:
         """One page of a list that is ordered by a unique text field, whose value is the cursor."""
         if cursor:
             query = query | {by: {"$lt" if descending else "$gt": cursor}}
         order = [(by, -1 if descending else 1)]
-        found = await self[collection].find(query, projection, sort=order, limit=limit + 1).to_list()
+        found = await self[collection].find(query, projection, sort=order, limit=limit + 1, hint=hint).to_list()
         following = found[limit - 1][by] if len(found) > limit else None
         return Page(items=[read(document) for document in found[:limit]], next=following)
 

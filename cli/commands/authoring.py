@@ -1,0 +1,103 @@
+"""Writing plans, with no server: `init`, `validate`, `test`, `graph` and `schema`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.app import AsJson, app
+from cli.output import say, say_json
+from loopplan.errors import Refused
+
+PANEL = "Write plans"
+Paths = Annotated[list[Path], typer.Argument(help="Files, or folders of them.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
+    """Write a starter plan, its test and a small team into a folder."""
+    import json
+    from importlib.resources import files
+
+    starter = {item.name: item.read_text("utf-8") for item in (files("cli.offline") / "starter").iterdir()}
+    starter[".plan.schema.json"] = json.dumps(_schema("PlanVersion"), indent=2)
+    if taken := [name for name in starter if (folder / name).exists()]:
+        raise Refused(409, "file.exists", f"{folder / taken[0]} is already there, so nothing was written")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in sorted(starter.items()):
+            (folder / name).write_text(text, "utf-8")
+            say(f"wrote {folder / name}")
+    except OSError as error:
+        raise Refused(422, "file.unwritable", f"cannot write to {folder}: {error.strerror}") from None
+    say(f"\nNext: `loopplan test {folder}`; then, with `loopplan dev` running, `loopplan apply {folder}`.")
+
+
+@app.command(rich_help_panel=PANEL)
+def validate(paths: Paths, as_json: AsJson = False) -> None:
+    """Check plans and other documents. Exits with 1 on any error."""
+    from cli.offline import files
+    from loopplan.language.diagnostics import has_errors
+
+    documents = files.read_documents(paths)
+    files.Checker(documents)
+    if as_json:
+        say_json({"diagnostics": files.as_json(documents)})
+    elif files.report(documents):
+        say(f"ok: {len(documents)} document{'s' * (len(documents) != 1)}")
+    raise typer.Exit(any(has_errors(document.diagnostics) for document in documents))
+
+
+@app.command(rich_help_panel=PANEL)
+def test(paths: Paths, as_json: AsJson = False) -> None:
+    """Run PlanTests on the real kernel with a virtual clock. Exits with 1 if a case fails."""
+    from dataclasses import asdict
+
+    from cli.offline import files
+    from cli.offline.testing import run_test
+
+    documents = [d for d in files.read_documents(paths) if d.kind == "PlanTest" or not d.source.readable]
+    if not documents:
+        raise Refused(422, "file.invalid", "there is no document with `kind: PlanTest` there")
+    files.Checker(documents)
+    if not files.report(documents):
+        raise typer.Exit(1)
+    results = [(document.path, run_test(document.parsed, document.path.parent)) for document in documents]
+    cases = [case for _, result in results for case in result.cases]
+    failed = sum(bool(case.problems) for case in cases)
+    if as_json:
+        say_json({"tests": [{"file": str(path), **asdict(result)} for path, result in results]})
+        raise typer.Exit(failed > 0)
+    for path, result in results:
+        say(str(path))
+        for case in result.cases:
+            say(f"  {'FAIL' if case.problems else 'ok  '} {case.name}")
+            for line in [*case.problems, "path:", *(f"  {step}" for step in case.path)] if case.problems else []:
+                say(f"         {line}")
+        missed = f"; not reached: {', '.join(result.unreached)}" if result.unreached else ""
+        say(f"  ports: {result.ports - len(result.unreached)} of {result.ports}{missed}")
+    say(f"{len(cases) - failed} passed, {failed} failed")
+    raise typer.Exit(failed > 0)
+
+
+@app.command(rich_help_panel=PANEL)
+def graph(file: Path) -> None:
+    """Print a plan as a Mermaid flowchart."""
+    from cli.offline.files import one_plan
+    from loopplan.language.mermaid import flowchart
+
+    say(flowchart(one_plan(file)))
+
+
+@app.command(rich_help_panel=PANEL)
+def schema(kind: Annotated[str, typer.Argument(help="The kind of document.")] = "PlanVersion") -> None:
+    """Print the JSON Schema of a plan, or of another kind of document, for editors."""
+    say_json(_schema(kind))
+
+
+def _schema(kind: str) -> dict[str, object]:
+    from cli.offline.files import KINDS, model_of
+
+    if kind not in KINDS:
+        raise Refused(422, "request.invalid", f"the kinds are {', '.join(KINDS)}")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | model_of(kind).model_json_schema()

@@ -1,0 +1,1 @@
+"""Commands that need no server: checking files, and testing plans on a virtual clock."""

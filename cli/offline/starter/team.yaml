@@ -1,0 +1,4 @@
+# Every tenant starts with one member, `admin`. Add others with `kind: Member`.
+kind: Scope
+id: finance
+members: [admin]

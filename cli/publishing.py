@@ -1,0 +1,105 @@
+"""Checks a set of documents against each other and against the server, and then sends them in a working order."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from cli.client import Client, segment
+from cli.offline.files import PLAN, Checker, Document
+from loopplan import jsontext
+from loopplan.agents.profiles import Agent
+from loopplan.errors import Refused
+from loopplan.language.diagnostics import Mistake, has_errors
+from loopplan.language.fields import Fields
+from loopplan.language.nodes import CallPlan
+from loopplan.language.plan import Callee, Plan
+from loopplan.shapes import JsonObject, Model
+
+_ORDER = ("Member", "Skill", "Scope", PLAN, "Agent", "Trigger")
+
+
+class _Signature(Model):
+    version: int
+    input: Fields
+    output: Fields
+
+
+class Publisher:
+    def __init__(self, client: Client, documents: list[Document]) -> None:
+        self._client = client
+        checked = [d for d in Checker(documents, self._published).in_order if d.kind in _ORDER]
+        self._documents = sorted(checked, key=lambda document: _ORDER.index(document.kind))
+        self._named: dict[tuple[str, str], Document] = {}
+        for document in self._documents:
+            first = self._named.setdefault((document.kind, document.name), document)
+            if first is not document and document.parsed:
+                message = f'{first.path}:{first.source.start[0]} declares "{document.name}" too'
+                document.source.report(("id",), Mistake("graph.duplicate_id", message, "keep one of the two"))
+        for document in self._documents:
+            self._check_references(document)
+        self.sound = not any(has_errors(document.diagnostics) for document in documents)
+
+    def publish(self) -> Iterator[tuple[JsonObject, list[str]]]:
+        """For each document, what happened: as data, and as lines for a person."""
+        for document in self._documents:
+            kind, name, address = document.kind, document.name, _address(document.kind, document.name)
+            try:
+                if kind == PLAN:
+                    version = self._client.call("PUT", address, content=document.text())
+                    yield {"kind": kind, **version}, [f"plan {name}: version {version['version']}"]
+                    continue
+                self._client.call("PUT", address, document.source.value)
+                contract = self._apply_contract(address) if kind == "Agent" else None
+            except Refused as refusal:
+                message = f"{document.path}: {kind} {name}: {refusal.message}"
+                raise Refused(refusal.status, refusal.code, message, refusal.details) from None
+            told = [f"{kind.lower()} {name}", *(_difference(contract) if contract else ())]
+            yield {"kind": kind, "id": name} | ({"contract": contract} if contract else {}), told
+
+    def _apply_contract(self, agent: str) -> Any:
+        planned = self._client.call("POST", f"{agent}/contract/plan")
+        if planned["action"] in ("none", "unchanged"):
+            return None
+        return self._client.call("POST", f"{agent}/contract/apply")
+
+    def _check_references(self, document: Document) -> None:
+        if isinstance(document.parsed, Agent):
+            for index, skill in enumerate(document.parsed.skill_ids):
+                if ("Skill", skill) not in self._named and not self._fetch("Skill", skill):
+                    document.source.report(("skillIds", index), Mistake("ref.unknown", f'there is no skill "{skill}"'))
+        if document.parsed and document.kind in ("Agent", "Trigger"):
+            from loopplan.state.checks import mistakes_in
+
+            for path, mistake in mistakes_in(document.parsed, self._input_of):
+                document.source.report(path, mistake)
+
+    def _input_of(self, plan: str) -> Fields | None:
+        if (local := self._named.get((PLAN, plan))) and isinstance(local.parsed, Plan):
+            return local.parsed.input
+        published = self._published(CallPlan(plan=plan))
+        return published.input if published else None
+
+    def _published(self, call: CallPlan) -> Callee | None:
+        found = self._fetch(PLAN, call.plan, version=call.version)
+        return Callee(**dict(_Signature.model_validate(found)), depth=1) if found else None
+
+    def _fetch(self, kind: str, name: str, **query: Any) -> Any:
+        try:
+            return self._client.get(_address(kind, name), **query)
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+        return None
+
+
+def _address(kind: str, name: str) -> str:
+    return f"/api/{'plan' if kind == PLAN else kind.lower()}s/{segment(name)}"
+
+
+def _difference(contract: JsonObject) -> Iterator[str]:
+    yield f"  contract: {contract['action']}"
+    for change in contract["changes"] if contract["action"] == "update" else ():
+        yield f"    {change['path']}: {jsontext.dumps(change['before'])} -> {jsontext.dumps(change['after'])}"
+    for other in contract["overlaps"]:
+        yield f"    also woken by some of the same writes: {other['kind']} {other['id']} ({other['pattern']})"
+    for warning in contract["warnings"]:
+        yield f"    warning: {warning}"

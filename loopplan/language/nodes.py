@@ -1,0 +1,242 @@
+"""How each type of node is written."""
+
+from typing import Annotated, ClassVar, Literal, get_args
+
+from pydantic import AfterValidator, StringConstraints
+from pydantic import Field as Constraint
+
+from loopplan import limits
+from loopplan.language.fields import FieldName, Fields, Id
+from loopplan.language.times import parse_duration
+from loopplan.language.values import Value
+from loopplan.shapes import Name, Written
+
+
+def _a_duration(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_a_duration)]
+Code = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
+Values = Annotated[list[Value], Constraint(max_length=100)]
+
+
+class Retry(Written):
+    max_attempts: Annotated[int, Constraint(ge=1, le=100)]
+    backoff: Duration
+
+
+ONCE = Retry(max_attempts=1, backoff="PT1S")
+
+
+class RequestApproval(Written):
+    assignee: str
+    summary: str
+    retry: Retry = ONCE
+    exclude: Values = []
+
+
+class SendMessage(Written):
+    scope: Value
+    text: str
+    completion: Literal["sent", "callback"] = "sent"
+    responder: Value | None = None
+    work_scope: Value | None = None
+    related_scopes: Values = []
+    callback_output: Fields | None = None
+    retry: Retry = ONCE
+    mentions: Values = []
+
+
+class Assignment(Written):
+    state: FieldName
+    value: Value
+
+
+class SetVariable(Written):
+    assignments: Annotated[list[Assignment], Constraint(min_length=1)]
+
+
+class Wait(Written):
+    until: Value
+    timeout: Duration | None = None
+    retry: Retry = ONCE
+
+
+class End(Written):
+    outcome: Literal["succeeded", "failed"]
+    code: Code | None = None
+
+
+class Case(Written):
+    port: Id
+    when: str
+
+
+class Condition(Written):
+    cases: Annotated[list[Case], Constraint(min_length=1)]
+
+
+class Parallel(Written):
+    branches: Annotated[list[Id], Constraint(min_length=1)]
+    join: Id
+
+
+class FanOut(Written):
+    items: Value
+    max_concurrency: Annotated[int, Constraint(ge=1, le=limits.FAN_OUT_ITEMS)] = 10
+    join: Id
+
+
+class Join(Written):
+    mode: Literal["all", "any", "count"] = "all"
+    count: Annotated[int, Constraint(ge=1, le=limits.FAN_OUT_ITEMS)] | None = None
+    distinct_by: FieldName | None = None
+
+
+class Loop(Written):
+    max_iterations: Annotated[int, Constraint(ge=1, le=limits.LOOP_PASSES)]
+    while_: Annotated[str | None, Constraint(alias="while")] = None
+
+
+class CallPlan(Written):
+    plan: Name
+    version: Annotated[int, Constraint(ge=1, lt=2**31)] | None = None
+
+
+class RunAgent(Written):
+    agent: Value
+    task_id: Value | None = None
+    output: Fields | None = None
+
+
+class CallModel(Written):
+    prompt: str
+    model: str | None = None
+    output: Fields | None = None
+
+
+class WriteState(Written):
+    path: str
+    value: Value
+
+
+class ReadState(Written):
+    path: str
+    output: Fields
+
+
+class BaseNode(Written):
+    entrances: ClassVar[tuple[str, ...]] = ("in",)
+
+    id: Id
+    description: str | None = None
+    input: Fields = {}
+
+
+class ApprovalNode(BaseNode):
+    type: Literal["request_approval"]
+    request_approval: RequestApproval
+
+
+class MessageNode(BaseNode):
+    type: Literal["send_message"]
+    send_message: SendMessage
+
+
+class VariableNode(BaseNode):
+    type: Literal["set_variable"]
+    set_variable: SetVariable
+
+
+class WaitNode(BaseNode):
+    type: Literal["wait"]
+    wait: Wait
+
+
+class EndNode(BaseNode):
+    type: Literal["end"]
+    end: End
+
+
+class ConditionNode(BaseNode):
+    type: Literal["condition"]
+    condition: Condition
+
+
+class ParallelNode(BaseNode):
+    type: Literal["parallel"]
+    parallel: Parallel
+
+
+class FanOutNode(BaseNode):
+    type: Literal["fan_out"]
+    fan_out: FanOut
+
+
+class JoinNode(BaseNode):
+    entrances = ("in", "fail")
+
+    type: Literal["join"]
+    join: Join
+
+
+class LoopNode(BaseNode):
+    entrances = ("in", "next")
+
+    type: Literal["loop"]
+    loop: Loop
+
+
+class CallPlanNode(BaseNode):
+    type: Literal["call_plan"]
+    call_plan: CallPlan
+
+
+class AgentNode(BaseNode):
+    type: Literal["run_agent"]
+    run_agent: RunAgent
+
+
+class ModelNode(BaseNode):
+    type: Literal["call_model"]
+    call_model: CallModel
+
+
+class WriteStateNode(BaseNode):
+    type: Literal["write_state"]
+    write_state: WriteState
+
+
+class ReadStateNode(BaseNode):
+    type: Literal["read_state"]
+    read_state: ReadState
+
+
+Node = (
+    ApprovalNode
+    | MessageNode
+    | VariableNode
+    | WaitNode
+    | EndNode
+    | ConditionNode
+    | ParallelNode
+    | FanOutNode
+    | JoinNode
+    | LoopNode
+    | CallPlanNode
+    | AgentNode
+    | ModelNode
+    | WriteStateNode
+    | ReadStateNode
+)
+TaggedNode = Annotated[Node, Constraint(discriminator="type")]
+NODE_TYPES: dict[str, type[Node]] = {get_args(n.model_fields["type"].annotation)[0]: n for n in get_args(Node)}
+
+
+def join_of(node: Node) -> str | None:
+    """The join at which this node's branches end, if it has branches."""
+    if isinstance(node, ParallelNode):
+        return node.parallel.join
+    return node.fan_out.join if isinstance(node, FanOutNode) else None

@@ -1,0 +1,132 @@
+"""Values, text with placeholders and tests: checked before a run, and worked out during it."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import model_serializer, model_validator
+
+from loopplan import jsontext, limits
+from loopplan.language.diagnostics import Mistake
+from loopplan.language.expressions import MISSING, EvaluationFailed, Expression, dig
+from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
+from loopplan.language.typing_rules import BOOLEAN, is_any, literal_type, misfit, resolve
+from loopplan.shapes import JsonObject, Written
+
+if TYPE_CHECKING:
+    from pydantic import GetJsonSchemaHandler
+
+_PATH = re.compile(r"[\w-]+(\.[\w-]+)*")
+_PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
+Data = Mapping[str, Any]
+
+
+class Value(Written):
+    """`{value: LITERAL}`, `{ref: PATH}` or `{expr: CEL}`."""
+
+    value: Any = None
+    ref: str | None = None
+    expr: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_bare(cls, written: Any) -> Any:
+        if not isinstance(written, dict | Value):
+            raise ValueError(f"write {{value: {jsontext.dumps(written)[:60]}}}, {{ref: PATH}} or {{expr: CEL}}")
+        return written
+
+    @model_validator(mode="after")
+    def _is_one_of_three(self) -> Self:
+        if self.model_fields_set != set(self._as_written()):
+            raise ValueError("give exactly one of value, ref and expr")
+        return self
+
+    @model_serializer
+    def _as_written(self) -> JsonObject:
+        if self.ref is not None:
+            return {"ref": self.ref}
+        return {"value": self.value} if self.expr is None else {"expr": self.expr}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: "GetJsonSchemaHandler") -> JsonObject:
+        described = handler(schema)
+        handler.resolve_ref_schema(described).update(minProperties=1, maxProperties=1)
+        return described
+
+
+class Environment:
+    """The paths that can be read at one place. Checks raise Mistake, and evaluations raise EvaluationFailed."""
+
+    def __init__(self, scope: Fields) -> None:
+        self._scope = scope
+        self._expressions: dict[str, Expression] = {}
+
+    def type_of(self, value: Value) -> Field:
+        if value.ref is not None:
+            return self._resolve(value.ref)
+        return literal_type(value.value) if value.expr is None else self._expression(value.expr).type
+
+    def check(self, value: Value, wanted: Field) -> None:
+        found = self.type_of(value)
+        if value.ref is None and value.expr is None and value.value is not None and not is_any(wanted):
+            try:
+                conform(wanted, value.value)
+            except Nonconforming as error:
+                raise Mistake("type.mismatch", str(error)) from None
+        elif reason := misfit(found, wanted):
+            raise Mistake("type.mismatch", f'"{value.ref or value.expr}": {reason}')
+        elif wanted.must_be_given and not found.always_there and not (is_any(wanted) and value.ref is None):
+            hint = "give it `required: true` or a `default` where it is declared"
+            raise Mistake("type.mismatch", f'"{value.ref or "null"}" may be absent, but a value is required here', hint)
+
+    def check_text(self, text: str) -> None:
+        for path in _PLACEHOLDER.findall(text):
+            self._resolve(path.strip())
+        if "{{" in _PLACEHOLDER.sub("", text):
+            raise Mistake("field.invalid", "a {{ is never closed", "a placeholder is {{ PATH }}")
+
+    def check_test(self, test: str) -> None:
+        if reason := misfit(self._expression(test).type, BOOLEAN):
+            raise Mistake("expr.invalid", f"a test must be true or false: {reason}")
+
+    def evaluate(self, value: Value, data: Data) -> Any:
+        """None if it refers to something optional that is absent."""
+        if value.ref is not None:
+            found = dig(data, value.ref.split("."))
+            return None if found is MISSING else found
+        return value.value if value.expr is None else self._expression(value.expr).evaluate(data)
+
+    def bind(self, bindings: Mapping[str, Value], fields: Fields, data: Data) -> JsonObject:
+        """An input: the bindings worked out, and held to the fields."""
+        try:
+            return conform_fields(fields, {name: self.evaluate(value, data) for name, value in bindings.items()})
+        except Nonconforming as error:
+            raise EvaluationFailed(str(error)) from None
+
+    def render(self, text: str, data: Data) -> str:
+        """What is filled in is never expanded again. Something optional that is absent leaves nothing."""
+        pieces = _PLACEHOLDER.split(text)
+        length = len(text)
+        for index in range(1, len(pieces), 2):
+            found = dig(data, pieces[index].strip().split("."))
+            pieces[index] = found if isinstance(found, str) else "" if found is MISSING else jsontext.dumps(found)
+            if (length := length + len(pieces[index])) > limits.VALUE_BYTES:
+                raise EvaluationFailed("the text would be longer than the limit of 1 MiB")
+        return "".join(pieces)
+
+    def test(self, test: str, data: Data) -> bool:
+        result = self._expression(test).evaluate(data)
+        if not isinstance(result, bool):
+            raise EvaluationFailed("the test gave neither true nor false")
+        return result
+
+    def _resolve(self, path: str) -> Field:
+        if not _PATH.fullmatch(path):
+            hint = "a path is names with dots between them; for anything more, use {expr: CEL}"
+            raise Mistake("ref.unknown", f'"{path}" is not a path', hint)
+        return resolve(self._scope, path.split("."))
+
+    def _expression(self, source: str) -> Expression:
+        if source not in self._expressions:
+            self._expressions[source] = Expression(source, self._scope)
+        return self._expressions[source]

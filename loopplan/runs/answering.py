@@ -1,0 +1,148 @@
+"""Decisions and callbacks. They ride on the same signals that `temporal` sends: the workflow alone picks the winner."""
+
+import secrets
+import time
+from typing import Literal
+
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopplan import clock
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused
+from loopplan.payloads import signal_payload
+from loopplan.platform import Platform
+from loopplan.runs import stopping, tokens
+from loopplan.runs.asks import CallbackAsk
+from loopplan.runs.journal import Journal
+from loopplan.runs.messages import (
+    CALLBACK,
+    DECIDE,
+    Answer,
+    Callback,
+    CallbackSignal,
+    DecideSignal,
+    Decision,
+    Event,
+    Fingerprint,
+    Stray,
+    fingerprint,
+)
+from loopplan.runs.records import StepRecord
+from loopplan.runs.starting import RPC_TIMEOUT
+from loopplan.runs.verdict import Verdict, checked_output, hash_token, judge
+from loopplan.shapes import Actor
+from loopplan.store import steps
+
+Outcome = Literal["applied", "replayed", "pending"]
+PENDING_AFTER_SECONDS = 10.0
+
+
+async def answer(platform: Platform, caller: Caller, run_id: str, step_id: str, given: Answer) -> Outcome:
+    caller.require("member", "agent")
+    step = await steps.get(platform.db, run_id, step_id)
+    if not step or step.tenant != caller.tenant:
+        raise Verdict.NOT_STARTED.refusal()
+    return await _answer(platform, step, caller.actor, given)
+
+
+async def call_back_with_token(platform: Platform, token: str, run_id: str, step_id: str, given: Callback) -> Outcome:
+    step = await steps.get(platform.db, run_id, step_id)
+    if not (step and step.actor and tokens.is_bearer(platform.settings, step, token)):
+        raise Refused(401, "unauthorized", "the token is not this step's")
+    return await _answer(platform, step, step.actor, given)
+
+
+async def _answer(platform: Platform, step: StepRecord, actor: Actor, given: Answer) -> Outcome:
+    request_id, mark = secrets.token_hex(8), fingerprint(given)
+    try:
+        verdict = _verdict(step, step.actor == actor, mark)
+        if verdict is Verdict.APPLIED:
+            if isinstance(given, Callback) and given.output is not None and isinstance(step.ask, CallbackAsk):
+                checked_output(step.ask.output, given.output)
+            step = await _send_and_wait(platform, step, given, request_id)
+            if step.status == "waiting":
+                return "pending"
+            if step.answer and step.answer.request_id == request_id:
+                return "applied"
+            verdict = _verdict(step, True, mark)
+        if verdict is not Verdict.REPLAYED:
+            raise verdict.refusal(_settled_by(step) if verdict is Verdict.CONFLICT else None)
+    except Refused as refusal:
+        await _note(platform, step, request_id, "answer.refused", actor, refusal.code, refusal.message)
+        raise
+    await _note(platform, step, request_id, "answer.replayed", actor)
+    return "replayed"
+
+
+def _verdict(step: StepRecord, by_its_actor: bool, mark: Fingerprint) -> Verdict:
+    waiting = step.status == "waiting"
+    return judge(mark, by_its_actor=by_its_actor, kind=step.ask.kind, waiting=waiting, accepted=step.answer)
+
+
+def _settled_by(step: StepRecord) -> dict[str, object]:
+    shown = step.model_dump(mode="json", include={"actor", "port", "closed_at"})
+    return shown | {"comment": step.answer and step.answer.comment}
+
+
+async def _send_and_wait(platform: Platform, step: StepRecord, given: Answer, request_id: str) -> StepRecord:
+    db = platform.db
+    with db.changes.listen(topic := steps.step_topic(step.run_id, step.step_id)) as settled:
+        await send(platform, step, given, request_id)
+        deadline = time.monotonic() + PENDING_AFTER_SECONDS
+        await settled.wait(1)
+
+    async def read() -> StepRecord:
+        return await steps.get(db, step.run_id, step.step_id) or step
+
+    return await db.changes.until(topic, read, lambda now: now.status != "waiting", deadline - time.monotonic())
+
+
+async def send(platform: Platform, step: StepRecord, given: Answer, request_id: str | None = None) -> None:
+    """Signal an answer in the name of the step's actor."""
+    name, model = (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
+    token = tokens.token_of(platform.settings, step)
+    signal = model(**dict(given), step_id=step.step_id, token=token, request_id=request_id, sent_at=clock.now())
+    argument = RawValue(signal_payload(signal.model_dump_json(exclude_none=True).encode()))
+    try:
+        await platform.temporal.get_workflow_handle(step.run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        # The workflow is over. Either its last commit has closed the step, or it was terminated.
+        await stopping.close_if_lost(platform, step.run_id)
+
+
+async def record_stray(platform: Platform, run_id: str, stray: Stray) -> None:
+    """Say in the run's events why a signal changed nothing."""
+    step = await steps.get(platform.db, run_id, stray.step_id) if stray.step_id else None
+    if stray.fingerprint is None:
+        event = Event(type="signal.refused", code="signal.malformed", message=stray.problem)
+    elif step is None:
+        event = Event(type="signal.refused", code="step.not_started", message=Verdict.NOT_STARTED.reason)
+    else:
+        known = stray.token_hash in (step.token_hash, hash_token(step.spare_token)) if step.spare_token else False
+        verdict = _verdict(step, known, stray.fingerprint)
+        code, message = ("callback.output_invalid", stray.problem) if stray.problem else (verdict.code, verdict.reason)
+        event = Event(
+            type="signal.replayed" if verdict is Verdict.REPLAYED else "signal.refused",
+            step_id=step.step_id,
+            node_id=step.node_id,
+            actor=step.actor if known else None,
+            code=code,
+            message="the token is not this step's" if verdict is Verdict.FORBIDDEN else message,
+        )
+    await platform.part(Journal).note(run_id, f"signal {stray.number}", event)
+
+
+async def _note(
+    platform: Platform,
+    step: StepRecord,
+    request_id: str,
+    kind: str,
+    actor: Actor,
+    code: str | None = None,
+    message: str | None = None,
+) -> None:
+    event = Event(type=kind, step_id=step.step_id, node_id=step.node_id, actor=actor, code=code, message=message)
+    await platform.part(Journal).note(step.run_id, f"request {request_id}", event)

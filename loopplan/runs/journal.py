@@ -1,0 +1,83 @@
+"""The way into a run's record. Writes that arrive while a transaction is in flight share the next one."""
+
+import asyncio
+from collections import defaultdict
+
+from loopplan.agents.profiles import Agent
+from loopplan.directory.documents import Listed, Member, Scope
+from loopplan.platform import Platform
+from loopplan.runs import tokens
+from loopplan.runs.lookups import Directory, names_in
+from loopplan.runs.messages import Commit, Event, Receipt
+from loopplan.runs.verdict import hash_token
+from loopplan.store import commits, directory
+from loopplan.store.commits import LookedUp, Note
+
+_Queued = tuple[Commit | Note, "asyncio.Future[Receipt]"]
+_EVENTS_PER_GROUP = 2000
+_KINDS: list[type[Listed]] = [Member, Scope, Agent]
+
+
+class Journal:
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        self._queue: list[_Queued] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    async def note(self, run_id: str, key: str, *events: Event) -> None:
+        """Add to a run's audit trail, also after its end. A key that the run has had before adds nothing."""
+        await self.commit(Note(run_id, key, events))
+
+    async def commit(self, write: Commit | Note) -> Receipt:
+        done: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self._queue.append((write, done))
+        if self._writer is None or self._writer.done():
+            self._writer = self._platform.spawn(self._drain())
+        return await asyncio.shield(done)
+
+    async def _drain(self) -> None:
+        while self._queue:
+            taken = weight = 0
+            while taken < len(self._queue) and weight < _EVENTS_PER_GROUP:
+                weight += len(self._queue[taken][0].events) + 10
+                taken += 1
+            group, self._queue = self._queue[:taken], self._queue[taken:]
+            await self._store(group)
+
+    async def _store(self, group: list[_Queued]) -> None:
+        try:
+            receipts = await commits.store(self._platform.db, await self._look_up([write for write, _ in group]))
+        except Exception as error:
+            if len(group) == 1:
+                return group[0][1].set_exception(error)
+            # One write that cannot be stored must not hold up the runs that shared its transaction.
+            await asyncio.gather(*(self._store([queued]) for queued in group))
+            return None
+        for (_, done), receipt in zip(group, receipts, strict=True):
+            done.set_result(receipt)
+        return None
+
+    async def _look_up(self, writes: list[Commit | Note]) -> list[LookedUp | Note]:
+        names: dict[str, set[str]] = defaultdict(set)
+        for write in writes:
+            if isinstance(write, Commit):
+                names[write.tenant].update(name[:257] for opening in write.opened for name in names_in(opening.ask))
+        directories = {
+            tenant: Directory(await directory.named(self._platform.db, tenant, wanted, _KINDS) if wanted else ())
+            for tenant, wanted in names.items()
+        }
+        return [self._resolve(w, directories[w.tenant]) if isinstance(w, Commit) else w for w in writes]
+
+    def _resolve(self, commit: Commit, known: Directory) -> LookedUp:
+        looked_up = LookedUp(commit, {}, {})
+        for opening in commit.opened:
+            lookup = known.look_up(commit.run_id, opening)
+            if lookup and lookup.actor:
+                token = tokens.mint(
+                    self._platform.settings, commit.tenant, commit.run_id, opening.step_id, lookup.actor
+                )
+                spare = looked_up.spare_tokens[opening.step_id] = tokens.mint_spare()
+                lookup = lookup.model_copy(update={"token_hashes": [hash_token(token), hash_token(spare)]})
+            if lookup:
+                looked_up.lookups[opening.step_id] = lookup
+        return looked_up

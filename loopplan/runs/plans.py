@@ -1,0 +1,123 @@
+"""Validating, publishing and reading plans."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from loopplan import jsontext
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused, not_found
+from loopplan.language.compiler import Compiled, compile_plan
+from loopplan.language.diagnostics import Diagnostic
+from loopplan.language.document import Starters
+from loopplan.language.fields import Fields
+from loopplan.language.nodes import CallPlan
+from loopplan.language.plan import Callee, Plan
+from loopplan.language.source import read_one
+from loopplan.platform import Platform
+from loopplan.shapes import Page
+from loopplan.store import plans
+from loopplan.store.plans import VersionSummary
+
+_VERSIONS_REMEMBERED = 256
+
+
+class PlanView(VersionSummary):
+    input: Fields
+    output: Fields
+    startable_by: Starters | None
+    source: str
+
+
+@dataclass(frozen=True)
+class Published:
+    record: plans.VersionRecord
+    plan: Plan
+
+
+class Library:
+    """Published versions. They never change, so the recently used ones are kept parsed."""
+
+    def __init__(self, platform: Platform) -> None:
+        self._db = platform.db
+        self._recent: OrderedDict[tuple[str, str, int], Published] = OrderedDict()
+
+    async def find(self, tenant: str, name: str, version: int | None = None) -> Published | None:
+        if not (version := version or await plans.current_version(self._db, tenant, name)):
+            return None
+        key = tenant, name, version
+        if not (found := self._recent.pop(key, None)):
+            if not (record := await plans.get(self._db, *key)):
+                return None
+            found = Published(record, Plan.model_validate_json(record.compiled))
+        self._recent[key] = found
+        if len(self._recent) > _VERSIONS_REMEMBERED:
+            self._recent.popitem(last=False)
+        return found
+
+    async def get(self, tenant: str, name: str, version: int | None = None) -> Published:
+        if found := await self.find(tenant, name, version):
+            return found
+        raise not_found(f"version {version} of a plan" if version else "plan", name)
+
+
+async def validate(platform: Platform, caller: Caller, source: bytes) -> list[Diagnostic]:
+    caller.require("member", "agent")
+    return (await _compile(platform, caller.tenant, source)).diagnostics
+
+
+async def publish(platform: Platform, caller: Caller, name: str, source: bytes) -> VersionSummary:
+    caller.require("admin")
+    compiled = await _compile(platform, caller.tenant, source)
+    if not compiled.plan:
+        first = next(found for found in compiled.diagnostics if found.severity == "error")
+        message = f"the plan has mistakes; the first is on line {first.line}: {first.message}"
+        raise Refused(422, "plan.invalid", message, [found.model_dump() for found in compiled.diagnostics])
+    if compiled.name not in (None, name):
+        raise Refused(422, "plan.name_mismatch", f'the plan is named "{compiled.name}", but the URL has "{name}"')
+    text = compiled.plan.text()
+    return await plans.publish(
+        platform.db,
+        caller.tenant,
+        name,
+        digest=jsontext.digest(jsontext.loads(text)),
+        description=compiled.plan.description,
+        source=source.decode("utf-8-sig"),
+        compiled=text,
+        by=caller.actor,
+    )
+
+
+async def read_published(platform: Platform, caller: Caller, name: str, version: int | None = None) -> Published:
+    caller.require("member")
+    return await platform.part(Library).get(caller.tenant, name, version)
+
+
+async def read_plan(platform: Platform, caller: Caller, name: str, version: int | None = None) -> PlanView:
+    found = await read_published(platform, caller, name, version)
+    plan = found.plan
+    return PlanView(**dict(found.record), input=plan.input, output=plan.output, startable_by=plan.startable_by)
+
+
+async def list_plans(platform: Platform, caller: Caller, cursor: str | None, limit: int) -> Page[VersionSummary]:
+    caller.require("member")
+    return await plans.page(platform.db, caller.tenant, cursor, limit)
+
+
+async def list_versions(
+    platform: Platform, caller: Caller, name: str, cursor: str | None, limit: int
+) -> Page[VersionSummary]:
+    await read_published(platform, caller, name)
+    return await plans.versions(platform.db, caller.tenant, name, cursor, limit)
+
+
+async def _compile(platform: Platform, tenant: str, source: bytes) -> Compiled:
+    """On a thread, because a large plan takes seconds."""
+    loop = asyncio.get_running_loop()
+
+    def find_callee(call: CallPlan) -> Callee | None:
+        finding = platform.part(Library).find(tenant, call.plan, call.version)
+        found = asyncio.run_coroutine_threadsafe(finding, loop).result()
+        return found.plan.as_callee(found.record.version) if found else None
+
+    return await asyncio.to_thread(lambda: compile_plan(read_one(source), find_callee))

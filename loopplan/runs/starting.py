@@ -1,0 +1,129 @@
+"""Starting runs: first the record, then the workflow under the run's id. The outbox covers a crash in between."""
+
+import logging
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import Field
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from loopplan import clock, jsontext
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused, forbidden
+from loopplan.language.fields import Nonconforming, conform_fields
+from loopplan.platform import Platform
+from loopplan.runs.messages import RUN_WORKFLOW, RunStart
+from loopplan.runs.plans import Library
+from loopplan.runs.records import RunRecord
+from loopplan.shapes import Actor, JsonObject, Key, Name, Written
+from loopplan.store import runs
+from loopplan.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+RPC_TIMEOUT = timedelta(seconds=3)
+_LEFT_TO_THE_STARTER = timedelta(seconds=5)
+
+
+class RunRequest(Written):
+    plan: Name
+    version: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    input: JsonObject = {}
+    key: Key | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who or what starts a run."""
+
+    tenant: str
+    actor: Actor
+    idempotency_key: str | None = None
+    """With the same actor and key, a start gives the same run for good."""
+    direct: bool = False
+    """Only a direct start is held to the plan's `startableBy`."""
+    trigger_depth: int | None = None
+    reply_to: JsonObject | None = None
+    rerun_of: str | None = None
+
+
+async def start_run(platform: Platform, caller: Caller, request: RunRequest, idempotency_key: str | None) -> RunRecord:
+    caller.require("member", "agent")
+    return await start(platform, Origin(caller.tenant, caller.actor, idempotency_key, direct=True), request)
+
+
+async def start(platform: Platform, origin: Origin, request: RunRequest) -> RunRecord:
+    db = platform.db
+    jsontext.check_size(request.input, "the input")
+    start_key = request_digest = claim = None
+    if origin.idempotency_key:
+        start_key = jsontext.digest([origin.tenant, str(origin.actor), origin.direct, origin.idempotency_key])
+        request_digest = jsontext.digest(request.model_dump())
+    if request.key or origin.rerun_of:
+        claim = jsontext.digest([origin.tenant, request.plan, request.key, None if request.key else origin.rerun_of])
+    while True:
+        if start_key and (earlier := await runs.by_start_key(db, start_key)):
+            if earlier.request_digest != request_digest:
+                raise Refused(409, "idempotency.conflict", "this idempotency key was used with another request")
+            return earlier
+        run = await _new_run(platform, origin, request, request_digest)
+        if await runs.insert(db, run, run.started_at + _LEFT_TO_THE_STARTER, claim=claim, start_key=start_key):
+            break
+        holder = claim and await runs.by_claim(db, claim)
+        if holder and not (start_key and await runs.by_start_key(db, start_key)):
+            what = f'the key "{request.key}"' if request.key else "this rerun"
+            message = f"{holder.run_id} has {what}, and is {holder.status}"
+            raise Refused(409, "run.duplicate", message, {"runId": holder.run_id})
+    try:
+        await launch(platform, run)
+    except (RPCError, StoreError) as error:
+        log.warning("run %s is left to the outbox: %s", run.run_id, error)
+    return run
+
+
+async def _new_run(platform: Platform, origin: Origin, request: RunRequest, request_digest: str | None) -> RunRecord:
+    published = await platform.part(Library).get(origin.tenant, request.plan, request.version)
+    starters = published.plan.startable_by
+    if origin.direct and starters is not None and not starters.include(origin.actor):
+        raise forbidden(f'"{origin.actor.id}" is not among those whom the plan names in startableBy')
+    try:
+        plan_input = conform_fields(published.plan.input, request.input)
+    except Nonconforming as error:
+        details = [problem.model_dump() for problem in error.problems]
+        raise Refused(422, "run.input_invalid", str(error), details) from None
+    jsontext.check_size(plan_input, "the input, with its defaults,")
+    return RunRecord(
+        run_id=f"{request.plan}-{secrets.token_hex(8)}",
+        tenant=origin.tenant,
+        plan=request.plan,
+        version=published.record.version,
+        key=request.key,
+        input=plan_input,
+        started_by=origin.actor,
+        started_at=clock.now(),
+        trigger_depth=origin.trigger_depth,
+        reply_to=origin.reply_to,
+        rerun_of=origin.rerun_of,
+        request_digest=request_digest,
+    )
+
+
+async def launch(platform: Platform, run: RunRecord) -> None:
+    """Start the run's workflow, unless it has been started."""
+    published = await platform.part(Library).get(run.tenant, run.plan, run.version)
+    with suppress(WorkflowAlreadyStartedError):
+        await platform.temporal.start_workflow(
+            RUN_WORKFLOW,
+            RunStart(run=run.facts(), input=run.input, plan=published.record.compiled),
+            id=run.run_id,
+            task_queue=platform.settings.task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            static_summary=f"`{run.plan}`, version {run.version}, started by `{run.started_by.id}`",
+            request_eager_start=True,
+            rpc_timeout=RPC_TIMEOUT,
+        )

@@ -1,0 +1,75 @@
+"""Cancelling and rerunning, and closing the records of runs whose workflows are gone."""
+
+from typing import Annotated
+
+from pydantic import Field
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused, forbidden
+from loopplan.platform import Platform
+from loopplan.runs.journal import Journal
+from loopplan.runs.messages import Ending, Event, RunError
+from loopplan.runs.reading import RunView, read_run, read_summary
+from loopplan.runs.records import RunRecord, RunSummary
+from loopplan.runs.starting import RPC_TIMEOUT, Origin, RunRequest, start
+from loopplan.shapes import Written
+from loopplan.store import closing, runs
+
+_ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+class RerunRequest(Written):
+    force: bool = False
+    version: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """The first run's, unless given."""
+
+
+async def cancel(platform: Platform, caller: Caller, run_id: str) -> RunView:
+    """The record closes at once, so no step can be answered from here on. The outbox then tells the workflow."""
+    await _own_run(platform, caller, run_id)
+    ending = Ending(status="cancelled", error=RunError(code="run.cancelled", message=f"cancelled by {caller.actor.id}"))
+    closed, status = await closing.close(platform.db, run_id, ending, caller.actor)
+    if not closed:
+        raise Refused(409, "run.finished", f"the run has already ended: it is {status}")
+    return await read_run(platform, caller, run_id)
+
+
+async def rerun(platform: Platform, caller: Caller, run_id: str, request: RerunRequest) -> RunRecord:
+    await _own_run(platform, caller, run_id)
+    run = await runs.get(platform.db, run_id)
+    if not run or run.status not in ("failed", "cancelled"):
+        raise Refused(409, "run.not_rerunnable", "only a run that has failed or was cancelled can be run again")
+    if run.parent:
+        raise Refused(409, "run.not_rerunnable", f"this is a child run: run {run.parent.run_id} again instead")
+    if not request.force and await runs.has_handed_out_work(platform.db, run_id):
+        message = "an agent was given work in this run and may have done it: look first, then rerun with `force`"
+        raise Refused(409, "run.force_required", message)
+    # The starter stays the same, or a rerun by an admin would let a requester approve their own request.
+    origin = Origin(run.tenant, run.started_by, trigger_depth=run.trigger_depth, reply_to=run.reply_to, rerun_of=run_id)
+    again = RunRequest(plan=run.plan, version=request.version or run.version, input=run.input, key=run.key)
+    new = await start(platform, origin, again)
+    event = Event(type="run.rerun", actor=caller.actor, message=new.run_id)
+    await platform.part(Journal).note(run_id, f"rerun {new.run_id}", event)
+    return new
+
+
+async def _own_run(platform: Platform, caller: Caller, run_id: str) -> RunSummary:
+    run = await read_summary(platform, caller, run_id)
+    if caller.role != "admin" and run.started_by != caller.actor:
+        raise forbidden("only the run's starter or an admin may do this")
+    return run
+
+
+async def close_if_lost(platform: Platform, run_id: str) -> None:
+    """Termination runs no workflow code, so the record of a terminated run has to be closed for it."""
+    try:
+        described = await platform.temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
+        if described.status in _ALIVE:
+            return
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+    lost = RunError(code="run.terminated", message="its workflow was terminated in Temporal")
+    await closing.close(platform.db, run_id, Ending(status="cancelled", error=lost))

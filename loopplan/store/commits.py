@@ -1,0 +1,191 @@
+"""Stores commits and notes. Any number of them, of any runs, share one transaction and so one journal write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pymongo import InsertOne, UpdateOne
+
+from loopplan import clock, jsontext
+from loopplan.runs.asks import CallbackAsk, PlanAsk, Post
+from loopplan.runs.messages import Commit, Event, Lookup, Opening, Receipt
+from loopplan.runs.records import Parent, RunRecord, StepRecord, message_id, step_digest
+from loopplan.shapes import Actor
+from loopplan.store import closing, events, runs, steps
+from loopplan.store.database import Database, Document, Transaction
+
+
+@dataclass(frozen=True)
+class LookedUp:
+    """A commit, with what the directory said of the steps that it opens."""
+
+    commit: Commit
+    lookups: dict[str, Lookup]
+    spare_tokens: dict[str, str]
+
+    @property
+    def run_id(self) -> str:
+        return self.commit.run_id
+
+
+@dataclass(frozen=True)
+class Note:
+    """Events that the kernel has no part in, such as a refusal. Each key is stored once."""
+
+    run_id: str
+    key: str
+    events: Sequence[Event]
+
+
+async def store(db: Database, writes: Sequence[LookedUp | Note]) -> list[Receipt]:
+    return await db.transact(lambda tx: _Group(db, tx).store(writes))
+
+
+class _Group:
+    def __init__(self, db: Database, tx: Transaction) -> None:
+        self._db, self._tx, self._at = db, tx, clock.now()
+        self._changes: dict[str, list[InsertOne[Document] | UpdateOne]] = {
+            name: [] for name in ("run_events", "steps", "messages", "runs")
+        }
+        self._batches: dict[str, Document] = {}
+        self._fenced: list[str] = []
+
+    async def store(self, writes: Sequence[LookedUp | Note]) -> list[Receipt]:
+        db, session = self._db, self._tx.session
+        found = db["runs"].find({"_id": {"$in": [write.run_id for write in writes]}}, closing.HEAD, session=session)
+        heads = {run["_id"]: run async for run in found}
+        if maybe_stored := [_batch_id(write) for write in writes if _may_repeat(write, heads.get(write.run_id))]:
+            stored = db["run_events"].find({"_id": {"$in": maybe_stored}}, {"items": 0}, session=session)
+            self._batches = {batch["_id"]: batch async for batch in stored}
+        receipts = [self._one(write, heads.get(write.run_id)) for write in writes]
+        for collection, changes in self._changes.items():
+            if changes:
+                await db[collection].bulk_write(changes, session=session)
+        if self._fenced:
+            await closing.close_descendants(db, self._tx, self._fenced)
+        return receipts
+
+    def _one(self, write: LookedUp | Note, run: Document | None) -> Receipt:
+        if run is None:
+            return Receipt(at=self._at, refused="closed")
+        earlier = self._batches.get(_batch_id(write))
+        if isinstance(write, Note):
+            if not earlier:
+                self._append(run, write.key, write.events)
+                self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, {"$set": {"events": run["events"]}}))
+            return Receipt(at=self._at)
+        if earlier and earlier["course"] == _course(write.commit):
+            return Receipt.model_validate_json(earlier["receipt"])
+        if run["status"] == "cancelled":
+            return Receipt(at=self._at, refused="closed")
+        if run["status"] != "running" or write.commit.number != run["commits"]:
+            return Receipt(at=self._at, refused="diverged")
+        return self._commit(write, run)
+
+    def _commit(self, write: LookedUp, run: Document) -> Receipt:
+        commit, receipt = write.commit, Receipt(at=self._at, lookups=write.lookups)
+        started = [Event(type="run.started", actor=Actor(**run["startedBy"]))] if commit.number == 0 else []
+        batch = self._append(run, commit.number, started + commit.events)
+        batch |= {"course": _course(commit), "receipt": receipt.model_dump_json(exclude_defaults=True)}
+        run["commits"] += 1
+        change: Document = {"$set": {}, "$unset": {"due": 1, "lease": 1}}
+        if commit.ending:
+            change = closing.ended(self._tx, run, commit.ending, self._at, outside=False)
+        change["$set"] |= {"commits": run["commits"], "events": run["events"]}
+        if commit.state is not None:
+            change["$set"]["state"] = jsontext.dumps(commit.state)
+        for closed in commit.closed:
+            digest, status = step_digest(commit.run_id, closed.step_id), "settled" if closed.port else "fenced"
+            answer = closed.answer and closed.answer.model_dump()
+            update = steps.closed(status, self._at, port=closed.port, answer=answer)
+            self._changes["steps"].append(UpdateOne({"_id": digest}, update))
+            self._tx.topics.add(steps.step_topic(commit.run_id, closed.step_id))
+            if not closed.port:
+                self._fenced.append(digest)
+        order = runs.next_order()
+        for index, opening in enumerate(commit.opened):
+            lookup = write.lookups.get(opening.step_id)
+            if lookup and lookup.error:
+                continue
+            if isinstance(opening.ask, Post):
+                self._post(run, opening, opening.ask, f"{order}{index:04x}")
+            if lookup:
+                self._open(run, opening, lookup, write.spare_tokens.get(opening.step_id), f"{order}{index:04x}")
+            if isinstance(opening.ask, CallbackAsk):
+                change["$set"]["handedOut"] = True
+        self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, change))
+        return receipt
+
+    def _append(self, run: Document, key: str | int, new: Sequence[Event]) -> Document:
+        batch = events.append(run, key, new, self._at)
+        self._batches[batch["_id"]] = batch
+        self._changes["run_events"].append(InsertOne(batch))
+        self._tx.topics.add(runs.events_topic(run["_id"]))
+        return batch
+
+    def _post(self, run: Document, opening: Opening, post: Post, order: str) -> None:
+        identity = message_id(run["_id"], opening.step_id)
+        message = {
+            "_id": identity,
+            "clientMessageId": identity,
+            "tenant": run["tenant"],
+            "scope": post.scope,
+            "order": order,
+            "text": post.text,
+            "mentions": post.mentions,
+            "runId": run["_id"],
+            "stepId": opening.step_id,
+            "nodeId": opening.node_id,
+            "createdAt": self._at,
+        }
+        self._changes["messages"].append(InsertOne(message))
+
+    def _open(self, run: Document, opening: Opening, lookup: Lookup, spare_token: str | None, order: str) -> None:
+        step = StepRecord(
+            tenant=run["tenant"],
+            run_id=run["_id"],
+            step_id=opening.step_id,
+            node_id=opening.node_id,
+            plan=run["plan"],
+            ask=opening.ask,
+            input=opening.input,
+            created_at=self._at,
+            actor=lookup.actor,
+            token_hash=next(iter(lookup.token_hashes), None),
+            spare_token=spare_token,
+            trigger_depth=run.get("triggerDepth"),
+        )
+        self._changes["steps"].append(InsertOne(steps.to_document(step, order)))
+        if step.actor and isinstance(step.ask, PlanAsk):
+            self._start_child(run, step, step.ask, step.actor.id)
+        elif step.actor:
+            self._tx.topics.update(steps.inbox_topic(step.tenant, step.actor, only) for only in (None, step.run_id))
+
+    def _start_child(self, run: Document, step: StepRecord, ask: PlanAsk, child_id: str) -> None:
+        child = RunRecord(
+            run_id=child_id,
+            tenant=step.tenant,
+            plan=ask.plan,
+            version=ask.version,
+            input=ask.input,
+            started_by=Actor(**run["startedBy"]),
+            started_at=self._at,
+            parent=Parent(run_id=step.run_id, step_id=step.step_id),
+            trigger_depth=step.trigger_depth,
+        )
+        lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]
+        self._changes["runs"].append(InsertOne(runs.to_document(child, self._at) | {"lineage": lineage}))
+        self._tx.topics.add(runs.DUE_TOPIC)
+
+
+def _batch_id(write: LookedUp | Note) -> str:
+    return events.batch_id(write.run_id, write.key if isinstance(write, Note) else write.commit.number)
+
+
+def _may_repeat(write: LookedUp | Note, run: Document | None) -> bool:
+    return isinstance(write, Note) or (run is not None and write.commit.number < run["commits"])
+
+
+def _course(commit: Commit) -> str:
+    """Tells a repeat of a commit from another with its number, which only resetting the workflow can produce."""
+    taken = [(event.type, event.step_id, event.port) for event in commit.events]
+    return jsontext.digest([taken, [closed.answer and closed.answer.fingerprint.digest for closed in commit.closed]])

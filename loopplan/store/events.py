@@ -1,0 +1,41 @@
+"""Runs' audit trails. The events of one commit share a document, which also keeps the commit's receipt."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from pydantic_core import to_json
+from pymongo import IndexModel
+
+from loopplan import jsontext
+from loopplan.runs.messages import Event
+from loopplan.runs.records import StoredEvent
+from loopplan.store.database import Database, Document
+
+INDEXES = {"run_events": [IndexModel(["runId", "last"])]}
+
+
+def batch_id(run_id: str, key: str | int) -> str:
+    return f"{run_id} {key}"
+
+
+def append(run: Document, key: str | int, events: Sequence[Event], at: datetime) -> Document:
+    """The document for events that follow a run's last. It counts them on the run, which the caller must store."""
+    run["events"] += len(events)
+    text = to_json(events, exclude_none=True).decode()
+    return {"_id": batch_id(run["_id"], key), "runId": run["_id"], "last": run["events"], "at": at, "items": text}
+
+
+async def after(db: Database, run_id: str, seq: int, limit: int) -> list[StoredEvent]:
+    """Events are numbered from 1, without gaps."""
+    found: list[StoredEvent] = []
+    query = {"runId": run_id, "last": {"$gt": seq}}
+    # Documents hold one event or hundreds, so they are fetched a few at a time.
+    async with db["run_events"].find(query, {"receipt": 0}, sort=[("last", 1)], batch_size=32) as batches:
+        async for batch in batches:
+            items = jsontext.loads(batch["items"])
+            for number, item in enumerate(items, batch["last"] - len(items) + 1):
+                if number > seq:
+                    found.append(StoredEvent.model_validate(item | {"seq": number, "at": batch["at"]}))
+                    if len(found) == limit:
+                        return found
+    return found

@@ -1,0 +1,77 @@
+"""Published plans. A version never changes; a plan's head says which version is current."""
+
+from datetime import datetime
+
+from pymongo import IndexModel
+
+from loopplan import clock
+from loopplan.shapes import Actor, Model, Page
+from loopplan.store.database import Database, Transaction
+
+INDEXES = {
+    "plans": [IndexModel(["tenant", "name"])],
+    "plan_versions": [IndexModel(["tenant", "name", "digest"]), IndexModel(["tenant", "name", "order"])],
+}
+
+
+class VersionSummary(Model):
+    name: str
+    version: int
+    digest: str
+    description: str | None = None
+    published_at: datetime
+    published_by: Actor
+
+
+class VersionRecord(VersionSummary):
+    source: str
+    compiled: str
+
+
+async def publish(
+    db: Database, tenant: str, name: str, *, digest: str, description: str | None, source: str, compiled: str, by: Actor
+) -> VersionSummary:
+    """Make this content the current version. Content that was published before keeps its number."""
+    head = {"_id": f"{tenant}/{name}"}
+
+    async def work(tx: Transaction) -> VersionSummary:
+        versions, mine = db["plan_versions"], {"tenant": tenant, "name": name}
+        if known := await versions.find_one(mine | {"digest": digest}, session=tx.session):
+            summary = VersionSummary.model_validate(known)
+        else:
+            last = await versions.find_one(mine, {"version": 1}, sort=[("order", -1)], session=tx.session)
+            summary = VersionSummary(
+                name=name,
+                version=last["version"] + 1 if last else 1,
+                digest=digest,
+                description=description,
+                published_at=clock.now(),
+                published_by=by,
+            )
+            more = {"_id": f"{tenant}/{name}/{summary.version}", "order": f"{summary.version:010}"}
+            record = summary.model_dump() | more | {"tenant": tenant, "source": source, "compiled": compiled}
+            await versions.insert_one(record, session=tx.session)
+        await db["plans"].replace_one(head, summary.model_dump() | {"tenant": tenant}, upsert=True, session=tx.session)
+        return summary
+
+    return await db.transact(work)
+
+
+async def current_version(db: Database, tenant: str, name: str) -> int | None:
+    head = await db["plans"].find_one({"_id": f"{tenant}/{name}"}, {"version": 1})
+    return head["version"] if head else None
+
+
+async def get(db: Database, tenant: str, name: str, version: int) -> VersionRecord | None:
+    found = await db["plan_versions"].find_one({"_id": f"{tenant}/{name}/{version}"})
+    return VersionRecord.model_validate(found) if found else None
+
+
+async def page(db: Database, tenant: str, cursor: str | None, limit: int) -> Page[VersionSummary]:
+    return await db.page("plans", {"tenant": tenant}, "name", VersionSummary.model_validate, cursor, limit)
+
+
+async def versions(db: Database, tenant: str, name: str, cursor: str | None, limit: int) -> Page[VersionSummary]:
+    query, brief = {"tenant": tenant, "name": name}, {"source": 0, "compiled": 0}
+    read = VersionSummary.model_validate
+    return await db.page("plan_versions", query, "order", read, cursor, limit, descending=True, projection=brief)

@@ -1,0 +1,85 @@
+"""The records of steps that wait, which are also the inboxes, and the messages posted in scopes."""
+
+from datetime import datetime
+from typing import Literal
+
+from pymongo import IndexModel
+
+from loopplan import jsontext
+from loopplan.runs.records import MessageRecord, StepRecord, WaitingStep, step_digest
+from loopplan.shapes import Actor, Page
+from loopplan.store.database import Database, Document
+
+INDEXES = {
+    "steps": [
+        IndexModel(["runId", "status", "order"]),
+        IndexModel(["inbox", "order"], partialFilterExpression={"inbox": {"$exists": True}}),
+    ],
+    "messages": [IndexModel(["tenant", "scope", "order"])],
+}
+_AS_TEXT = ("ask", "input")
+_INBOX_HOLDERS: tuple[Literal["member", "agent"], ...] = ("member", "agent")
+
+
+def step_topic(run_id: str, step_id: str) -> str:
+    return f"step {step_digest(run_id, step_id)}"
+
+
+def inbox_name(tenant: str, actor: Actor) -> str:
+    return f"{tenant}/{actor}"
+
+
+def inbox_topic(tenant: str, actor: Actor, run_id: str | None = None) -> str:
+    return f"inbox {inbox_name(tenant, actor)} {run_id or ''}"
+
+
+def to_document(step: StepRecord, order: str) -> Document:
+    document = step.model_dump(exclude_none=True, exclude={"ask", "input"})
+    if step.actor and step.actor.type in _INBOX_HOLDERS:
+        document["inbox"] = inbox_name(step.tenant, step.actor)
+    own = {"_id": step_digest(step.run_id, step.step_id), "order": order, "kind": step.ask.kind}
+    return document | own | {"ask": step.ask.model_dump_json(), "input": jsontext.dumps(step.input)}
+
+
+def closed(status: str, at: datetime, **more: object) -> Document:
+    """The update that closes a step and takes it out of its inbox."""
+    return {"$set": {"status": status, "closedAt": at, **more}, "$unset": {"inbox": 1}}
+
+
+def _read(document: Document) -> StepRecord:
+    return StepRecord.model_validate(document | {name: jsontext.loads(document[name]) for name in _AS_TEXT})
+
+
+async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
+    found = await db["steps"].find_one({"_id": step_digest(run_id, step_id)})
+    return _read(found) if found else None
+
+
+async def inbox(
+    db: Database, tenant: str, actor: Actor, run_id: str | None, cursor: str | None, limit: int
+) -> Page[StepRecord]:
+    """Oldest first."""
+    query = {"inbox": inbox_name(tenant, actor)} | ({"runId": run_id, "status": "waiting"} if run_id else {})
+    hint = ["runId", "status", "order"] if run_id else ["inbox", "order"]
+    return await db.page("steps", query, "order", _read, cursor, limit, hint=hint)
+
+
+async def waiting(db: Database, run_id: str) -> list[WaitingStep]:
+    shown = {"stepId": 1, "nodeId": 1, "kind": 1, "actor": 1, "createdAt": 1}
+    found = db["steps"].find({"runId": run_id, "status": "waiting"}, shown, sort=[("order", 1)])
+    return [
+        WaitingStep.model_validate(step | {"assignee": step.get("actor", {}).get("id"), "since": step["createdAt"]})
+        async for step in found
+    ]
+
+
+async def runs_waiting_on(db: Database, tenant: str, name: str) -> list[str]:
+    inboxes = [inbox_name(tenant, Actor(type=kind, id=name)) for kind in _INBOX_HOLDERS]
+    return await db["steps"].distinct("runId", {"inbox": {"$in": inboxes}})
+
+
+async def messages(db: Database, tenant: str, scope: str, cursor: str | None, limit: int) -> Page[MessageRecord]:
+    """Oldest first."""
+    return await db.page(
+        "messages", {"tenant": tenant, "scope": scope}, "order", MessageRecord.model_validate, cursor, limit
+    )

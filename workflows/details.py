@@ -1,0 +1,52 @@
+"""What the Temporal UI says of a run, in Markdown."""
+
+import itertools
+import json
+import shlex
+
+from loopplan.runs.messages import CALLBACK, DECIDE
+from workflows.kernel.state import RunState, Waiting
+
+_MOST_SHOWN = 20
+_WAITS_FOR = {
+    "message": "its message to be delivered",
+    "run_agent": "the agent",
+    "call_model": "a model",
+    "write_state": "a write to",
+    "read_state": "a read of",
+    "timer": "the time",
+}
+
+
+def describe(run_id: str, state: RunState) -> str:
+    if state.ending:
+        return f"The run has ended: {state.ending.status}."
+    parts = [_describe(run_id, waiting) for waiting in itertools.islice(state.waiting.values(), _MOST_SHOWN)]
+    if (more := len(state.waiting) - _MOST_SHOWN) > 0:
+        parts.append(f"{more:,} more steps are waiting.")
+    return "\n\n".join(parts)
+
+
+def _describe(run_id: str, waiting: Waiting) -> str:
+    step, actor = _code(waiting.step.id), _code(waiting.actor.id if waiting.actor else "")
+    if waiting.kind == "call_plan":
+        return f"Step {step} is waiting for the child run {actor}."
+    if waiting.kind not in ("approval", "callback"):
+        return f"Step {step} is waiting for {_WAITS_FOR[waiting.kind]} {_code(waiting.label)}".rstrip() + "."
+    answer: dict[str, object] = {"stepId": waiting.step.id, "token": "TOKEN"}
+    if waiting.kind == "approval":
+        wanted, name, answer = f"{actor} to approve or reject", DECIDE, answer | {"decision": "approved"}
+    else:
+        wanted, name, answer = f"the agent {actor} to call back", CALLBACK, answer | {"output": {}}
+    command = shlex.join(["temporal", "workflow", "signal", "-w", run_id, "--name", name])
+    return (
+        f"**Step {step} is waiting for {wanted}:** {_code(waiting.label)}\n\n"
+        f"`loopplan inbox` shows {actor} the TOKEN for this command:\n\n"
+        f"```\n{command} \\\n  --input {shlex.quote(json.dumps(answer))}\n```"
+    )
+
+
+def _code(text: str) -> str:
+    """Users' text in a code span, where it cannot become a link or markup."""
+    plain = " ".join(text.replace("`", "'").split())
+    return f"`{plain}`" if plain else ""

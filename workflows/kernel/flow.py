@@ -1,0 +1,106 @@
+"""Follows edges and enters nodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.fields import Nonconforming
+from loopplan.language.nodes import JoinNode, LoopNode
+from loopplan.language.plan import Route
+from loopplan.language.values import Data, Environment
+from loopplan.runs.messages import Cause
+from loopplan.shapes import Failure
+from workflows.kernel.machine import Machine, StepFailed
+from workflows.kernel.state import Leave, Place, Step
+from workflows.nodes import (
+    approval,
+    call_plan,
+    condition,
+    end,
+    fan_out,
+    join,
+    loop,
+    message,
+    parallel,
+    tasks,
+    variable,
+    wait,
+)
+
+ENTER: dict[str, Callable[[Machine, Step, Any], None]] = {
+    "request_approval": approval.enter,
+    "send_message": message.enter,
+    "set_variable": variable.enter,
+    "wait": wait.enter,
+    "end": end.enter,
+    "condition": condition.enter,
+    "parallel": parallel.enter,
+    "fan_out": fan_out.enter,
+    "loop": loop.enter,
+    "call_plan": call_plan.enter,
+    "run_agent": tasks.run_agent,
+    "call_model": tasks.call_model,
+    "write_state": tasks.write_state,
+    "read_state": tasks.read_state,
+}
+
+
+def begin(machine: Machine) -> None:
+    _arrive(machine, machine.plan.entry, machine.signatures.at_entry, machine.everywhere, Place(), None)
+
+
+def follow(machine: Machine, leave: Leave) -> None:
+    step, place = leave.step, leave.place
+    route = machine.plan.routes[step.node][leave.port]
+    if machine.watcher:
+        machine.watcher.left(step, leave.port)
+    for _ in range(route.loops_left):
+        place = loop.escape(machine, machine.state.frames[place.frame or ""])
+    environment = machine.signatures.at(machine.plan.nodes[step.node], leave.port)
+    _arrive(
+        machine, route, environment, machine.everywhere | {"input": step.input, "output": leave.output}, place, leave
+    )
+
+
+def _arrive(
+    machine: Machine, route: Route, environment: Environment, data: Data, place: Place, leave: Leave | None
+) -> None:
+    node = machine.plan.nodes[route.node]
+    fields = machine.signatures.takes(node, route.port)
+    try:
+        if fields is None:
+            # Offline, a called plan may not be at hand to say what it takes.
+            bound = {name: environment.evaluate(value, data) for name, value in route.bindings.items()}
+        else:
+            bound = environment.bind(route.bindings, fields, data)
+    except EvaluationFailed as error:
+        # No port can take this: the source has left by one, and the target has no input to go on with.
+        failure = Failure(code="binding.failed", message=f'the input of "{node.id}": {error}')
+        return machine.fail_run(failure, _origin(leave, failure) if leave else None)
+    cause = leave.step.cause if leave else None
+    if leave and not cause and node.type == "end":
+        cause = _origin(leave)
+    step = Step(place.prefix + node.id, node.id, place, bound, cause)
+    machine.state.batch.effort += 1
+    try:
+        if isinstance(node, JoinNode):
+            join.arrive(machine, step, node, route.port)
+        elif isinstance(node, LoopNode) and route.port == "next":
+            step = machine.state.frames[place.frame or ""].step
+            loop.again(machine, step, node, bound)
+        else:
+            if machine.watcher:
+                machine.watcher.entered(step)
+            ENTER[node.type](machine, step, node)
+    except StepFailed as error:
+        machine.fail(step, error.failure)
+    except EvaluationFailed as error:
+        machine.fail(step, Failure(code="expr.failed", message=str(error)))
+    except Nonconforming as error:
+        machine.fail(step, Failure(code="value.invalid", message=str(error)))
+    return None
+
+
+def _origin(leave: Leave, failure: Failure | None = None) -> Cause:
+    told = failure.model_dump() if failure else {}
+    return Cause(node_id=leave.step.node, step_id=leave.step.id, port=leave.port, **told)

@@ -1,0 +1,201 @@
+"""The kernel's doors: the inputs that a driver feeds it, and the commits, jobs and timers that it asks for.
+
+A driver calls `advance`, takes the commit if there is one, stores it and hands back the receipt. Only while
+`takes_input` does it feed an answer, a job's result or a timer, one at a time, advancing after each.
+"""
+
+import heapq
+from datetime import datetime, timedelta
+
+from loopplan import jsontext
+from loopplan.language.nodes import ONCE, ApprovalNode, MessageNode, Retry
+from loopplan.language.times import format_timestamp, parse_duration
+from loopplan.runs.jobs import Job, JobResult
+from loopplan.runs.messages import (
+    Accepted,
+    Commit,
+    Decision,
+    Ending,
+    Lookup,
+    Opening,
+    Receipt,
+    RunFacts,
+    Signal,
+    fingerprint,
+)
+from loopplan.runs.verdict import Verdict, checked_output, hash_token, judge
+from loopplan.shapes import JsonObject
+from workflows.kernel import flow
+from workflows.kernel.machine import Machine, Watcher
+from workflows.kernel.program import Program
+from workflows.kernel.state import Batch, Leave, RunState, Spawn, Step, Timer, Waiting
+from workflows.nodes import approval, join, tasks, wait
+
+EFFORT_PER_COMMIT = 1000
+"""About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
+
+
+class Kernel:
+    def __init__(
+        self,
+        program: Program,
+        facts: RunFacts,
+        plan_input: JsonObject,
+        state: RunState | None = None,
+        watcher: Watcher | None = None,
+    ) -> None:
+        if state is None:
+            variables = {name: field.default for name, field in program.plan.state.items() if field.default is not None}
+            held = jsontext.size(plan_input) + sum(map(jsontext.size, variables.values()))
+            state = RunState(variables, held, batch=Batch(variables_changed=True))
+        self.state = state
+        self._machine = Machine(program, facts, plan_input, state, watcher)
+        self._committing = Batch()
+
+    def advance(self) -> None:
+        """Take every step that needs nothing from outside, or as many as one commit holds."""
+        machine, state = self._machine, self.state
+        if not state.begun:
+            state.begun = True
+            flow.begin(machine)
+        while state.agenda and state.batch.effort < EFFORT_PER_COMMIT:
+            task = state.agenda.popleft()
+            if isinstance(task, Spawn):
+                if frame := state.frames.get(task.frame):
+                    join.spawn(machine, frame)
+            elif task.place.frame is None or task.place.frame in state.frames:
+                flow.follow(machine, task)
+
+    @property
+    def has_commit(self) -> bool:
+        return bool(self.state.batch.effort or self.state.batch.events)
+
+    @property
+    def takes_input(self) -> bool:
+        batch = self.state.batch
+        return not (self.state.agenda or batch.awaiting_time) and batch.effort < EFFORT_PER_COMMIT
+
+    def sources(self) -> int:
+        """How many inputs could be the next to move the run: 0, 1, or more for a race."""
+        waiting, uncommitted = self.state.waiting, self.state.batch.opened
+        if len(waiting) - len(uncommitted) != 1:
+            return len(waiting) - len(uncommitted)
+        return next(iter(waiting.values())).sources
+
+    def take_commit(self) -> Commit:
+        state, facts = self.state, self._machine.facts
+        batch = self._committing = state.batch
+        state.batch = Batch()
+        state.commits += 1
+        return Commit(
+            run_id=facts.id,
+            tenant=facts.tenant,
+            number=state.commits - 1,
+            events=batch.events,
+            opened=list(batch.opened.values()),
+            closed=batch.closed,
+            state=state.variables if batch.variables_changed else None,
+            ending=state.ending,
+        )
+
+    def committed(self, receipt: Receipt) -> None:
+        if (leave := self._committing.awaiting_time) and not self.state.ending:
+            output = leave.output | {"decidedAt": format_timestamp(receipt.at)}
+            self.state.agenda.appendleft(Leave(leave.step, leave.port, output, leave.place))
+        for step_id, opening in self._committing.opened.items():
+            self._opened(self.state.waiting[step_id], opening, receipt.lookups.get(step_id), receipt.at)
+        self._committing = Batch()
+        # Closing the steps that storing has completed must not use up the effort meant for what follows them.
+        self.state.batch.effort = min(self.state.batch.effort, 1)
+
+    def _opened(self, waiting: Waiting, opening: Opening, lookup: Lookup | None, at: datetime) -> None:
+        machine, step = self._machine, waiting.step
+        if lookup is None:
+            return machine.finish(step, "completed")
+        if lookup.error:
+            return machine.fail(step, lookup.error)
+        waiting.recorded = True
+        waiting.actor, waiting.token_hashes = lookup.actor, lookup.token_hashes
+        waiting.deliveries, waiting.work = list(lookup.deliveries), lookup.work
+        for target in lookup.deliveries:
+            machine.add_job("deliver", step, target)
+        for target in lookup.nudges:
+            machine.add_job("nudge", step, target)
+        if opening.ask.kind == "timer":
+            return wait.start_clock(machine, waiting, opening.ask, at)
+        return None if waiting.deliveries else self._delivered(waiting)
+
+    def _delivered(self, waiting: Waiting) -> None:
+        if waiting.work:
+            self._machine.add_job(waiting.work, waiting.step)
+        elif waiting.kind == "message":
+            self._machine.finish(waiting.step, "completed")
+
+    def answer(self, signal: Signal) -> bool:
+        """Whether the answer took effect. Raises Refused for a callback whose output does not fit."""
+        machine, waiting = self._machine, self.state.waiting.get(signal.step_id)
+        if not (waiting and waiting.actor):
+            return False
+        answer, by_its_actor = fingerprint(signal), hash_token(signal.token) in waiting.token_hashes
+        if judge(answer, by_its_actor=by_its_actor, kind=waiting.kind, waiting=True, accepted=None) != Verdict.APPLIED:
+            return False
+        step = waiting.step
+        output = None if isinstance(signal, Decision) else signal.output
+        if output is not None and waiting.kind == "callback":
+            output = checked_output(tasks.declared_output(machine, step) or {}, output)
+        comment = signal.comment if isinstance(signal, Decision) else None
+        accepted = Accepted(actor=waiting.actor, fingerprint=answer, request_id=signal.request_id, comment=comment)
+        machine.record("answer.applied", step, actor=waiting.actor, message=comment)
+        if isinstance(signal, Decision):
+            approval.decide(machine, step, signal, accepted)
+        else:
+            tasks.complete(machine, step, output, signal.error, accepted)
+        return True
+
+    def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
+        """Whether the result concerned a waiting step. A nudge's never does."""
+        if self.state.jobs.pop(job.key, None) is None or not (waiting := self.state.waiting.get(job.step_id)):
+            return False
+        machine, retry = self._machine, self._retry(waiting.step)
+        if result.again_after is not None:
+            machine.set_timer(now + timedelta(seconds=result.again_after), job.step_id, job)
+        elif result.error and result.retryable and job.attempt < retry.max_attempts:
+            next_attempt = job.model_copy(update={"attempt": job.attempt + 1})
+            machine.set_timer(now + parse_duration(retry.backoff), job.step_id, next_attempt)
+        elif job.kind == "deliver" and not result.error:
+            waiting.deliveries.remove(job.target)
+            if not waiting.deliveries:
+                self._delivered(waiting)
+        elif job.kind != "nudge":
+            tasks.complete(machine, waiting.step, result.output, result.error)
+        return job.kind != "nudge"
+
+    def _retry(self, step: Step) -> Retry:
+        match node := self._machine.plan.nodes[step.node]:
+            case ApprovalNode():
+                return node.request_approval.retry
+            case MessageNode():
+                return node.send_message.retry
+        return ONCE
+
+    def next_timer(self) -> Timer | None:
+        timers = self.state.timers
+        while timers and timers[0][2] not in self.state.waiting:
+            heapq.heappop(timers)
+        return timers[0] if timers else None
+
+    def fire_timer(self) -> bool:
+        """Fire the `next_timer`, and say whether it concerned a waiting step."""
+        _, _, step_id, job = heapq.heappop(self.state.timers)
+        if job:
+            self.state.jobs[job.key] = job
+            return job.kind != "nudge"
+        waiting = self.state.waiting[step_id]
+        self._machine.finish(waiting.step, waiting.port_on_time or "completed")
+        return True
+
+    def abandon(self, ending: Ending) -> None:
+        """Stop a run whose record has been closed by other means, so that there is nothing to commit."""
+        self._machine.end(ending)
+        self.state.batch = self._committing = Batch()
+        self.state.begun = True

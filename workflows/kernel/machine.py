@@ -1,0 +1,188 @@
+"""The moves that nodes are made of: read a value, wait, leave by a port, open and close a frame, end the run."""
+
+import heapq
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Protocol
+
+from loopplan import jsontext, limits
+from loopplan.language.fields import Field, conform
+from loopplan.language.typing_rules import STRING
+from loopplan.language.values import Environment, Value
+from loopplan.runs.asks import Ask
+from loopplan.runs.jobs import Job, JobKind, job_key
+from loopplan.runs.messages import Accepted, Cause, Closing, Ending, Event, Opening, RunError, RunFacts
+from loopplan.shapes import Failure, JsonObject
+from workflows.kernel.program import Program
+from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Waiting
+
+_BYTES_PER_EFFORT = 4 * limits.KIB
+_SETBACKS = ("failed", "rejected", "timed_out", "exhausted")
+
+
+class StepFailed(Exception):
+    """Takes the step out by its `failed` port, or fails the run if it has none."""
+
+    def __init__(self, code: str, message: str) -> None:
+        self.failure = Failure(code=code, message=message)
+
+
+class Watcher(Protocol):
+    """Sees more than the events tell: each step's input, and every port that is taken. For offline tests."""
+
+    def entered(self, step: Step) -> None: ...
+    def left(self, step: Step, port: str) -> None: ...
+
+
+class Machine:
+    def __init__(
+        self, program: Program, facts: RunFacts, plan_input: JsonObject, state: RunState, watcher: Watcher | None
+    ) -> None:
+        self.watcher = watcher
+        self.plan, self.signatures, self.facts, self.state = program.plan, program.signatures, facts, state
+        run = {"id": facts.id, "key": facts.key or "", "startedBy": facts.started_by.id}
+        self.everywhere = {"plan": {"input": plan_input}, "state": state.variables, "run": run}
+
+    def value(self, step: Step, value: Value, wanted: Field = STRING) -> Any:
+        return conform(wanted, self.evaluate(step, value), value.ref or "")
+
+    def names(self, step: Step, values: Iterable[Value]) -> list[str]:
+        """The strings that the values give, less those that are optional and absent."""
+        return [conform(STRING, name) for value in values if (name := self.evaluate(step, value)) is not None]
+
+    def evaluate(self, step: Step, value: Value) -> Any:
+        return self._environment(step).evaluate(value, self.everywhere | {"input": step.input})
+
+    def text(self, step: Step, text: str) -> str:
+        return self._environment(step).render(text, self.everywhere | {"input": step.input})
+
+    def test(self, step: Step, test: str) -> bool:
+        return self._environment(step).test(test, self.everywhere | {"input": step.input})
+
+    def _environment(self, step: Step) -> Environment:
+        return self.signatures.at(self.plan.nodes[step.node])
+
+    def weigh(self, value: Any) -> int:
+        """A value's size. Handling large values brings the next commit, and with it a pause, closer."""
+        size = jsontext.size(value)
+        self.state.batch.effort += size // _BYTES_PER_EFFORT
+        return size
+
+    def hold(self, size: int, step: Step | None = None) -> None:
+        """Count bytes against the run's limit, until the step, if there is one, closes."""
+        if size > 0 and self.state.held + size > limits.RUN_BYTES:
+            raise StepFailed("limit.run_size", "the run would hold more than the limit of 8 MiB")
+        self.state.held += size
+        if step:
+            step.size += size
+
+    def record(self, kind: str, step: Step, **more: Any) -> None:
+        self.state.batch.events.append(Event(type=kind, step_id=step.id, node_id=step.node, **more))
+        self.state.batch.effort += 1
+
+    def wait(self, step: Step, ask: Ask, label: str, *, with_input: bool = True) -> None:
+        opening = Opening(step_id=step.id, node_id=step.node, ask=ask, input=step.input if with_input else {})
+        self.weigh(opening)
+        self._open(step)
+        self.state.waiting[step.id] = Waiting(step, ask.kind, label[:120])
+        self.state.batch.opened[step.id] = opening
+
+    def open_frame(self, step: Step) -> Frame:
+        self._open(step)
+        frame = self.state.frames[step.id] = Frame(step)
+        return frame
+
+    def _open(self, step: Step) -> None:
+        self.hold(self.weigh(step.input), step)
+        if step.place.frame:
+            self.state.frames[step.place.frame].members[step.id] = None
+        self.record("step.started", step)
+
+    def spawn(self, frame: Frame) -> None:
+        if not frame.spawning:
+            frame.spawning = True
+            self.state.agenda.appendleft(Spawn(frame.step.id))
+
+    def descend(self, frame: Frame, port: str, output: JsonObject, *, numbered: bool) -> None:
+        """Begin the frame's next branch or pass."""
+        step, index = frame.step, frame.started
+        frame.started += 1
+        prefix = f"{step.id}.{index}." if numbered else step.place.prefix
+        self.state.agenda.appendleft(Leave(step, port, output, Place(step.id, index, prefix)))
+
+    def finish(self, step: Step, port: str, output: JsonObject | None = None, answer: Accepted | None = None) -> None:
+        """Close a step and leave it by a port."""
+        waited = step.id in self.state.waiting
+        error = output["error"] if output and port == "failed" else {}
+        self.close(step, port, answer)
+        self.record("step.completed", step, port=port, actor=answer and answer.actor, **error)
+        if port in _SETBACKS:
+            told = error or {"message": answer and answer.comment}
+            step.cause = Cause(node_id=step.node, step_id=step.id, port=port, **told)
+        # A thread runs on until it must wait; threads that the world has woken take turns.
+        (self.state.agenda.append if waited else self.state.agenda.appendleft)(
+            Leave(step, port, output or {}, step.place)
+        )
+
+    def fail(
+        self, step: Step, failure: Failure, answer: Accepted | None = None, more: JsonObject | None = None
+    ) -> None:
+        if self.plan.nodes[step.node].type in ("parallel", "end"):
+            self.fail_run(failure, Cause(node_id=step.node, step_id=step.id, **failure.model_dump()))
+        else:
+            self.finish(step, "failed", {"error": failure.model_dump(), **(more or {})}, answer)
+
+    def close(self, step: Step, port: str | None, answer: Accepted | None = None) -> None:
+        """Forget a step, if it is open, and fence whatever is open inside it."""
+        state = self.state
+        if frame := state.frames.get(step.id):
+            self._fence(frame.members)
+            del state.frames[step.id]
+        elif waiting := state.waiting.pop(step.id, None):
+            # What has not been committed yet is withdrawn, so it never shows.
+            if state.batch.opened.pop(step.id, None) is None and waiting.recorded:
+                state.batch.closed.append(Closing(step_id=step.id, port=port, answer=answer))
+            self._drop_jobs(waiting, fenced=port is None)
+        else:
+            return
+        state.held -= step.size
+        if step.place.frame:
+            del state.frames[step.place.frame].members[step.id]
+
+    def _fence(self, step_ids: Iterable[str]) -> None:
+        for step_id in list(step_ids):
+            if opened := self.state.waiting.get(step_id) or self.state.frames.get(step_id):
+                self.close(opened.step, None)
+                self.record("step.fenced", opened.step)
+
+    def add_job(self, kind: JobKind, step: Step, target: str = "") -> None:
+        job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target)
+        self.state.jobs[job.key] = job
+
+    def _drop_jobs(self, waiting: Waiting, *, fenced: bool) -> None:
+        """Nudges stay: a mention in a run's last message must still go out."""
+        step = waiting.step
+        for target in waiting.deliveries:
+            self.state.jobs.pop(job_key(step.id, "deliver", target), None)
+        if waiting.work:
+            self.state.jobs.pop(job_key(step.id, waiting.work), None)
+        if fenced and waiting.work == "ask_a2a" and not waiting.deliveries:
+            self.add_job("abandon_a2a", step)
+
+    def set_timer(self, at: datetime, step_id: str, job: Job | None = None) -> None:
+        state = self.state
+        state.timers_set += 1
+        if state.timers_set % 256 == 0:
+            state.timers = [timer for timer in state.timers if timer[2] in state.waiting]
+            heapq.heapify(state.timers)
+        heapq.heappush(state.timers, (at, state.timers_set, step_id, job))
+
+    def fail_run(self, failure: Failure, cause: Cause | None) -> None:
+        self.end(Ending(status="failed", error=RunError(code=failure.code, message=failure.message, cause=cause)))
+
+    def end(self, ending: Ending) -> None:
+        self._fence([*self.state.frames, *self.state.waiting])
+        self.state.agenda.clear()
+        self.state.ending = ending
+        told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
+        self.state.batch.events.append(Event(type=f"run.{ending.status}", **told))

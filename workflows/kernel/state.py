@@ -1,0 +1,123 @@
+"""All that the kernel remembers. A run that continues as new carries it as JSON, so it is a stored format."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from loopplan.runs.jobs import Job, JobKind
+from loopplan.runs.messages import Cause, Closing, Ending, Event, Opening
+from loopplan.shapes import Actor, JsonObject
+
+
+@dataclass(slots=True)
+class Place:
+    """Where a thread of the run is: in which branch or pass of which frame."""
+
+    frame: str | None = None
+    index: int = 0
+    prefix: str = ""
+    """What the ids of the steps here begin with."""
+
+
+@dataclass(slots=True)
+class Step:
+    """One activation of a node."""
+
+    id: str
+    node: str
+    place: Place
+    input: JsonObject
+    cause: Cause | None = None
+    """The last thing that went wrong on the way here."""
+    size: int = 0
+
+
+@dataclass(slots=True)
+class Waiting:
+    step: Step
+    kind: str
+    label: str
+    recorded: bool = False
+    """MongoDB has a record of it."""
+    actor: Actor | None = None
+    token_hashes: list[str] = field(default_factory=list)
+    deliveries: list[str] = field(default_factory=list)
+    work: JobKind | None = None
+    port_on_time: str | None = None
+
+    @property
+    def sources(self) -> int:
+        """How many things could be the next to move it."""
+        jobs = len(self.deliveries) or self.work is not None
+        return (self.actor is not None) + jobs + (self.port_on_time is not None)
+
+
+@dataclass(slots=True)
+class Frame:
+    """An open parallel, fan-out or loop."""
+
+    step: Step
+    members: dict[str, None] = field(default_factory=dict)
+    """The waiting steps and frames directly inside it, in order. A set's order would break replay."""
+    items: list[Any] = field(default_factory=list)
+    """A fan-out's items, or a parallel's branch names."""
+    at_once: int = 1
+    started: int = 0
+    ended: int = 0
+    spawning: bool = False
+    results: dict[int, JsonObject] = field(default_factory=dict)
+    counted: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Leave:
+    """Follow the edge from a port."""
+
+    step: Step
+    port: str
+    output: JsonObject
+    place: Place
+
+
+@dataclass(slots=True)
+class Spawn:
+    """Begin a frame's next branch, if it has one and room for it."""
+
+    frame: str
+
+
+@dataclass(slots=True)
+class Batch:
+    """What has happened since the last commit."""
+
+    events: list[Event] = field(default_factory=list)
+    opened: dict[str, Opening] = field(default_factory=dict)
+    closed: list[Closing] = field(default_factory=list)
+    variables_changed: bool = False
+    effort: int = 0
+    awaiting_time: Leave | None = None
+    """An edge that reads the time of a decision, which only the commit's receipt can tell."""
+
+
+Timer = tuple[datetime, int, str, Job | None]
+"""When, a tie-breaker, the step, and the job to try again, if it is not the step itself that is due."""
+
+
+@dataclass(slots=True)
+class RunState:
+    variables: JsonObject
+    held: int
+    """The bytes of users' data in all this."""
+    begun: bool = False
+    agenda: deque[Leave | Spawn] = field(default_factory=deque)
+    waiting: dict[str, Waiting] = field(default_factory=dict)
+    frames: dict[str, Frame] = field(default_factory=dict)
+    timers: list[Timer] = field(default_factory=list)
+    """A heap. A timer whose step has closed stays in it until it is swept."""
+    timers_set: int = 0
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """The jobs that should be running now."""
+    batch: Batch = field(default_factory=Batch)
+    commits: int = 0
+    ending: Ending | None = None

@@ -1,0 +1,18 @@
+"""`call_plan`. The child is a run of its own, which the commit starts and which reports back as a callback."""
+
+from loopplan import limits
+from loopplan.language.fields import conform_fields
+from loopplan.language.nodes import CallPlanNode
+from loopplan.runs.asks import PlanAsk
+from workflows.kernel.machine import Machine, StepFailed
+from workflows.kernel.state import Step
+
+
+def enter(machine: Machine, step: Step, node: CallPlanNode) -> None:
+    # Only a plan that is tested offline can lack its callee.
+    callee = machine.plan.callees.get(node.id)
+    child_input = conform_fields(callee.input, step.input) if callee else step.input
+    if machine.weigh(child_input) > limits.VALUE_BYTES:
+        raise StepFailed("limit.value_size", "the called plan's input is larger than the limit of 1 MiB")
+    ask = PlanAsk(plan=node.call_plan.plan, version=callee.version if callee else 0, input=child_input)
+    machine.wait(step, ask, ask.plan, with_input=False)

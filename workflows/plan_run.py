@@ -1,0 +1,278 @@
+"""The PlanRun workflow: a loop that feeds the kernel and carries out what it asks for.
+
+A commit is a local activity where that is safe, which spares a workflow task. A local activity can run and then be
+forgotten with its task, and the retried task may see more inputs. So a commit is local only if no other input could
+have changed it; where inputs race it is an ordinary activity, and the winner is in the history before anyone sees it.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from loopplan.errors import Refused
+from loopplan.language.plan import Plan
+from loopplan.runs import messages
+from loopplan.runs.jobs import HEARTBEAT_TIMEOUT, LONGEST_JOB, Job, JobResult
+from loopplan.runs.messages import Commit, Ending, Receipt, RunError, RunStart, Stray, Strays, fingerprint
+from loopplan.runs.verdict import hash_token
+from loopplan.shapes import Failure, JsonObject, Model
+from workflows.details import describe
+from workflows.kernel.kernel import Kernel
+from workflows.kernel.program import load_program
+from workflows.kernel.state import RunState
+from workflows.signals import Arrival, read_signal
+
+JOBS_AT_ONCE = 200
+_STRAYS_AT_ONCE = 200
+_FOR_EVER = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5))
+_STORE_TIMEOUT = timedelta(seconds=60)
+
+
+class Carried(Model):
+    """What a run takes with it when it continues as new."""
+
+    state: RunState | None = None
+    arrivals: list[Arrival] = []
+    signals_seen: int = 0
+    results: list[tuple[Job, JobResult]] = []
+
+
+@workflow.defn(name=messages.RUN_WORKFLOW)
+class PlanRun:
+    @workflow.init
+    def __init__(self, start: RunStart) -> None:
+        carried = Carried.model_validate_json(start.carried) if start.carried else Carried()
+        self._start = start
+        self._kernel = Kernel(load_program(start.plan), start.run, start.input, carried.state)
+        self._arrivals, self._signals_seen = deque(carried.arrivals), carried.signals_seen
+        self._results = deque(carried.results)
+        self._running: dict[Job, asyncio.Task[None]] = {}
+        self._strays: list[Stray] = []
+        self._timer: tuple[datetime, asyncio.Task[None]] | None = None
+        self._rung = datetime.min.replace(tzinfo=UTC)
+        self._cancel_requested = self._cancel_handled = self._stirred = False
+
+    @workflow.signal(dynamic=True)
+    def _on_signal(self, name: str, arguments: Sequence[RawValue]) -> None:
+        self._arrivals.append(read_signal(self._signals_seen, name, arguments))
+        self._signals_seen += 1
+        self._stirred = True
+
+    @workflow.run
+    async def run(self, start: RunStart) -> JsonObject:
+        loop = asyncio.create_task(self._drive())
+        while not loop.done():
+            try:
+                # Shielded, so that a cancellation queues behind a commit in flight.
+                await asyncio.shield(loop)
+            except asyncio.CancelledError:
+                if self._cancel_requested:
+                    raise
+                self._cancel_requested = self._stirred = True
+        ending = loop.result()
+        if ending.status == "cancelled" and self._cancel_requested:
+            raise asyncio.CancelledError
+        if error := ending.error:
+            raise ApplicationError(error.message, error.cause, type=error.code, non_retryable=True)
+        return ending.output or {}
+
+    async def _drive(self) -> Ending:
+        kernel, state = self._kernel, self._kernel.state
+        while True:
+            self._stirred = False
+            if self._cancel_requested and not self._cancel_handled:
+                await self._close(_CANCELLED)
+                self._cancel_handled = True
+            kernel.advance()
+            racing = self._take_inputs()
+            if committing := kernel.has_commit:
+                await self._commit(kernel.take_commit(), local=not racing)
+            if self._strays:
+                strays, self._strays = Strays(run_id=self._start.run.id, signals=self._strays), []
+                await _locally(messages.RECORD_STRAYS, strays, "record signals that changed nothing")
+                continue
+            outgrown = workflow.info().is_continue_as_new_suggested() and not self._cancel_requested
+            self._tend_jobs(launch=not outgrown)
+            if state.ending and not (state.jobs or self._arrivals):
+                workflow.set_current_details(describe(self._start.run.id, state))
+                return state.ending
+            if outgrown and not self._running:
+                self._continue_as_new()
+            if not (committing or self._arrivals or self._results or self._due(self._now())):
+                self._tend_timer()
+                workflow.set_current_details(describe(self._start.run.id, state))
+                await workflow.wait_condition(lambda: self._stirred)
+
+    def _take_inputs(self) -> bool:
+        """Feed the kernel what may go into the next commit, and say whether other inputs raced for it."""
+        kernel = self._kernel
+        sources = kernel.sources()
+        # A signal may answer a step that a forgotten attempt at this very commit opened, so it waits behind it.
+        if sources == 0 and kernel.has_commit:
+            return False
+        while kernel.takes_input and self._take_one(racing=sources > 1):
+            kernel.advance()
+            if sources == 1:
+                return False
+        return sources > 0
+
+    def _take_one(self, *, racing: bool) -> bool:
+        """Feed inputs until one concerns a waiting step. Signals go last: only they can be caused by a commit."""
+        kernel = self._kernel
+        while len(self._strays) < _STRAYS_AT_ONCE:
+            now = moment = self._now()
+            # Temporal hands over signals before timers whatever their order was, so a race goes by the time of sending.
+            if racing and self._arrivals and (signal := self._arrivals[0].signal) and signal.sent_at:
+                moment = min(now, signal.sent_at)
+            if self._results:
+                concerned = kernel.job_done(*self._results.popleft(), now)
+            elif self._due(moment):
+                concerned = kernel.fire_timer()
+            elif self._arrivals:
+                concerned = self._answer(self._arrivals.popleft())
+            else:
+                return False
+            if concerned:
+                return True
+        return False
+
+    def _answer(self, arrival: Arrival) -> bool:
+        stray = Stray(number=arrival.number, problem=arrival.problem)
+        if signal := arrival.signal:
+            problem = None
+            try:
+                if self._kernel.answer(signal):
+                    return True
+            except Refused as refusal:
+                problem = refusal.message
+            told = {"step_id": signal.step_id, "token_hash": hash_token(signal.token), "problem": problem}
+            stray = stray.model_copy(update=told | {"fingerprint": fingerprint(signal)})
+        self._strays.append(stray)
+        return False
+
+    async def _commit(self, commit: Commit, *, local: bool) -> None:
+        summary = _summary(commit)
+        if local:
+            receipt = await _locally(messages.COMMIT, commit, summary, Receipt)
+        else:
+            receipt = await workflow.execute_activity(
+                messages.COMMIT,
+                commit,
+                result_type=Receipt,
+                summary=summary,
+                start_to_close_timeout=_STORE_TIMEOUT,
+                heartbeat_timeout=timedelta(seconds=5),
+                retry_policy=_FOR_EVER,
+            )
+        if receipt.refused == "diverged":
+            await self._close(_DIVERGED)
+            self._kernel.abandon(_DIVERGED)
+        elif receipt.refused == "closed":
+            # Whoever closed the record also cancels the workflow. Waiting for that lets Temporal show it as cancelled.
+            with suppress(TimeoutError):
+                await workflow.wait_condition(lambda: self._cancel_requested, timeout=60)
+            self._kernel.abandon(_CANCELLED)
+        else:
+            self._kernel.committed(receipt)
+
+    async def _close(self, ending: Ending) -> None:
+        """Close the record, unless a commit, perhaps a forgotten one, has already ended the run."""
+        request = messages.CloseRun(run_id=self._start.run.id, ending=ending)
+        if await _locally(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool):
+            self._kernel.abandon(ending)
+
+    def _tend_jobs(self, *, launch: bool) -> None:
+        wanted = self._kernel.state.jobs
+        for job in [job for job in self._running if wanted.get(job.key) != job]:
+            self._running.pop(job).cancel()
+        finished = {job for job, _ in self._results}
+        for job in wanted.values() if launch else ():
+            if len(self._running) >= JOBS_AT_ONCE:
+                break
+            if job not in self._running and job not in finished:
+                self._running[job] = asyncio.create_task(self._do(job))
+
+    async def _do(self, job: Job) -> None:
+        try:
+            result = await workflow.execute_activity(
+                job.kind,
+                job,
+                result_type=JobResult,
+                summary=f"{job.step_id[-150:]}: {job.kind}, attempt {job.attempt}",
+                start_to_close_timeout=LONGEST_JOB,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                retry_policy=_FOR_EVER,
+            )
+        except ActivityError as error:
+            result = JobResult(error=Failure(code="job.failed", message=str(error.cause)[:1000]))
+        if self._running.pop(job, None):
+            self._results.append((job, result))
+            self._stirred = True
+
+    def _now(self) -> datetime:
+        return max(workflow.now(), self._rung)
+
+    def _due(self, moment: datetime) -> bool:
+        timer = self._kernel.next_timer()
+        return timer is not None and timer[0] <= moment
+
+    def _tend_timer(self) -> None:
+        """One Temporal timer stands for the earliest of the run's."""
+        wanted = self._kernel.next_timer()
+        if self._timer and not (wanted and wanted[0] == self._timer[0]):
+            self._timer[1].cancel()
+            self._timer = None
+        if wanted and not self._timer:
+            at, _, step_id, job = wanted
+            self._timer = at, asyncio.create_task(self._ring(at, f"{step_id[-150:]}: {'retry' if job else 'wait'}"))
+
+    async def _ring(self, at: datetime, summary: str) -> None:
+        await workflow.sleep(max(at - workflow.now(), timedelta(milliseconds=1)), summary=summary)
+        self._rung, self._timer, self._stirred = at, None, True
+
+    def _continue_as_new(self) -> None:
+        carried = Carried(
+            state=self._kernel.state,
+            arrivals=list(self._arrivals),
+            signals_seen=self._signals_seen,
+            results=list(self._results),
+        )
+        workflow.continue_as_new(self._start.model_copy(update={"carried": carried.model_dump_json()}))
+
+
+async def _locally(name: str, argument: Model, summary: str, result_type: type | None = None) -> Any:
+    return await workflow.execute_local_activity(
+        name,
+        argument,
+        result_type=result_type,
+        summary=summary,
+        start_to_close_timeout=_STORE_TIMEOUT,
+        retry_policy=_FOR_EVER,
+    )
+
+
+def _summary(commit: Commit) -> str:
+    news = [f"{closing.step_id} {closing.port or 'fenced'}" for closing in commit.closed[:2]]
+    news += [f"{opening.step_id} opened" for opening in commit.opened[:2]]
+    news += [f"run {commit.ending.status}"] if commit.ending else []
+    return ", ".join(news)[:190] or f"{len(commit.events)} steps"
+
+
+_CANCELLED = Ending(status="cancelled", error=RunError(code="run.cancelled", message="cancelled through Temporal"))
+_DIVERGED = Ending(
+    status="failed",
+    error=RunError(code="run.diverged", message="the workflow no longer matches its record; was it reset?"),
+)
+
+# Built now: inside a workflow task, building them would count against its two seconds.
+for _model in (Plan, Carried, RunStart, Commit, Receipt, Strays, messages.DecideSignal, messages.CallbackSignal):
+    _model.model_rebuild()
+
+WORKFLOWS = [PlanRun]
