@@ -1,8 +1,9 @@
 """The commands that keep running: `dev`, `serve` and `worker`."""
 
+import os
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -21,9 +22,11 @@ def dev(
     data_dir: Annotated[Path | None, typer.Option(help="Where data is kept between starts.")] = None,
     port: Port = 8400,
     services_only: Annotated[bool, typer.Option("--services-only", help="Start no API and no worker.")] = False,
+    with_model: Annotated[bool, typer.Option("--local-model", help="Run a small model that needs no key.")] = False,
 ) -> None:
     """Run Temporal, MongoDB, a worker and the API on this machine."""
     from cli.stack.dev import dev_stack
+    from cli.stack.local_model import local_model
     from loopplan.process import run_until_stopped
 
     folder = (data_dir or data_folder()).resolve()
@@ -35,12 +38,16 @@ def dev(
             if not services_only:
                 say(f"  API          {connection['url']}")
             say(f"  Temporal UI  {connection['temporalUiUrl']}")
+            if with_model:
+                say("  Model        SmolLM2 on Ollama, for trying things out; it calls no tools")
             say(f"  Admin key    in {folder / 'connection.json'}")
             yield
 
     # While starting, too, SIGTERM must stop what has been started.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run_until_stopped(announced)
+    with local_model(folder) if with_model else nullcontext[dict[str, str]]({}) as model_settings:
+        os.environ.update(model_settings)
+        run_until_stopped(announced)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -49,6 +56,7 @@ def serve(
 ) -> None:
     """Run one API process."""
     from api.server import listen, serving
+    from loopplan.agents.starting import start_agents
     from loopplan.platform import connect
     from loopplan.process import run_until_stopped
     from loopplan.settings import Settings
@@ -56,6 +64,7 @@ def serve(
     @asynccontextmanager
     async def announced() -> AsyncIterator[None]:
         async with connect(Settings.load(), wait_for_temporal=False) as platform:
+            start_agents(platform)
             listener = listen(host, port)
             async with serving(platform, listener):
                 say(f"loopplan API: http://{host}:{listener.getsockname()[1]}")

@@ -32,10 +32,18 @@ async def active_agent(platform: Platform, tenant: str, agent_id: str) -> Agent:
 
 
 async def admit(platform: Platform, tenant: str, agent: Agent, skill_ids: Sequence[str] | None = None) -> Facade:
+    skills = await skills_of(platform, tenant, agent, skill_ids)
+    return Facade(agent, skills, await platform.part(Models).get(agent.model))
+
+
+async def skills_of(
+    platform: Platform, tenant: str, agent: Agent, skill_ids: Sequence[str] | None = None
+) -> list[Skill]:
+    """A facade's skills. Refuses any other agent, and a facade that lacks one."""
     if agent.reached_by != "facade":
         raise Refused(409, "agent.not_facade", f'"{agent.id}" is an outside agent, so loopplan does not run it')
     names = agent.skill_ids if skill_ids is None else skill_ids
     found = {skill.id: skill for skill in await directory.named(platform.db, tenant, names, [Skill])} if names else {}
     if missing := [name for name in names if name not in found]:
         raise Refused(409, "agent.skill_missing", f'the agent "{agent.id}" needs the skill "{missing[0]}"; add it')
-    return Facade(agent, [found[name] for name in names], await platform.part(Models).get(agent.model))
+    return [found[name] for name in names]

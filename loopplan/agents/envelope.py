@@ -101,7 +101,7 @@ def envelope_schema(data_schema: JsonObject | None) -> JsonObject:
     """What a model is shown, and held to where its provider can do that."""
     data: dict[str, Any] = {"type": "object"} | (data_schema or {})
     # A "#/$defs/…" reference is read from the root, which is now the envelope.
-    hoisted = {keyword: data.pop(keyword) for keyword in ("$defs", "definitions") if keyword in data}
+    hoisted: JsonObject = {keyword: data.pop(keyword) for keyword in ("$defs", "definitions") if keyword in data}
     properties = {
         "status": {"type": "string", "enum": ["ok", "needs_input", "intake", "not_applicable"]},
         "summary": {"type": "string"},

@@ -43,7 +43,7 @@ def _import_litellm() -> Any:
     litellm.turn_off_message_logging = True
     litellm.disable_token_counter = True
     # It would take a long rule of dashes for a model in a loop. Budgets deal with those.
-    litellm.REPEATED_STREAMING_CHUNK_LIMIT = limits.VALUE_BYTES  # type: ignore[misc]
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = limits.VALUE_BYTES  # type: ignore[attr-defined]
     # Its log lines quote providers' errors, and those quote prompts.
     logging.getLogger("LiteLLM").disabled = True
     return litellm

@@ -1,0 +1,121 @@
+"""Dialogue with a facade, as JSON and as server-sent events."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+from fastapi import Request
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Receive, Scope, Send
+
+from api.errors import as_refusal
+from api.routing import TheCaller, ThePlatform, Wait, new_router
+from loopplan import clock, jsontext
+from loopplan.agents.dialogue import sessions, submitting
+from loopplan.agents.dialogue.records import OpenedSession, SessionView, Transcript, TurnResult
+from loopplan.agents.dialogue.sessions import SessionRequest, dialogue_settings
+from loopplan.agents.dialogue.submitting import Result
+from loopplan.agents.dialogue.turns import ActiveTurn, Text, begin_turn
+from loopplan.agents.runtime import Delta
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.shapes import Written
+
+log = logging.getLogger(__name__)
+
+router = new_router("dialogue")
+SESSIONS = "/gateway/dialogue/sessions"
+
+
+class UserMessage(Written):
+    text: Text
+    wait_for_result: bool = True
+    """For a stream: stay open after a submission, to push its result."""
+
+
+@router.post(SESSIONS)
+async def open_session(platform: ThePlatform, caller: TheCaller, request: SessionRequest) -> OpenedSession:
+    return await sessions.open_session(platform, caller, request)
+
+
+@router.get(SESSIONS + "/{id}")
+async def read_session(platform: ThePlatform, caller: TheCaller, id: str) -> Transcript:
+    return await sessions.read_session(platform, caller, id)
+
+
+@router.delete(SESSIONS + "/{id}")
+async def close_session(platform: ThePlatform, caller: TheCaller, id: str) -> SessionView:
+    return await sessions.close_session(platform, caller, id)
+
+
+@router.get(SESSIONS + "/{id}/result")
+async def read_result(platform: ThePlatform, caller: TheCaller, id: str, wait: Wait) -> Result:
+    return await submitting.read_result(platform, caller, id, wait)
+
+
+@router.post(SESSIONS + "/{id}/message")
+async def send_message(
+    platform: ThePlatform, caller: TheCaller, id: str, message: UserMessage, request: Request
+) -> TurnResult:
+    turn = await begin_turn(platform, caller, id, message.text, stream=False)
+    # The body has been read, so all that can still arrive is the news that the client has gone.
+    gone = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([turn.task, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        turn.abandon()
+    if not turn.task.done():
+        raise Refused(400, "request.abandoned", "the client went away before the turn had ended")
+    return turn.task.result()
+
+
+@router.post(SESSIONS + "/{id}/message/stream", response_class=EventSourceResponse, status_code=200)
+async def stream_message(
+    platform: ThePlatform, caller: TheCaller, id: str, message: UserMessage
+) -> EventSourceResponse:
+    """Events: `start`, any of `delta` and `tool_call`, `done`, and perhaps `result`; or `error`."""
+    turn = await begin_turn(platform, caller, id, message.text, stream=True)
+    return TurnStream(platform, turn, message.wait_for_result)
+
+
+class TurnStream(EventSourceResponse):
+    def __init__(self, platform: Platform, turn: ActiveTurn, wait_for_result: bool) -> None:
+        settings = platform.part(dialogue_settings)
+        super().__init__(
+            _events(platform, turn, settings.result_push_timeout_ms / 1000 if wait_for_result else None),
+            ping=settings.sse_heartbeat_ms / 1000,
+            ping_message_factory=lambda: ServerSentEvent(comment="ping", sep="\n"),
+            sep="\n",
+        )
+        self._turn = turn
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Here and not in the generator, which never starts if the client has gone already.
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._turn.abandon()
+
+
+async def _events(platform: Platform, turn: ActiveTurn, result_seconds: float | None) -> AsyncIterator[bytes]:
+    yield _event("start", {"sessionId": turn.session.session_id, "at": clock.now()})
+    async for batch in turn.progress():
+        yield b"".join(_event("delta" if isinstance(item, Delta) else "tool_call", item) for item in batch)
+    try:
+        done = turn.task.result()
+    except Exception as error:
+        refusal = as_refusal(error)
+        if refusal.code == "internal":
+            log.exception("a turn failed")
+        yield _event("error", refusal.body() | {"status": refusal.status})
+        return
+    yield _event("done", done)
+    if done.submission and result_seconds is not None:
+        result = await submitting.result_in_time(platform, turn.session, done.submission, result_seconds)
+        if result:
+            yield _event("result", result)
+
+
+def _event(name: str, data: object) -> bytes:
+    return ServerSentEvent(jsontext.dumps(data), event=name, sep="\n").encode()

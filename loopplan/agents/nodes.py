@@ -1,0 +1,95 @@
+"""The steps of a plan that a model answers: `run_agent`, `call_model`, and a callback whose responder is a facade."""
+
+from loopplan.agents import prompts
+from loopplan.agents.envelope import find_object, read_fields, read_text
+from loopplan.agents.facade import Assignment, run_facade
+from loopplan.agents.model_access import Models
+from loopplan.agents.once import Answer, Later, Wanted, Work, run_once
+from loopplan.agents.profiles import Budget
+from loopplan.agents.runtime import Run
+from loopplan.language.fields import json_schema
+from loopplan.platform import Platform
+from loopplan.runs.asks import AgentAsk, CallbackAsk, ModelAsk
+from loopplan.runs.jobs import Job, JobResult
+from loopplan.runs.records import StepRecord, step_digest
+from loopplan.shapes import Failure, JsonObject
+from loopplan.state import paths
+from loopplan.store import steps
+from loopplan.store.leases import Claim
+
+
+async def answer_step(platform: Platform, job: Job) -> JobResult:
+    async def waiting_step() -> StepRecord | None:
+        step = await steps.get(platform.db, job.run_id, job.step_id)
+        return step if step and step.status == "waiting" else None
+
+    async def wanted() -> bool:
+        return await waiting_step() is not None
+
+    if (step := await waiting_step()) is None:
+        return JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))
+    match step.ask:
+        case ModelAsk():
+            result = await _call_model(platform, step, step.ask, wanted)
+        case AgentAsk() | CallbackAsk():
+            result = await _ask_facade(platform, step, step.ask, wanted)
+        case _:
+            return JobResult(error=Failure(code="internal", message=f"no model answers a {step.ask.kind} step"))
+    if isinstance(result, Later):
+        return JobResult(again_after=result.seconds)
+    return JobResult(output=result.output, error=result.error)
+
+
+def _key(step: StepRecord) -> str:
+    return f"step:{step_digest(step.run_id, step.step_id)}"
+
+
+async def _ask_facade(
+    platform: Platform, step: StepRecord, ask: AgentAsk | CallbackAsk, wanted: Wanted
+) -> Answer | Later:
+    if isinstance(ask, AgentAsk):
+        agent_id, work, task_id = ask.agent, step.input, ask.task_id
+    else:
+        agent_id, work, task_id = ask.responder, {"text": ask.text, "input": step.input}, None
+    try:
+        task_id = step.run_id if task_id is None else paths.check_segment(task_id)
+    except ValueError as error:
+        return Answer(error=Failure(code="state.path_invalid", message=f"taskId: {error}"))
+    assignment = Assignment(
+        key=_key(step),
+        tenant=step.tenant,
+        agent_id=agent_id,
+        input=work,
+        task_id=task_id,
+        data_fields=ask.output,
+        structured=isinstance(ask, CallbackAsk) or bool(ask.output),
+    )
+    result = await run_facade(platform, assignment, wanted)
+    if isinstance(result, Later) or result.output is None or not assignment.structured:
+        return result
+    envelope = result.output
+    if envelope["status"] != "ok":
+        message = " ".join([envelope["summary"], *envelope.get("follow_up", [])])[:10_000]
+        return Answer(error=Failure(code=f"agent.{envelope['status']}", message=message))
+    text = {"text": envelope.get("text") or envelope["summary"]} if isinstance(ask, AgentAsk) else {}
+    return Answer(output=text | envelope["data"])
+
+
+async def _call_model(platform: Platform, step: StepRecord, ask: ModelAsk, wanted: Wanted) -> Answer | Later:
+    async def prepare() -> Work:
+        model, budget, question = (
+            await platform.part(Models).get(ask.model),
+            Budget(max_steps=1),
+            prompts.user(ask.prompt),
+        )
+        if not (fields := ask.output):
+            return Work(model, Run([question], budget, read=read_text))
+
+        def read(text: str) -> JsonObject:
+            return {"text": text} | read_fields(fields, find_object(text))
+
+        schema = json_schema(fields)
+        messages = [prompts.system(prompts.answer_in_json(schema)), question]
+        return Work(model, Run(messages, budget, schema=schema, read=read))
+
+    return await run_once(platform, Claim(step.tenant, None, _key(step), background=True), prepare, wanted)

@@ -1,0 +1,83 @@
+"""Dialogue sessions. The text is a document of its own, so that MongoDB expires it and the session's record stays."""
+
+from datetime import datetime, timedelta
+
+from pymongo import IndexModel
+
+from loopplan import clock, jsontext
+from loopplan.agents.dialogue.records import Session, Turn
+from loopplan.shapes import Actor
+from loopplan.store.database import Database, Document, Transaction
+
+INDEXES = {
+    "dialogue_sessions": [IndexModel(["tenant", "done", "expiresAt"]), IndexModel("forgetAt", expireAfterSeconds=0)],
+    "dialogue_texts": [IndexModel("expiresAt", expireAfterSeconds=0)],
+    "dialogue_quotas": [],
+}
+# An expired session is told apart from an unknown one for this long. One that submitted is kept, for its result.
+_REMEMBERED = timedelta(days=30)
+
+
+async def get(db: Database, tenant: str, session_id: str) -> Session | None:
+    found = await db["dialogue_sessions"].find_one({"_id": session_id, "tenant": tenant})
+    return Session.model_validate(found) if found else None
+
+
+async def turns(db: Database, session_id: str) -> list[Turn]:
+    found = await db["dialogue_texts"].find_one({"_id": session_id})
+    return [Turn.model_validate(turn) for turn in jsontext.loads(found["turns"])] if found else []
+
+
+async def count_active(db: Database, tx: Transaction, tenant: str) -> int:
+    # Counting alone conflicts with nothing, so two transactions could each see room for one more.
+    await db["dialogue_quotas"].update_one({"_id": tenant}, {"$inc": {"asked": 1}}, upsert=True, session=tx.session)
+    return await db["dialogue_sessions"].count_documents(_active(tenant, clock.now()), session=tx.session)
+
+
+async def latest_active(
+    db: Database, tx: Transaction, tenant: str, creator: Actor, facts: dict[str, str | None]
+) -> Session | None:
+    query = _active(tenant, clock.now()) | {"creator.type": creator.type, "creator.id": creator.id} | facts
+    found = await db["dialogue_sessions"].find_one(query, sort=[("expiresAt", -1)], session=tx.session)
+    return Session.model_validate(found) if found else None
+
+
+async def add(db: Database, tx: Transaction, session: Session) -> None:
+    await db["dialogue_sessions"].insert_one(_record(session), session=tx.session)
+
+
+async def add_turn(db: Database, tx: Transaction, session: Session, all_turns: list[Turn]) -> bool:
+    """Store the session as its last turn left it. False if it was closed or had another turn meanwhile."""
+    before = {"_id": session.session_id, "turnCount": session.turn_count - 1, "closed": False}
+    if not (await db["dialogue_sessions"].replace_one(before, _record(session), session=tx.session)).matched_count:
+        return False
+    text = {"turns": jsontext.dumps(all_turns), "expiresAt": session.expires_at}
+    await db["dialogue_texts"].replace_one({"_id": session.session_id}, text, upsert=True, session=tx.session)
+    return True
+
+
+async def add_tokens(db: Database, session_id: str, tokens: int) -> None:
+    spent = {"$gte": ["$tokens", "$budget.maxTokensPerSession"]}
+    steps: list[Document] = [
+        {"$set": {"tokens": {"$add": ["$tokens", tokens]}}},
+        {"$set": {"done": {"$or": ["$done", spent]}}},
+    ]
+    await db["dialogue_sessions"].update_one({"_id": session_id}, steps)
+
+
+async def close(db: Database, session_id: str) -> None:
+    async def work(tx: Transaction) -> None:
+        change = {"$set": {"closed": True, "done": True}}
+        await db["dialogue_sessions"].update_one({"_id": session_id}, change, session=tx.session)
+        await db["dialogue_texts"].delete_one({"_id": session_id}, session=tx.session)
+
+    await db.transact(work)
+
+
+def _active(tenant: str, now: datetime) -> Document:
+    return {"tenant": tenant, "done": False, "expiresAt": {"$gt": now}}
+
+
+def _record(session: Session) -> Document:
+    forget_at = None if session.submission else session.expires_at + _REMEMBERED
+    return {"_id": session.session_id, **session.model_dump(), "done": session.done, "forgetAt": forget_at}

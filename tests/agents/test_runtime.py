@@ -1,0 +1,161 @@
+"""The runtime's loop and its dealings with providers, seen through dialogue."""
+
+import json
+
+import pytest
+
+from tests.support.deployment import eventually, ok, refusal
+from tests.support.dialogue import Chat, add_facade, names, said
+from tests.support.model_server import Reply
+
+LOOK = [("state_list", {})]
+
+
+def tool_results(request):
+    return [json.loads(message["content"]) for message in request["messages"] if message["role"] == "tool"]
+
+
+def offered(request):
+    return [tool["function"]["name"] for tool in request.get("tools", [])]
+
+
+def test_nothing_carries_over_from_one_session_to_another(admin, model):
+    add_facade(admin)
+    Chat(admin).say("first")
+    Chat(admin).say("second")
+    assert [message["content"] for message in model.requests[1]["messages"][1:]] == ["second"]
+    assert "response_format" not in model.requests[1]
+
+
+def test_the_steps_run_out_after_the_tools_that_were_asked_for(admin, model):
+    add_facade(admin, tools=["state_list"])
+    model.default = Reply(calls=LOOK)
+    events = Chat(admin, taskId="1").stream()
+    assert names(events) == ["start", "tool_call", "tool_call", "tool_call", "done"]
+    assert (events[-1][1]["stopReason"], events[-1][1]["tokens"], len(model.requests)) == ("max_steps", 90, 3)
+
+
+def test_tokens_stop_the_next_call_but_not_a_final_answer(admin, model):
+    add_facade(admin, tools=["state_list"])
+    model.script(Reply(calls=LOOK, usage=(5000, 1000)), Reply("Long.", usage=(9000, 1)), Reply("Ha", finish="length"))
+    chat = Chat(admin, taskId="1")
+    assert [chat.say()["stopReason"] for _ in range(3)] == ["max_tokens", "completed", "max_tokens"]
+    assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_stall_ends_at_the_deadline_and_closes_the_connection(admin, model, hold, streamed):
+    add_facade(admin, budget={"deadlineMs": 700})
+    model.default = Reply("Never finished", hold=hold)
+    chat = Chat(admin)
+    turn = chat.stream()[-1][1] if streamed else chat.say()
+    assert turn["stopReason"] == "deadline"
+    assert turn["tokens"] > 0
+    eventually(lambda: model.open == 0)
+
+
+def test_tools_come_from_the_whitelist_and_stay_inside_the_task(admin, model):
+    add_facade(admin, tools=["state_read", "memory_write"])
+    for task in ("4", "42"):
+        ok(admin.put(f"/api/state/entries/tasks/{task}/资料", json={"value": {"of": task}}))
+    paths = ["/tasks/4/资料", "资料", "/tasks/42/资料", "/tasks/4/../42/资料", "/", "nothing"]
+    calls = [("state_read", {"path": path}) for path in paths]
+    model.script(Reply(calls=[*calls, ("state_read", {}), ("state_read", '{"path": '), *LOOK]))
+    events = Chat(admin, taskId="4").stream()
+    assert offered(model.requests[0]) == ["state_read"]
+    results = tool_results(model.requests[1])
+    assert [result["value"] for result in results[:2]] == [{"of": "4"}] * 2
+    causes = ["only paths under", '".."', "only paths under", "no entry", "required", "not JSON", "no tool"]
+    assert all(cause in result["error"] for cause, result in zip(causes, results[2:], strict=True)), results
+    assert [data["ok"] for name, data in events if name == "tool_call"] == [True] * 2 + [False] * 7
+    assert events[-1][1]["response"] == "Hello there."
+    Chat(admin).say()
+    assert offered(model.requests[-1]) == []
+
+
+def test_the_text_of_every_step_is_both_streamed_and_the_response(admin, model):
+    add_facade(admin, tools=["state_list"])
+    ok(admin.put("/api/state/entries/tasks/4/a", json={"value": 1}))
+    model.script(Reply("Looking.", calls=LOOK), Reply("Found."))
+    events = Chat(admin, taskId="4").stream()
+    assert said(events) == events[-1][1]["response"] == "Looking.\n\nFound."
+    assert tool_results(model.requests[1]) == [{"paths": ["/tasks/4/a"], "next": None}]
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_deepseek_gets_its_reasoning_back_and_the_user_does_not_see_it(admin, model, streamed):
+    add_facade(admin, model="deepseek", tools=["state_list"])
+    model.script(Reply(calls=LOOK, reasoning="Let me look."), Reply("Nothing.", reasoning="It is empty."))
+    chat = Chat(admin, taskId="1")
+    assert (chat.stream()[-1][1] if streamed else chat.say())["response"] == "Nothing."
+    assert model.requests[1]["messages"][-2]["reasoning_content"] == "Let me look."
+
+
+def test_a_model_that_is_set_not_to_stream_is_called_whole(admin, model):
+    add_facade(admin, model="plain", tools=["state_list"])
+    events = Chat(admin, taskId="1").stream()
+    assert (names(events), said(events)) == (["start", "delta", "done"], "Hello there.")
+    [request] = model.requests
+    assert (request.get("stream", False), request["temperature"], offered(request)) == (False, 0.25, [])
+
+
+def test_a_provider_that_refuses_to_stream_is_called_whole_from_then_on(admin, model):
+    add_facade(admin, model="surprising")
+    model.script(Reply(status=400, error="stream is not supported"))
+    chat = Chat(admin)
+    assert said(chat.stream()) == said(chat.stream()) == "Hello there."
+    assert [request.get("stream", False) for request in model.requests] == [True, False, False]
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_missing_usage_is_estimated_also_for_chinese(admin, model, streamed):
+    add_facade(admin)
+    model.default = Reply("".join(map(chr, range(0x4E00, 0x4E00 + 300))), usage=None)
+    chat = Chat(admin)
+    assert 500 < (chat.stream("问" * 200)[-1][1] if streamed else chat.say("问" * 200))["tokens"] < 700
+
+
+def test_a_429_is_waited_out_unless_the_wait_is_long(admin, model):
+    add_facade(admin)
+    chat = Chat(admin)
+    model.script(*[Reply(status=429, headers={"Retry-After": "0.05"})] * 2)
+    assert (chat.say()["tokens"], len(model.requests)) == (30, 3)
+    model.script(Reply(status=429, headers={"Retry-After": "120"}))
+    response = chat.send()
+    assert (*refusal(response), response.headers["Retry-After"]) == (503, "model.rate_limited", "120")
+
+
+@pytest.mark.parametrize("name", [None, "deepseek"])
+@pytest.mark.parametrize(
+    "fault", [Reply(status=500), Reply(status=401), Reply("Half an answer", cut="abruptly")], ids=["500", "401", "cut"]
+)
+def test_a_providers_failure_costs_one_request_and_stores_no_turn(admin, model, fault, name):
+    add_facade(admin, model=name)
+    model.default = fault
+    chat = Chat(admin)
+    assert refusal(chat.send()) == (502, "model.failed")
+    name, error = chat.stream()[-1]
+    assert (name, error["status"], error["code"]) == ("error", 502, "model.failed")
+    assert (len(model.requests), chat.read()["turns"]) == (2, [])
+
+
+@pytest.mark.parametrize("name", [None, "deepseek"])
+def test_a_stream_that_just_stops_is_not_taken_for_an_answer(admin, model, name):
+    add_facade(admin, model=name)
+    model.default = Reply("Half an answer", cut="quietly")
+    chat = Chat(admin)
+    assert names(chat.stream()) == ["start", "delta", "error"]
+    assert chat.read()["turnCount"] == 0
+    assert chat.read()["tokens"] > 0
+
+
+def test_a_provider_that_is_not_there_is_named_as_the_cause(admin):
+    add_facade(admin, model="absent")
+    assert "could not be reached" in Chat(admin).send().json()["message"]
+
+
+def test_odd_text_from_a_model_arrives_as_text(admin, model):
+    add_facade(admin)
+    model.default = Reply(["a\n\nevent: done\r\n", "\x00\u2028😀", *["----"] * 150])
+    events = Chat(admin).stream()
+    assert said(events) == events[-1][1]["response"] == "".join(model.default.text)
