@@ -9,6 +9,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from loopplan.errors import Refused
+
 PATH_LENGTH = 2048
 SEGMENT_LENGTH = 256
 SEGMENTS = 64
@@ -92,6 +94,14 @@ def _checked(text: str, check: Callable[[str], object]) -> str:
     for part in segments(path):
         check(part)
     return path
+
+
+def valid(text: str, check: Callable[[str], str] = check_path) -> str:
+    """The checked path, or the refusal that a user sees."""
+    try:
+        return check(text)
+    except ValueError as error:
+        raise Refused(422, "state.path_invalid", str(error)) from None
 
 
 Segment = Annotated[str, AfterValidator(check_segment)]

@@ -1,0 +1,113 @@
+"""State entries and their events."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import Header, Query, Request
+from pydantic import Field
+from sse_starlette import EventSourceResponse
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from api.routing import Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
+from loopplan.shapes import Key, Model, Page, Written
+from loopplan.state import operations
+from loopplan.state.operations import BATCH_WRITES, How
+from loopplan.state.records import Entry, Receipt, StateEvent
+from loopplan.state.writing import Write
+
+
+class _WholePath(PathConvertor):
+    # Starlette's own stops at a line break, so "a%0A" would be written to "a".
+    regex = "(?s:.*)"
+
+
+register_url_convertor("whole", _WholePath())
+router = new_router("state")
+
+_MOST = 2**53
+
+
+class Change(Written):
+    value: Any
+    expected_version: Annotated[int, Field(ge=0, le=_MOST, description="0: there must be no entry yet")] | None = None
+    idempotency_key: Key | None = None
+
+    def at(self, path: str) -> Write:
+        return Write(path, self.value, self.expected_version, self.idempotency_key)
+
+
+class SingleWrite(Change):
+    dispatch: How = "sync"
+
+
+class BatchWrite(Change):
+    path: str
+
+
+class Batch(Written):
+    writes: Annotated[list[BatchWrite], Field(min_length=1, max_length=BATCH_WRITES)]
+    dispatch: How = "sync"
+
+
+class Receipts(Model):
+    items: list[Receipt]
+
+
+@router.put("/state/entries/{path:whole}")
+async def write_entry(platform: ThePlatform, caller: TheCaller, path: str, body: SingleWrite) -> Receipt:
+    [receipt] = await operations.write(platform, caller, [body.at(f"/{path}")], body.dispatch)
+    return receipt
+
+
+@router.post("/state/batch")
+async def write_batch(platform: ThePlatform, caller: TheCaller, batch: Batch) -> Receipts:
+    writes = [write.at(write.path) for write in batch.writes]
+    return Receipts(items=await operations.write(platform, caller, writes, batch.dispatch))
+
+
+@router.get("/state/entries/{path:whole}")
+async def read_entry(
+    platform: ThePlatform,
+    caller: TheCaller,
+    path: str,
+    wait: Wait,
+    after_version: Annotated[int, Query(alias="afterVersion", ge=0, description="`wait` for a later version")] = 0,
+) -> Entry:
+    return await operations.read(platform, caller, f"/{path}", wait, after_version)
+
+
+@router.get("/state/entries")
+async def list_entries(
+    platform: ThePlatform, caller: TheCaller, prefix: str = "", cursor: Cursor = None, limit: Limit = 100
+) -> Page[Entry]:
+    return await operations.entries(platform, caller, prefix, cursor, limit)
+
+
+@router.get("/state/events", response_model=Page[StateEvent], responses={200: {"content": {"text/event-stream": {}}}})
+async def list_state_events(
+    platform: ThePlatform,
+    caller: TheCaller,
+    request: Request,
+    namespace: str,
+    wait: Wait,
+    after: Annotated[int, Query(ge=0, le=_MOST, description="A `seq`")] = 0,
+    cursor: Annotated[int, Query(ge=0, le=_MOST, description="The `next` of the page before")] = 0,
+    last_event_id: Annotated[int, Header(ge=0, le=_MOST)] = 0,
+    limit: Limit = 100,
+) -> Page[StateEvent] | EventSourceResponse:
+    after = last_event_id or cursor or after
+    if "text/event-stream" not in request.headers.get("accept", ""):
+        return await operations.events(platform, caller, namespace, after, limit, wait)
+    # Once the stream has opened, a refusal could no longer be an HTTP error.
+    await operations.events(platform, caller, namespace, after, 1)
+
+    async def stream() -> AsyncIterator[dict[str, str]]:
+        async for event in operations.watch(platform, caller, namespace, after):
+            yield {"id": str(event.seq), "data": event.model_dump_json()}
+
+    return EventSourceResponse(stream())
+
+
+@router.get("/state/events/{eventId}")
+async def read_state_event(platform: ThePlatform, caller: TheCaller, eventId: str) -> StateEvent:
+    return await operations.event(platform, caller, eventId)

@@ -1,0 +1,89 @@
+apiVersion: loop.plan/v1
+kind: PlanVersion
+name: refund
+description: An agent assesses a refund, a person approves it, and an outside agent pays it.
+# Nobody starts it by hand: only a request to the refund desk does.
+startableBy: []
+input:
+  order: {type: string, required: true}
+  cents: {type: integer, required: true}
+  reason: {type: string, required: true}
+output:
+  refunded: {type: boolean, required: true}
+  paymentId: {type: string}
+  comment: {type: string}
+graph:
+  entry:
+    nodeId: assess
+    port: in
+    input:
+      order: {ref: plan.input.order}
+      cents: {ref: plan.input.cents}
+      reason: {ref: plan.input.reason}
+  onFailure: failed
+  nodes:
+    - id: assess
+      type: run_agent
+      input:
+        order: {type: string, required: true}
+        cents: {type: integer, required: true}
+        reason: {type: string, required: true}
+      runAgent:
+        agent: {value: refund-assessor}
+        output:
+          recommendation: {type: string, required: true, enum: [approve, decline]}
+          rationale: {type: string, required: true}
+    - id: approve
+      type: request_approval
+      input:
+        reason: {type: string, required: true}
+        recommendation: {type: string, required: true}
+        rationale: {type: string, required: true}
+      requestApproval:
+        assignee: refund approver
+        exclude: [{ref: run.startedBy}]
+        summary: >-
+          Pay {{ run.startedBy }} back {{ plan.input.cents }} cents for order {{ plan.input.order }}?
+          The assessor says {{ input.recommendation }}.
+    - id: pay
+      type: send_message
+      input:
+        order: {type: string, required: true}
+        cents: {type: integer, required: true}
+      sendMessage:
+        scope: {value: payments}
+        workScope: {value: payments}
+        responder: {value: payer}
+        text: "Refund {{ input.cents }} cents for order {{ input.order }}."
+        completion: callback
+        callbackOutput:
+          paymentId: {type: string, required: true}
+    - {id: done, type: end, end: {outcome: succeeded}}
+    - {id: failed, type: end, end: {outcome: failed, code: refund_failed}}
+  edges:
+    - id: assessed
+      source: {nodeId: assess, port: completed}
+      target: {nodeId: approve, port: in}
+      bindings:
+        reason: {ref: plan.input.reason}
+        recommendation: {ref: output.recommendation}
+        rationale: {ref: output.rationale}
+    - id: approved
+      source: {nodeId: approve, port: approved}
+      target: {nodeId: pay, port: in}
+      bindings:
+        order: {ref: plan.input.order}
+        cents: {ref: plan.input.cents}
+    # A refusal is an answer for the customer, so the run succeeds, and the same request cannot be tried again.
+    - id: rejected
+      source: {nodeId: approve, port: rejected}
+      target: {nodeId: done, port: in}
+      bindings:
+        refunded: {value: false}
+        comment: {ref: output.comment}
+    - id: paid
+      source: {nodeId: pay, port: completed}
+      target: {nodeId: done, port: in}
+      bindings:
+        refunded: {value: true}
+        paymentId: {ref: output.paymentId}

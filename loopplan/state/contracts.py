@@ -1,0 +1,126 @@
+"""Publishing an agent's state contract: what applying it would change, and applying it."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from loopplan import jsontext
+from loopplan.agents.profiles import Agent, Skill, StateContract
+from loopplan.directory import operations
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.shapes import Model
+from loopplan.state import paths, plan_delivery
+from loopplan.state.matching import Matcher
+from loopplan.state.records import Subscriber, Subscription
+from loopplan.state.snapshots import Snapshots
+from loopplan.store import directory, subscriptions
+
+
+class Change(Model):
+    path: str
+    before: Any
+    after: Any
+
+
+class Overlap(Subscriber):
+    pattern: str
+
+
+class ContractPlan(Model):
+    agent_id: str
+    action: Literal["create", "update", "remove", "unchanged", "none"]
+    changes: list[Change]
+    overlaps: list[Overlap]
+    """The other subscriptions that some write would wake together with this one."""
+    warnings: list[str]
+    applied: bool = False
+
+
+async def applied(platform: Platform, tenant: str, agent_id: str) -> StateContract | None:
+    subscription = await subscriptions.get(platform.db, tenant, Subscriber(kind="agent", id=agent_id))
+    return await platform.part(Snapshots).read(StateContract, subscription.snapshot) if subscription else None
+
+
+async def in_force(platform: Platform, tenant: str, agent: Agent) -> StateContract | None:
+    """The contract that a request is written by: the one that its wake will check it against, if there is one."""
+    return await applied(platform, tenant, agent.id) or agent.state_contract
+
+
+async def plan(platform: Platform, caller: Caller, agent_id: str) -> ContractPlan:
+    return await _plan(platform, caller.tenant, await operations.read(platform, caller, Agent, agent_id))
+
+
+async def apply(platform: Platform, caller: Caller, agent_id: str) -> ContractPlan:
+    caller.require("admin")
+    db, tenant, subscriber = platform.db, caller.tenant, Subscriber(kind="agent", id=agent_id)
+    agent = await operations.read(platform, caller, Agent, agent_id)
+    planned = await _plan(platform, tenant, agent)
+    if planned.action == "none":
+        raise Refused(422, "contract.missing", f'the agent "{agent_id}" has no `stateContract`')
+    if (contract := agent.state_contract) is None:
+        await db.transact(lambda tx: subscriptions.remove(db, tx, tenant, subscriber))
+    elif planned.action != "unchanged":
+        body = contract.model_dump_json()
+        subscription = Subscription(
+            subscriber=subscriber,
+            pattern=contract.trigger.pattern,
+            when=contract.trigger.when,
+            mode=contract.delivery.mode,
+            snapshot=subscriptions.snapshot_name(tenant, body),
+        )
+        await db.transact(lambda tx: subscriptions.put(db, tx, tenant, subscription, body))
+    return planned.model_copy(update={"applied": True})
+
+
+async def _plan(platform: Platform, tenant: str, agent: Agent) -> ContractPlan:
+    before, after = await applied(platform, tenant, agent.id), agent.state_contract
+    sides = [found.model_dump(mode="json", exclude_none=True) if found else {} for found in (before, after)]
+    changes = list(_changes("", *sides))
+    if after is None:
+        return ContractPlan(
+            agent_id=agent.id, action="remove" if before else "none", changes=changes, overlaps=[], warnings=[]
+        )
+    await _check(platform, tenant, agent, after)
+    overlaps = [
+        Overlap(kind=other.subscriber.kind, id=other.subscriber.id, pattern=other.pattern)
+        for other in await platform.part(Matcher).subscriptions(tenant)
+        if other.subscriber != Subscriber(kind="agent", id=agent.id)
+        and paths.overlap(other.pattern, after.trigger.pattern)
+    ]
+    return ContractPlan(
+        agent_id=agent.id,
+        action="create" if before is None else "update" if changes else "unchanged",
+        changes=changes,
+        overlaps=overlaps,
+        warnings=list(_warnings(agent, after)),
+    )
+
+
+async def _check(platform: Platform, tenant: str, agent: Agent, contract: StateContract) -> None:
+    await plan_delivery.check(platform, tenant, agent, contract.delivery.plan, "contract.invalid")
+    if contract.delivery.mode == "local-skill":
+        found = {skill.id for skill in await directory.named(platform.db, tenant, agent.skill_ids, [Skill])}
+        if missing := [name for name in agent.skill_ids if name not in found]:
+            raise Refused(422, "contract.invalid", f'skillIds: there is no skill "{missing[0]}"')
+
+
+def _warnings(agent: Agent, contract: StateContract) -> Iterator[str]:
+    pattern = contract.trigger.pattern
+    if agent.status != "active":
+        yield "the agent is inactive, so nothing wakes it"
+    if not paths.overlap(pattern, paths.as_pattern(contract.input.path)):
+        yield "the pattern does not match the input path, so a request from a dialogue will not wake the agent"
+    if paths.overlap(pattern, paths.as_pattern(contract.output.path)):
+        yield "the pattern matches the output path, so the agent's own result can wake it again"
+
+
+def _changes(path: str, before: Any, after: Any) -> Iterator[Change]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            if key in before and key in after:
+                yield from _changes(f"{path}{key}.", before[key], after[key])
+            else:
+                yield Change(path=path + key, before=before.get(key), after=after.get(key))
+    elif jsontext.digest(before) != jsontext.digest(after):
+        yield Change(path=path.removesuffix("."), before=before, after=after)

@@ -1,0 +1,93 @@
+"""What a subscriber works out from an event: its `when`, and the input and key of the run that it starts. Pure."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+
+from loopplan import jsontext
+from loopplan.errors import Refused
+from loopplan.language.diagnostics import Mistake
+from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.fields import Fields
+from loopplan.language.typing_rules import ANY, STRING, record, required
+from loopplan.language.values import Environment, Value
+from loopplan.shapes import JsonObject
+from loopplan.state import paths
+from loopplan.state.records import StateEvent
+
+_EVENT: Fields = {
+    "id": STRING,
+    "path": STRING,
+    "segments": required("array", items=STRING),
+    "value": ANY,
+    "actor": record({"type": STRING, "id": STRING}),
+}
+_LONGEST_KEY = 256
+
+
+@lru_cache(maxsize=4096)
+def environment(_source: str | None = None) -> Environment:
+    """One for each expression: an environment keeps all that it has compiled, and this bounds how much that is."""
+    return Environment({"event": record(_EVENT)})
+
+
+def _data(event: StateEvent) -> JsonObject:
+    own = {"id": event.event_id, "path": event.path, "segments": paths.segments(event.path), "value": event.value}
+    return {"event": own | {"actor": event.actor.model_dump()}}
+
+
+@contextmanager
+def _checking() -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise ValueError(str(mistake)) from None
+
+
+@contextmanager
+def _evaluating(what: str) -> Iterator[None]:
+    try:
+        yield
+    except EvaluationFailed as error:
+        raise Refused(422, "expr.failed", f"{what}: {error}") from None
+
+
+def check_when(test: str) -> str:
+    with _checking():
+        environment(test).check_test(test)
+    return test
+
+
+def check_key(text: str) -> str:
+    with _checking():
+        environment().check_text(text)
+    return text
+
+
+def holds(test: str, event: StateEvent) -> bool:
+    """Raises EvaluationFailed."""
+    return environment(test).test(test, _data(event))
+
+
+def input_from(bindings: Mapping[str, Value], event: StateEvent) -> JsonObject:
+    data, values = _data(event), {}
+    for name, value in bindings.items():
+        with _evaluating(f'the input "{name}"'):
+            values[name] = environment(value.expr).evaluate(value, data)
+    return values
+
+
+def key_from(text: str, event: StateEvent) -> str:
+    data = _data(event)
+    with _evaluating("the key"):
+        for path in map(str.strip, re.findall(r"\{\{([^{}]*)\}\}", text)):
+            # Filled in with nothing, the key would be shared by unrelated events, and all but the first be refused.
+            if environment().evaluate(Value(ref=path), data) in (None, ""):
+                raise EvaluationFailed(f'"{path}" has no value')
+        return fitted_key(environment().render(text, data))
+
+
+def fitted_key(key: str) -> str:
+    """A key that is too long ends in its hash."""
+    return key if len(key) <= _LONGEST_KEY else f"{key[: _LONGEST_KEY - 65]}#{jsontext.digest(key)}"

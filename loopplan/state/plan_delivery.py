@@ -1,0 +1,86 @@
+"""Plans that an event starts: by a trigger, or as the delivery of an agent's contract."""
+
+from loopplan.agents.profiles import Agent, Delivery
+from loopplan.errors import Refused
+from loopplan.language.diagnostics import format_path
+from loopplan.platform import Platform
+from loopplan.runs import starting
+from loopplan.runs.plans import Library
+from loopplan.runs.records import RunRecord
+from loopplan.runs.starting import Origin, RunRequest
+from loopplan.shapes import Failure, Model
+from loopplan.state import checks, event_values, results
+from loopplan.state.records import StateEvent, Wake
+from loopplan.state.snapshots import Snapshots
+from loopplan.state.triggers import Trigger
+from loopplan.store import wakes
+
+
+class ReplyTo(Model):
+    wake_id: str
+    attempt: int
+    path: str
+
+
+async def check(platform: Platform, tenant: str, document: Agent | Trigger, plan: str | None, code: str) -> None:
+    """Refuse a contract or a trigger that has mistakes, which may lie in how it fits the plan that it starts."""
+    published = await platform.part(Library).find(tenant, plan) if plan else None
+    found = checks.mistakes_in(document, lambda _: published.plan.input if published else None)
+    if details := [{"path": format_path(path), "message": str(mistake)} for path, mistake in found]:
+        raise Refused(422, code, "; ".join(f"{one['path']}: {one['message']}" for one in details[:5]), details)
+
+
+async def fire(platform: Platform, wake: Wake) -> None:
+    """Start a trigger's run, or write why it cannot be started."""
+    trigger = await platform.part(Snapshots).read(Trigger, wake.snapshot)
+    try:
+        event = await results.event_of(platform, wake)
+        key = trigger.key and event_values.key_from(trigger.key, event)
+        request = RunRequest(plan=trigger.plan, input=event_values.input_from(trigger.input, event), key=key)
+        await _start(platform, wake, event, request, None)
+    except Refused as refusal:
+        await results.refuse(platform, wake, refusal)
+
+
+async def deliver(platform: Platform, wake: Wake, delivery: Delivery, event: StateEvent, path: str) -> Wake:
+    """Start a contract's plan. Its key is the request's path, so an amended request cannot run it twice."""
+    request = RunRequest(
+        plan=delivery.plan or "",
+        input=event_values.input_from(delivery.input, event),
+        key=event_values.fitted_key(event.path),
+    )
+    return await _start(platform, wake, event, request, ReplyTo(wake_id=wake.id, attempt=wake.attempt, path=path))
+
+
+async def report(platform: Platform, run: RunRecord) -> None:
+    """Write the outcome of a run that delivers a request. A repeat changes nothing."""
+    if run.reply_to is None:
+        return
+    reply_to = ReplyTo.model_validate(run.reply_to)
+    wake = await wakes.get(platform.db, reply_to.wake_id)
+    if wake is None:
+        return
+    if run.status == "succeeded":
+        envelope = {"status": "ok", "summary": f'The plan "{run.plan}" succeeded.', "data": run.output or {}}
+        await results.succeed(platform, wake, reply_to.path, envelope, run.run_id)
+    elif wake.attempt == reply_to.attempt:
+        code = run.error.code if run.error else f"run.{run.status}"
+        message = (run.error and run.error.message) or f'the plan "{run.plan}" ended as {run.status}'
+        await results.fail(platform, wake, Failure(code=code, message=message), run.run_id)
+
+
+async def _start(
+    platform: Platform, wake: Wake, event: StateEvent, request: RunRequest, reply_to: ReplyTo | None
+) -> Wake:
+    origin = Origin(
+        wake.tenant,
+        event.actor,
+        idempotency_key=f"{wake.id}:{wake.attempt}",
+        trigger_depth=event.trigger_depth,
+        reply_to=reply_to.model_dump() if reply_to else None,
+    )
+    run = await starting.start(platform, origin, request)
+    # Not left to the runs' own outbox, which keeps no order: the wake stays pending until Temporal has the run.
+    if run.status == "running" and run.commits == 0:
+        await starting.launch(platform, run)
+    return await results.note_run(platform, wake, run.run_id)

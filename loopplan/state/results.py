@@ -1,0 +1,129 @@
+"""How a wake ends: where its result or its error is written, and how a caller learns of it."""
+
+from contextlib import suppress
+
+from loopplan import clock
+from loopplan.agents.profiles import StateContract
+from loopplan.errors import Refused, not_found
+from loopplan.platform import Platform
+from loopplan.shapes import Actor, Failure, JsonObject
+from loopplan.state import paths, writing
+from loopplan.state.records import Outcome, StateEvent, Subscriber, Wake, wake_id
+from loopplan.state.writing import Write
+from loopplan.store import state, wakes
+from loopplan.store.database import Transaction
+
+_LONGEST_MESSAGE = 4000
+
+
+def path_values(contract: StateContract, agent_id: str, path: str, event_id: str) -> dict[str, str]:
+    """What the placeholders of a contract's output path stand for."""
+    implied = {"requestId": paths.segments(path)[-1]} | ({"taskId": task} if (task := paths.task_id(path)) else {})
+    return implied | paths.bind(contract.input.path, path) | {"agentId": agent_id, "eventId": event_id}
+
+
+def output_path(contract: StateContract, agent_id: str, path: str, event_id: str) -> str:
+    try:
+        return paths.fill(contract.output.path, path_values(contract, agent_id, path, event_id))
+    except ValueError as error:
+        raise Refused(422, "contract.invalid", f"the request at {path} has no output path: {error}") from None
+
+
+def error_path(wake: Wake) -> str:
+    return f"{wake.namespace}/{wake.subscriber.kind}s/{wake.subscriber.id}/errors/{wake.event_id}"
+
+
+async def event_of(platform: Platform, wake: Wake) -> StateEvent:
+    if event := await state.event(platform.db, wake.tenant, wake.event_id):
+        return event
+    raise not_found("event", wake.event_id)
+
+
+async def succeed(platform: Platform, wake: Wake, path: str, output: JsonObject, run_id: str | None = None) -> Wake:
+    """Write the result, once. It outranks an error, whichever attempt that came from."""
+
+    async def work(tx: Transaction) -> Wake:
+        current = await _current(platform, tx, wake)
+        if current.status == "ready":
+            return current
+        event_id = await _write(platform, tx, wake, Write(path, output))
+        changes = {"status": "ready", "error": None, "result_event_id": event_id, "run_id": run_id}
+        return await _end(platform, tx, current, changes)
+
+    try:
+        return await writing.in_turn(platform, wake.tenant, [path], work)
+    except Refused as refusal:
+        return await fail(platform, wake, Failure(code=refusal.code, message=refusal.message), run_id)
+
+
+async def refuse(platform: Platform, wake: Wake, refusal: Refused) -> Wake:
+    holder = refusal.details["runId"] if refusal.code == "run.duplicate" else None
+    return await fail(platform, wake, Failure(code=refusal.code, message=refusal.message), holder)
+
+
+async def fail(platform: Platform, wake: Wake, failure: Failure, run_id: str | None = None) -> Wake:
+    """Write the error entry, unless this attempt has ended already."""
+    error = Failure(code=failure.code, message=failure.message[:_LONGEST_MESSAGE])
+
+    async def work(tx: Transaction) -> Wake:
+        current = await _current(platform, tx, wake)
+        if not current.open or current.attempt != wake.attempt:
+            return current
+        # Even if the entry is refused, the wake must end, or it would hold up its namespace for ever.
+        with suppress(Refused):
+            await _write(platform, tx, wake, Write(error_path(wake), error.model_dump()))
+        return await _end(platform, tx, current, {"status": "failed", "error": error, "run_id": run_id})
+
+    return await writing.in_turn(platform, wake.tenant, [wake.path], work)
+
+
+async def note_run(platform: Platform, wake: Wake, run_id: str) -> Wake:
+    """A trigger is done once its run has started. A plan that delivers keeps the wake open until it reports."""
+
+    async def work(tx: Transaction) -> Wake:
+        current = await _current(platform, tx, wake)
+        if not current.open or current.attempt != wake.attempt:
+            return current
+        if wake.mode == "trigger":
+            return await _end(platform, tx, current, {"status": "ready", "run_id": run_id})
+        running = current.model_copy(update={"status": "started", "run_id": run_id})
+        await wakes.replace(platform.db, tx, running)
+        return running
+
+    return await platform.db.transact(work)
+
+
+async def outcome(
+    platform: Platform, tenant: str, event_id: str, agent_id: str, result_path: str, seconds: float
+) -> Outcome:
+    """What has come of an event for an agent. While it is pending, wait for so many seconds."""
+    db, name = platform.db, wake_id(event_id, Subscriber(kind="agent", id=agent_id))
+    wake = await db.changes.until(
+        wakes.topic(event_id), lambda: wakes.get(db, name), lambda found: not (found and found.open), seconds
+    )
+    if wake is None or wake.tenant != tenant:
+        # The agent was not woken, but it may write the result itself, with its own key.
+        topic = state.topic(tenant, paths.namespace(result_path))
+        entry = await db.changes.until(topic, lambda: state.entry(db, tenant, result_path), bool, seconds)
+        return Outcome(status="ready", output=entry.value) if entry else Outcome(status="pending")
+    if wake.result_event_id is None:
+        return Outcome(status="pending" if wake.open else "failed", error=wake.error, run_id=wake.run_id)
+    # The event and not the entry, which a later result may have replaced.
+    written = await state.event(db, tenant, wake.result_event_id)
+    return Outcome(status="ready", output=written and written.value, run_id=wake.run_id)
+
+
+async def _current(platform: Platform, tx: Transaction, wake: Wake) -> Wake:
+    return await wakes.get(platform.db, wake.id, tx) or wake
+
+
+async def _write(platform: Platform, tx: Transaction, wake: Wake, write: Write) -> str:
+    actor = Actor(type=wake.subscriber.kind, id=wake.subscriber.id)
+    [receipt] = await writing.stage(platform, tx, wake.tenant, actor, [write], depth=wake.trigger_depth + 1)
+    return receipt.event_id
+
+
+async def _end(platform: Platform, tx: Transaction, wake: Wake, changes: JsonObject) -> Wake:
+    ended = wake.model_copy(update=changes | {"ended_at": clock.now()})
+    await wakes.replace(platform.db, tx, ended)
+    return ended

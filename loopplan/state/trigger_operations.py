@@ -1,0 +1,53 @@
+"""Publishing and removing triggers."""
+
+from loopplan.directory import operations
+from loopplan.directory.access import Caller
+from loopplan.platform import Platform
+from loopplan.shapes import Actor
+from loopplan.state import plan_delivery, schedules
+from loopplan.state.records import Subscriber, Subscription
+from loopplan.state.triggers import Trigger, tick_path
+from loopplan.store import directory, subscriptions
+from loopplan.store.database import Transaction
+
+
+async def put(platform: Platform, caller: Caller, name: str, written: Trigger) -> Trigger:
+    db, tenant = platform.db, caller.tenant
+    trigger = operations.admitted(caller, name, written)
+    await plan_delivery.check(platform, tenant, trigger, trigger.plan, "trigger.invalid")
+    # Temporal comes first: if the request then fails, the caller hears of it, and a repeat puts both right.
+    if trigger.source.cron:
+        await schedules.put(platform, tenant, trigger)
+    elif (earlier := await directory.get(db, tenant, Trigger, name)) and earlier.source.cron:
+        await schedules.remove(platform, tenant, name)
+    body = trigger.model_dump_json()
+    subscription = Subscription(
+        subscriber=Subscriber(kind="trigger", id=name),
+        pattern=trigger.source.state or tick_path(name),
+        when=trigger.source.when,
+        mode="trigger",
+        snapshot=subscriptions.snapshot_name(tenant, body),
+        only_from=Actor(type="trigger", id=name) if trigger.source.cron else None,
+    )
+
+    async def work(tx: Transaction) -> None:
+        await directory.put(db, tx, tenant, trigger)
+        await subscriptions.put(db, tx, tenant, subscription, body)
+
+    await db.transact(work)
+    return trigger
+
+
+async def remove(platform: Platform, caller: Caller, name: str) -> Trigger:
+    caller.require("admin")
+    db, tenant = platform.db, caller.tenant
+    trigger = await operations.read(platform, caller, Trigger, name)
+    if trigger.source.cron:
+        await schedules.remove(platform, tenant, name)
+
+    async def work(tx: Transaction) -> None:
+        await directory.remove(db, tx, tenant, Trigger, name)
+        await subscriptions.remove(db, tx, tenant, Subscriber(kind="trigger", id=name))
+
+    await db.transact(work)
+    return trigger

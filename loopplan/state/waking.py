@@ -1,0 +1,81 @@
+"""What a wake does: check the request, then deliver it as the contract says."""
+
+from datetime import timedelta
+
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopplan import clock
+from loopplan.agents.facade import Assignment, Later, run_facade
+from loopplan.agents.profiles import StateContract
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.shapes import Failure
+from loopplan.state import plan_delivery, results
+from loopplan.state.messages import WakeCall, WakeResult
+from loopplan.state.records import StateEvent, Wake
+from loopplan.state.snapshots import Snapshots
+from loopplan.store import wakes
+
+CHECK_EVERY = timedelta(seconds=30)
+
+
+async def carry_out(platform: Platform, call: WakeCall) -> WakeResult:
+    wake = await wakes.get(platform.db, call.wake_id)
+    if wake is None or wake.attempt != call.attempt:
+        return WakeResult()
+    if wake.open and wake.run_id is None:
+        contract = await platform.part(Snapshots).read(StateContract, wake.snapshot)
+        try:
+            ended = await _deliver(platform, wake, contract, await results.event_of(platform, wake))
+        except Refused as refusal:
+            ended = await results.refuse(platform, wake, refusal)
+        if isinstance(ended, Later):
+            return WakeResult(again_after=ended.seconds)
+        wake = ended
+    # The error's own message may quote the request, which is not for Temporal's history.
+    error = wake.error and Failure(code=wake.error.code, message="the wake's error entry has the cause")
+    return WakeResult(error=error, run_id=wake.run_id)
+
+
+async def _deliver(platform: Platform, wake: Wake, contract: StateContract, event: StateEvent) -> Wake | Later:
+    agent_id = wake.subscriber.id
+    if problems := contract.input.problems(event.value):
+        raise Refused(422, "wake.input_invalid", f"the request does not fit the contract's input schema: {problems}")
+    path = results.output_path(contract, agent_id, event.path, event.event_id)
+    if wake.mode == "plan":
+        return await plan_delivery.deliver(platform, wake, contract.delivery, event, path)
+    if wake.mode == "intake-only":
+        summary = "The request is registered, for a person to pick up."
+        envelope = {"status": "intake", "summary": summary, "data": {"requestPath": event.path}}
+        return await results.succeed(platform, wake, path, envelope)
+    assignment = Assignment(
+        key=wake.workflow_id,
+        tenant=wake.tenant,
+        agent_id=agent_id,
+        input=event.value,
+        task_id=results.path_values(contract, agent_id, event.path, event.event_id).get("taskId"),
+        envelope_schema=contract.output.json_schema,
+    )
+    answer = await run_facade(platform, assignment)
+    if isinstance(answer, Later):
+        return answer
+    if answer.error:
+        return await results.fail(platform, wake, answer.error)
+    return await results.succeed(platform, wake, path, answer.output or {})
+
+
+async def close_abandoned(platform: Platform) -> None:
+    """Fail the wakes whose workflow was terminated or cancelled, so that they are listed and can be redriven."""
+    before = clock.now() - CHECK_EVERY
+    while wake := await wakes.take_unchecked(platform.db, before):
+        try:
+            status = (await platform.temporal.get_workflow_handle(wake.workflow_id).describe()).status
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            status = None
+        running = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+        # A completed workflow has ended its wake or handed it to a run, even if that was after the read above.
+        if status not in (*running, WorkflowExecutionStatus.COMPLETED):
+            await results.fail(platform, wake, Failure(code="wake.terminated", message="it was ended in Temporal"))

@@ -1,0 +1,169 @@
+"""The one way to write state: entries, their events and the wakes that those owe commit together."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from loopplan import clock, jsontext
+from loopplan.errors import Refused, forbidden
+from loopplan.platform import Platform
+from loopplan.shapes import Actor
+from loopplan.state import paths
+from loopplan.state.matching import Matcher
+from loopplan.state.records import Entry, Receipt, StateEvent
+from loopplan.state.turns import Turns
+from loopplan.store import state, wakes
+from loopplan.store.database import Transaction
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    path: str
+    value: Any
+    expected_version: int | None = None
+    """0 means that there must be no entry yet."""
+    idempotency_key: str | None = None
+    skip_unchanged: bool = False
+    """If the entry has this value already, write nothing and give the receipt of the write that put it there."""
+
+
+async def write(
+    platform: Platform, tenant: str, actor: Actor, writes: Sequence[Write], *, depth: int = 0, announce: bool = True
+) -> list[Receipt]:
+    """Write all or none, in a transaction of their own."""
+
+    async def work(tx: Transaction) -> list[Receipt]:
+        return await stage(platform, tx, tenant, actor, writes, depth=depth, announce=announce)
+
+    return await in_turn(platform, tenant, [item.path for item in writes], work)
+
+
+async def in_turn(
+    platform: Platform, tenant: str, places: Iterable[str], work: Callable[[Transaction], Awaitable[T]]
+) -> T:
+    """Do a transaction that writes at these paths."""
+    # Writes to one namespace conflict in MongoDB, and waiting here costs less than being rolled back there.
+    async with platform.part(_turns).take(tenant + paths.namespace(path) for path in places):
+        return await platform.db.transact(work)
+
+
+async def stage(
+    platform: Platform,
+    tx: Transaction,
+    tenant: str,
+    actor: Actor,
+    writes: Sequence[Write],
+    *,
+    depth: int = 0,
+    announce: bool = True,
+) -> list[Receipt]:
+    """Write as part of the caller's transaction. Without `announce`, the caller is to dispatch the wakes itself.
+
+    A refusal comes before anything is written, so the transaction can go on after one.
+    """
+    db = platform.db
+    places = [_admitted(actor, item) for item in writes]
+    ids = [_event_id(tenant, actor, path, item.idempotency_key) for path, item in zip(places, writes, strict=True)]
+    keyed = await state.events_by_id(db, tx, [i for i, item in zip(ids, writes, strict=True) if item.idempotency_key])
+    compared = [path for path, item in zip(places, writes, strict=True) if item.skip_unchanged]
+    present = await state.entries_at(db, tx, tenant, compared)
+    versions = await state.versions(db, tx, tenant, set(places))
+
+    earlier: dict[int, Entry | StateEvent] = {}
+    fresh: dict[str, tuple[str, Any, int]] = {}
+    for index, (path, event_id, item) in enumerate(zip(places, ids, writes, strict=True)):
+        if event_id in keyed or event_id in fresh:
+            _check_replay(path, item, keyed[event_id].value if event_id in keyed else fresh[event_id][1])
+            if event_id in keyed:
+                earlier[index] = keyed[event_id]
+        elif item.skip_unchanged and path in present and _same(present[path].value, item.value):
+            earlier[index] = present[path]
+        else:
+            _check_version(path, item, versions.get(path, 0))
+            present.pop(path, None)
+            versions[path] = versions.get(path, 0) + 1
+            fresh[event_id] = path, item.value, versions[path]
+
+    stored = await _store(platform, tx, tenant, actor, fresh, depth, announce) if fresh else {}
+    written = [earlier.get(index) or stored[event_id] for index, event_id in enumerate(ids)]
+    return [Receipt(path=w.path, version=w.version, event_id=w.event_id, seq=w.seq) for w in written]
+
+
+async def _store(
+    platform: Platform,
+    tx: Transaction,
+    tenant: str,
+    actor: Actor,
+    fresh: dict[str, tuple[str, Any, int]],
+    depth: int,
+    announce: bool,
+) -> dict[str, StateEvent]:
+    namespaces = {event_id: paths.namespace(path) for event_id, (path, _, _) in fresh.items()}
+    last = await state.reserve(platform.db, tx, tenant, Counter(namespaces.values()))
+    events, now = [], clock.now()
+    for event_id, (path, value, version) in fresh.items():
+        namespace = namespaces[event_id]
+        last[namespace] += 1
+        events.append(
+            StateEvent(
+                event_id=event_id,
+                namespace=namespace,
+                seq=last[namespace],
+                path=path,
+                value=value,
+                version=version,
+                actor=actor,
+                at=now,
+                trigger_depth=depth,
+            )
+        )
+    events, owed = await platform.part(Matcher).match(tenant, events)
+    await state.append(platform.db, tx, tenant, events)
+    if owed:
+        await wakes.add(platform.db, tx, owed)
+        if announce:
+            tx.topics.add(wakes.OUTBOX_TOPIC)
+    return {event.event_id: event for event in events}
+
+
+def _turns(_platform: Platform) -> Turns:
+    return Turns()
+
+
+def _admitted(actor: Actor, item: Write) -> str:
+    path = paths.valid(item.path)
+    jsontext.check_size(item.value, f"the value for {path}")
+    if (owner := paths.owner(path)) is not None and actor != Actor(type="agent", id=owner):
+        raise forbidden(f'only the agent "{owner}" writes at {path}')
+    if isinstance(item.value, dict) and item.value.get("confirmed_by", actor.id) != actor.id:
+        raise forbidden(f'`confirmed_by` must name the writer, "{actor.id}"')
+    return path
+
+
+def _event_id(tenant: str, actor: Actor, path: str, key: str | None) -> str:
+    """A keyed write's id follows from its key, so the event itself is the record that the key was used."""
+    if key is not None:
+        return f"evt_{jsontext.digest([tenant, str(actor), path, key])[:32]}"
+    # The time comes first so that new ids sit side by side in the index.
+    return f"evt_{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
+
+
+def _same(value: Any, other: Any) -> bool:
+    # Not ==, to which true and 1 are the same.
+    return jsontext.digest(value) == jsontext.digest(other)
+
+
+def _check_replay(path: str, item: Write, first: Any) -> None:
+    if not _same(first, item.value):
+        raise Refused(409, "state.key_reused", f"this idempotency key has already written another value at {path}")
+
+
+def _check_version(path: str, item: Write, version: int) -> None:
+    if item.expected_version not in (None, version):
+        message = f"{path} is at version {version}, not {item.expected_version}"
+        raise Refused(409, "state.version_conflict", message, {"path": path, "version": version})

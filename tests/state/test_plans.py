@@ -1,0 +1,83 @@
+"""Plans that use the state layer, and plans that deliver a request."""
+
+import pytest
+
+from tests.state.plans import PRODUCT, TEXT, answer_next, approval, callback, ended, publish, read_state, write_state
+from tests.state.support import error_of, every, put, result_of, subscribe, wakes_of
+from tests.support.deployment import ok, refusal
+
+
+def run(admin, product="earphones"):
+    return ended(admin, ok(admin.post("/api/runs", json={"plan": "p", "input": {"product": product}}))["runId"])
+
+
+def test_a_plan_writes_an_entry_and_reads_the_fields_that_it_declares(admin):
+    value = {"expr": "{'product': plan.input.product, 'more': 'not declared'}"}
+    path = "/tasks/1/{{ plan.input.product }}"
+    publish(admin, "p", write_state(path, value), read_state(path, {"product": TEXT}), output={"product": TEXT})
+    finished = run(admin, "耳机")
+    assert finished["output"] == {"product": "耳机"}
+    [event] = every(admin, "/api/state/events", namespace="/tasks/1")
+    assert (event["path"], event["actor"]) == ("/tasks/1/耳机", {"type": "run", "id": finished["runId"]})
+
+
+@pytest.mark.parametrize(
+    ("node", "code"),
+    [
+        (write_state("/tasks/1/{{ plan.input.product }}", {"value": 1}), "state.path_invalid"),
+        (write_state("/tasks/1/agents/hs/results/x", {"value": 1}), "forbidden"),
+        (write_state("/tasks/1/x", {"value": {"confirmed_by": "admin"}}), "forbidden"),
+        (read_state("/tasks/1/absent", {}), "state.not_found"),
+        (read_state("/tasks/1/number", {"product": TEXT}), "state.value_invalid"),
+    ],
+)
+def test_a_state_node_that_cannot_do_its_work_takes_its_failed_port(admin, node, code):
+    ok(put(admin, "/tasks/1/number", {"product": 5}))
+    publish(admin, "p", node)
+    assert run(admin, "..")["error"]["cause"]["code"] == code
+
+
+@pytest.fixture
+def team(admin):
+    ana, payer = admin.member("ana"), admin.agent("payer")
+    ok(admin.put("/api/scopes/pay", json={"agents": ["payer"]}))
+    publish(admin, "p", approval("ana"), callback("payer", "pay"), output={"paymentId": TEXT})
+    subscribe(admin, delivery={"mode": "plan", "plan": "p", "input": PRODUCT})
+    return ana, payer
+
+
+def test_a_plan_delivers_the_result_and_an_amended_request_cannot_run_it_twice(admin, team):
+    ana, payer = team
+    receipt = ok(put(admin, "/tasks/1/requests/a"))
+    run_id = answer_next(ana, "decision", decision="approved")["runId"]
+    amended = ok(put(admin, "/tasks/1/requests/a", {"product": "more earphones"}))
+    assert error_of(admin, amended)["code"] == "run.duplicate"
+    answer_next(payer, "callback", output={"paymentId": "1"})
+    result = result_of(admin, receipt)
+    assert (result["status"], result["data"]) == ("ok", {"paymentId": "1"})
+    assert [one["runId"] for one in every(admin, "/api/runs")] == [run_id] == [wakes_of(admin, receipt)[0]["runId"]]
+
+
+def test_a_rerun_of_a_cancelled_delivery_brings_the_result_after_all(admin, team):
+    ana, payer = team
+    receipt = ok(put(admin, "/tasks/1/requests/a"))
+    [item] = ok(ana.get("/api/inbox?wait=60"))["items"]
+    ok(admin.post(f"/api/runs/{item['runId']}/cancel"))
+    assert error_of(admin, receipt)["code"] == "run.cancelled"
+    ok(admin.post(f"/api/runs/{item['runId']}/rerun"))
+    answer_next(ana, "decision", decision="approved")
+    answer_next(payer, "callback", output={"paymentId": "1"})
+    assert result_of(admin, receipt)["data"] == {"paymentId": "1"}
+    assert wakes_of(admin, receipt)[0]["status"] == "ready"
+
+
+def test_a_redrive_needs_force_once_an_agent_was_given_work(admin, team):
+    ana, payer = team
+    receipt = ok(put(admin, "/tasks/1/requests/a"))
+    first = answer_next(ana, "decision", decision="approved")
+    answer_next(payer, "callback", error={"code": "bank.silent"})
+    assert error_of(admin, receipt)["code"] == "went_wrong"
+    redrive = f"/api/state/events/{receipt['eventId']}/redrive"
+    assert refusal(admin.post(redrive)) == (409, "run.force_required")
+    ok(admin.post(f"{redrive}?force=true"))
+    assert ok(ana.get("/api/inbox?wait=60"))["items"][0]["runId"] != first["runId"]
