@@ -50,8 +50,9 @@ def _compiled(text: str) -> "Validator":
     kind = validator_for(schema, default=Draft202012Validator)
     try:
         kind.check_schema(schema)
-        root = specification_with(dialect, default=DRAFT202012).create_resource(schema)
-        for target in _targets(Registry().resolver_with_root(root), root):
+        specification = specification_with(dialect, default=DRAFT202012)
+        root = specification.create_resource(schema)
+        for target in _targets(Registry().resolver_with_root(root), root, specification, set()):
             kind.check_schema(target)
     except SchemaError as error:
         raise ValueError(f"not a JSON Schema: {error.json_path}: {_shortened(error.message)}") from None
@@ -63,14 +64,19 @@ def _compiled(text: str) -> "Validator":
     return kind(schema, registry=Registry())
 
 
-def _targets(resolver: Any, resource: Any) -> Iterator[Any]:
-    """What each reference in a schema leads to."""
-    if isinstance(resource.contents, dict):
-        for keyword in ("$ref", "$dynamicRef"):
-            if keyword in resource.contents:
-                yield resolver.lookup(resource.contents[keyword]).contents
+def _targets(resolver: Any, resource: Any, dialect: Any, seen: set[int]) -> Iterator[Any]:
+    """What each reference in a schema leads to, and each reference from there."""
+    if not isinstance(resource.contents, dict) or id(resource.contents) in seen:
+        return
+    seen.add(id(resource.contents))
+    for keyword in ("$ref", "$dynamicRef"):
+        if keyword in resource.contents:
+            target = resolver.lookup(resource.contents[keyword])
+            if id(target.contents) not in seen:
+                yield target.contents
+                yield from _targets(target.resolver, dialect.create_resource(target.contents), dialect, seen)
     for inner in resource.subresources():
-        yield from _targets(resolver.in_subresource(inner), inner)
+        yield from _targets(resolver.in_subresource(inner), inner, dialect, seen)
 
 
 def _checked(schema: JsonObject) -> JsonObject:

@@ -1,6 +1,5 @@
 """The commands that keep running: `dev`, `serve` and `worker`."""
 
-import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -32,8 +31,8 @@ def dev(
     folder = (data_dir or data_folder()).resolve()
 
     @asynccontextmanager
-    async def announced() -> AsyncIterator[None]:
-        async with dev_stack(folder, port, services_only=services_only) as (_, connection):
+    async def announced(model_settings: dict[str, str]) -> AsyncIterator[None]:
+        async with dev_stack(folder, port, services_only=services_only, more_env=model_settings) as (_, connection):
             say("loopplan is ready. Ctrl-C stops it.")
             if not services_only:
                 say(f"  API          {connection['url']}")
@@ -46,8 +45,7 @@ def dev(
     # While starting, too, SIGTERM must stop what has been started.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with local_model(folder) if with_model else nullcontext[dict[str, str]]({}) as model_settings:
-        os.environ.update(model_settings)
-        run_until_stopped(announced)
+        run_until_stopped(lambda: announced(model_settings))
 
 
 @app.command(rich_help_panel=PANEL)

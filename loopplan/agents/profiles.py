@@ -60,10 +60,15 @@ class ContractInput(Written):
     path: Template = "/tasks/{taskId}/requests/{requestId}"
     json_schema: JsonSchema | None = Field(None, alias="schema")
 
+    @model_validator(mode="after")
+    def _holds_without_platform_keys(self) -> Self:
+        self.problems({})
+        return self
+
     def request_schema(self) -> JsonObject:
         """The schema of a request without the platform's own keys."""
         schema = dict(self.json_schema or {"type": "object"})
-        if "required" in schema:
+        if isinstance(schema.get("required"), list):
             schema["required"] = [key for key in schema["required"] if key not in PLATFORM_KEYS]
         if "properties" in schema:
             schema["properties"] = without_platform_keys(schema["properties"])

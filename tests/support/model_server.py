@@ -23,6 +23,8 @@ class Reply:
     error: str = "scripted failure"
     headers: dict = field(default_factory=dict)
     delay: float = 0
+    gap: float = 0
+    """Seconds between the pieces of a stream."""
     hold: threading.Event | None = None
     """Stalls until it is set: a stream after its first piece, a whole answer before it begins."""
     cut: str | None = None
@@ -173,6 +175,8 @@ async def _stream(request, body, reply):
     for delta in reply.deltas():
         await send(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
         await _stall(reply)
+        if reply.gap:
+            await asyncio.sleep(reply.gap)
         if reply.cut == "abruptly":
             request.transport.close()
         if reply.cut:

@@ -1,0 +1,66 @@
+"""A call that may have been billed is not repeated, and an answer that was paid for is not lost."""
+
+import signal
+
+import pytest
+from temporalio.client import Client
+
+from tests.support.deployment import eventually, run_async
+from tests.support.model_server import Reply
+from tests.support.plans import TEXT, Team, edge, node, plan, ref
+
+ASK = plan(
+    [node("ask", "call_model", {"prompt": "Well?"})],
+    [edge("ask.completed > done", text=ref("output.text"))],
+    output={"text": TEXT},
+)
+
+
+@pytest.fixture
+def asking(admin, model, hold):
+    """A team, and its run whose model call is under way."""
+    model.default = Reply("Paid for.", hold=hold)
+    team = Team(admin)
+    run = team.start(ASK)
+    eventually(lambda: model.open)
+    return team, run
+
+
+def test_an_answer_outlasts_a_store_that_refuses_it_at_first(asking, deployment, model, hold):
+    team, run = asking
+    deployment.mongo.command("collMod", "agent_runs", validator={"answer": {"$exists": False}})
+    try:
+        hold.set()
+        eventually(lambda: "storing an agent's run failed" in deployment.logs())
+    finally:
+        deployment.mongo.command("collMod", "agent_runs", validator={})
+    assert (team.ended(run)["output"], len(model.requests)) == ({"text": "Paid for."}, 1)
+
+
+def test_a_call_goes_on_when_temporal_gives_its_attempt_up(asking, deployment, model, hold):
+    team, run = asking
+
+    async def give_up():
+        client = await Client.connect(deployment.services.temporal_address)
+        [pending] = (await client.get_workflow_handle(run).describe()).raw_description.pending_activities
+        attempt = client.get_async_activity_handle(workflow_id=run, run_id=None, activity_id=pending.activity_id)
+        await attempt.fail(TimeoutError("as if no heartbeat had come"))
+
+    async def has_waited():
+        client = await Client.connect(deployment.services.temporal_address)
+        events = (await client.get_workflow_handle(run).fetch_history()).events
+        return any(event.HasField("timer_fired_event_attributes") for event in events)
+
+    run_async(give_up())
+    # The next attempt finds the first one's lease and waits, long enough for the first to have been cancelled.
+    eventually(lambda: run_async(has_waited()), every=0.3)
+    assert model.open == 1
+    hold.set()
+    assert (team.ended(run)["output"], len(model.requests)) == ({"text": "Paid for."}, 1)
+
+
+def test_a_killed_workers_call_is_not_made_again(asking, deployment, model):
+    team, run = asking
+    deployment.worker.stop(signal.SIGKILL)
+    deployment.worker = deployment.start_worker()
+    assert (team.ended(run)["error"]["cause"]["code"], len(model.requests)) == ("agent.interrupted", 1)
