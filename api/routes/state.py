@@ -1,6 +1,7 @@
 """State entries and their events."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request
@@ -8,12 +9,15 @@ from pydantic import Field
 from sse_starlette import EventSourceResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from api.routing import Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
+from api.routing import Bearer, Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
+from loopplan.directory.keys import Callers
+from loopplan.errors import Refused
 from loopplan.shapes import Key, Model, Page, Written
 from loopplan.state import operations
 from loopplan.state.operations import BATCH_WRITES, How
 from loopplan.state.records import Entry, Receipt, StateEvent
 from loopplan.state.writing import Write
+from loopplan.store.database import StoreError
 
 
 class _WholePath(PathConvertor):
@@ -87,6 +91,7 @@ async def list_entries(
 async def list_state_events(
     platform: ThePlatform,
     caller: TheCaller,
+    key: Bearer,
     request: Request,
     namespace: str,
     wait: Wait,
@@ -102,8 +107,12 @@ async def list_state_events(
     await operations.events(platform, caller, namespace, after, 1)
 
     async def stream() -> AsyncIterator[dict[str, str]]:
-        async for event in operations.watch(platform, caller, namespace, after):
-            yield {"id": str(event.seq), "data": event.model_dump_json()}
+        # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
+        with suppress(Refused, StoreError):
+            async for event in operations.watch(platform, caller, namespace, after):
+                # A stream has no end of its own, so it must not outlive its key.
+                operations.admit(await platform.part(Callers).by_key(key))
+                yield {"id": str(event.seq), "data": event.model_dump_json()}
 
     return EventSourceResponse(stream())
 

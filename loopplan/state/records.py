@@ -56,9 +56,6 @@ class StateEvent(Model):
     woke: list[Subscriber] = []
     skipped: list[Skipped] = []
 
-    def receipt(self) -> Receipt:
-        return Receipt(path=self.path, version=self.version, event_id=self.event_id, seq=self.seq)
-
     def entry(self) -> Entry:
         return Entry(
             path=self.path,

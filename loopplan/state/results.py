@@ -97,12 +97,16 @@ async def outcome(
     platform: Platform, tenant: str, event_id: str, agent_id: str, result_path: str, seconds: float
 ) -> Outcome:
     """What has come of an event for an agent. While it is pending, wait for so many seconds."""
-    db, name = platform.db, wake_id(event_id, Subscriber(kind="agent", id=agent_id))
+    db, agent = platform.db, Subscriber(kind="agent", id=agent_id)
+    name = wake_id(event_id, agent)
     wake = await db.changes.until(
         wakes.topic(event_id), lambda: wakes.get(db, name), lambda found: not (found and found.open), seconds
     )
     if wake is None or wake.tenant != tenant:
-        # The agent was not woken, but it may write the result itself, with its own key.
+        event = await state.event(db, tenant, event_id)
+        if reasons := [one.reason for one in (event.skipped if event else ()) if one.subscriber == agent]:
+            return Outcome(status="failed", error=reasons[0])
+        # The agent has no subscription to this, but it may write the result itself, with its own key.
         topic = state.topic(tenant, paths.namespace(result_path))
         entry = await db.changes.until(topic, lambda: state.entry(db, tenant, result_path), bool, seconds)
         return Outcome(status="ready", output=entry.value) if entry else Outcome(status="pending")

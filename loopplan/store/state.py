@@ -48,11 +48,6 @@ async def events(db: Database, tenant: str, namespace: str, after: int, limit: i
     return await _page(db, "state_events", query, "seq", _event, lambda found: str(found.seq), limit)
 
 
-async def last_seq(db: Database, tenant: str, namespace: str) -> int:
-    found = await db["state_namespaces"].find_one({"_id": tenant + namespace})
-    return int(found["seq"]) if found else 0
-
-
 async def events_by_id(db: Database, tx: Transaction, ids: Collection[str]) -> dict[str, StateEvent]:
     found = await db["state_events"].find({"_id": {"$in": list(ids)}}, session=tx.session).to_list() if ids else []
     return {document["_id"]: _event(document) for document in found}

@@ -2,10 +2,14 @@
 
 from temporalio.client import Client
 
-from tests.support.deployment import ok, run_async
+from tests.support.deployment import User, ok, run_async
+from tests.support.dialogue import CODE
 
-CODE = {"type": "object", "required": ["code"], "properties": {"code": {"type": "string"}}}
 REQUEST = {"product": "earphones"}
+
+
+def as_user(admin, kind, name):
+    return User(admin.url, ok(admin.post("/api/keys", json={"actor": {"type": kind, "id": name}}))["key"])
 
 
 def put(user, path, value=REQUEST, **options):

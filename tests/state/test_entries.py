@@ -157,6 +157,15 @@ def test_a_stream_of_events_resumes_and_then_follows(admin):
     assert refusal(admin.get("/api/state/events?namespace=/a/b/c", headers=headers)) == (422, "state.path_invalid")
 
 
+def test_a_stream_ends_with_its_key(admin):
+    key = ok(admin.post("/api/keys", json={"actor": {"type": "member", "id": "admin"}}))
+    headers = {"Accept": "text/event-stream"}
+    with User(admin.url, key["key"]).stream("GET", "/api/state/events?namespace=/tasks/1", headers=headers) as stream:
+        ok(admin.delete(f"/api/keys/{key['id']}"))
+        ok(put(admin, "/tasks/1/x"))
+        assert (stream.status_code, next(filter(lambda line: "data" in line, stream.iter_lines()), None)) == (200, None)
+
+
 def test_the_command_line_writes_reads_lists_and_watches(admin):
     env = os.environ | {"LOOPPLAN_URL": admin.url, "LOOPPLAN_API_KEY": admin.key}
     path = "/tasks/42/请求 #1?"

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 from cli.stack.services import running_services
 from loopplan.state.wake_operations import outbox_lag
 from loopplan.store.schema import open_database
-from tests.state.support import batch, describe, every, put, result_of, subscribe, wakes_of, with_temporal
+from tests.state.plans import PRODUCT, ended, publish
+from tests.state.support import REQUEST, batch, describe, every, put, result_of, subscribe, wakes_of, with_temporal
 from tests.support.deployment import eventually, ok, run_async
 
 INTAKE = {"mode": "intake-only"}
@@ -74,13 +75,19 @@ def test_writes_made_while_temporal_is_down_are_dispatched_when_it_returns(deplo
         deployment = deploy(on=own).start()
         admin = deployment.new_tenant()
         subscribe(admin, delivery=INTAKE)
+        publish(admin, "ship")
+        ok(admin.put("/api/triggers/t", json={"plan": "ship", "source": {"state": "/orders/*"}, "input": PRODUCT}))
         own.temporal.stop(signal.SIGKILL)
-        receipts = [ok(put(admin, f"/tasks/1/requests/{how}", dispatch=how)) for how in ("async", "sync")]
-        assert [receipt["dispatch"] for receipt in receipts] == ["pending", "pending"]
+        first = ok(put(admin, "/tasks/1/requests/a", dispatch="async"))
+        writes = [{"path": path, "value": REQUEST} for path in ("/tasks/1/requests/b", "/orders/1")]
+        second, order = ok(batch(admin, writes, dispatch="sync"))["items"]
+        assert {receipt["dispatch"] for receipt in (first, second, order)} == {"pending"}
         behind = lag(deployment)
-        assert behind.pending == 2 and behind.oldest_seconds > 0
+        assert behind.pending == 3 and behind.oldest_seconds > 0
         own.start()
-        assert [result_of(admin, receipt)["status"] for receipt in receipts] == ["intake", "intake"]
+        assert [result_of(admin, receipt)["status"] for receipt in (first, second)] == ["intake", "intake"]
+        run_id = eventually(lambda: wakes_of(admin, order)[0]["runId"], 60)
+        assert ended(admin, run_id)["status"] == "succeeded" and len(every(admin, "/api/runs")) == 1
         assert lag(deployment).pending == 0
         deployment.close()
 

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.state.plans import PRODUCT, TEXT, answer_next, approval, callback, ended, publish, read_state, write_state
+from tests.state.plans import PRODUCT, ended, next_run, publish, read_state, write_state
 from tests.state.support import error_of, every, put, result_of, subscribe, wakes_of
 from tests.support.deployment import ok, refusal
+from tests.support.plans import TEXT, Team, review
 
 
 def run(admin, product="earphones"):
@@ -39,45 +40,41 @@ def test_a_state_node_that_cannot_do_its_work_takes_its_failed_port(admin, node,
 
 @pytest.fixture
 def team(admin):
-    ana, payer = admin.member("ana"), admin.agent("payer")
-    ok(admin.put("/api/scopes/pay", json={"agents": ["payer"]}))
-    publish(admin, "p", approval("ana"), callback("payer", "pay"), output={"paymentId": TEXT})
+    team = Team(admin)
+    team.publish(review(input={"product": TEXT}))
     subscribe(admin, delivery={"mode": "plan", "plan": "p", "input": PRODUCT})
-    return ana, payer
+    return team
 
 
 def test_a_plan_delivers_the_result_and_an_amended_request_cannot_run_it_twice(admin, team):
-    ana, payer = team
     receipt = ok(put(admin, "/tasks/1/requests/a"))
-    run_id = answer_next(ana, "decision", decision="approved")["runId"]
+    team.approve(run_id := next_run(team.ana))
     amended = ok(put(admin, "/tasks/1/requests/a", {"product": "more earphones"}))
     assert error_of(admin, amended)["code"] == "run.duplicate"
-    answer_next(payer, "callback", output={"paymentId": "1"})
+    team.work(run_id)
     result = result_of(admin, receipt)
-    assert (result["status"], result["data"]) == ("ok", {"paymentId": "1"})
+    assert (result["status"], result["data"]) == ("ok", {"result": "fine"})
     assert [one["runId"] for one in every(admin, "/api/runs")] == [run_id] == [wakes_of(admin, receipt)[0]["runId"]]
 
 
 def test_a_rerun_of_a_cancelled_delivery_brings_the_result_after_all(admin, team):
-    ana, payer = team
     receipt = ok(put(admin, "/tasks/1/requests/a"))
-    [item] = ok(ana.get("/api/inbox?wait=60"))["items"]
-    ok(admin.post(f"/api/runs/{item['runId']}/cancel"))
+    first = next_run(team.ana)
+    ok(admin.post(f"/api/runs/{first}/cancel"))
     assert error_of(admin, receipt)["code"] == "run.cancelled"
-    ok(admin.post(f"/api/runs/{item['runId']}/rerun"))
-    answer_next(ana, "decision", decision="approved")
-    answer_next(payer, "callback", output={"paymentId": "1"})
-    assert result_of(admin, receipt)["data"] == {"paymentId": "1"}
-    assert wakes_of(admin, receipt)[0]["status"] == "ready"
+    second = ok(admin.post(f"/api/runs/{first}/rerun"))["runId"]
+    team.approve(second)
+    team.work(second)
+    assert result_of(admin, receipt)["data"] == {"result": "fine"}
+    assert [(wake["status"], wake["runId"]) for wake in wakes_of(admin, receipt)] == [("ready", second)]
 
 
 def test_a_redrive_needs_force_once_an_agent_was_given_work(admin, team):
-    ana, payer = team
     receipt = ok(put(admin, "/tasks/1/requests/a"))
-    first = answer_next(ana, "decision", decision="approved")
-    answer_next(payer, "callback", error={"code": "bank.silent"})
+    team.approve(first := next_run(team.ana))
+    ok(team.call_back(next_run(team.bot), error={"code": "bank.silent"}))
     assert error_of(admin, receipt)["code"] == "went_wrong"
     redrive = f"/api/state/events/{receipt['eventId']}/redrive"
     assert refusal(admin.post(redrive)) == (409, "run.force_required")
     ok(admin.post(f"{redrive}?force=true"))
-    assert ok(ana.get("/api/inbox?wait=60"))["items"][0]["runId"] != first["runId"]
+    assert next_run(team.ana) != first

@@ -6,6 +6,7 @@ from temporalio.client import WorkflowFailureError
 
 from tests.state.support import (
     REQUEST,
+    as_user,
     batch,
     describe,
     error_of,
@@ -18,7 +19,8 @@ from tests.state.support import (
     wakes_of,
     with_temporal,
 )
-from tests.support.deployment import User, eventually, ok, refusal
+from tests.support.deployment import eventually, ok, refusal
+from tests.support.dialogue import Chat
 from tests.support.model_server import Reply, envelope
 
 
@@ -102,9 +104,7 @@ def test_a_burst_past_the_limit_queues_and_completes_while_dialogue_gets_its_tur
     writes = [{"path": f"/tasks/{number}/requests/a", "value": REQUEST} for number in range(30)]
     receipts = ok(batch(admin, writes, dispatch="async"))["items"]
     eventually(lambda: model.open == 8, 60)
-    sessions = "/api/gateway/dialogue/sessions"
-    session = ok(admin.post(sessions, json={"agentId": "hs"}))["sessionId"]
-    assert ok(admin.post(f"{sessions}/{session}/message", json={"text": "Hi"}))["response"] == "Hello."
+    assert Chat(admin, "hs").say()["response"] == "Hello."
     gate.set()
     assert {result_of(admin, receipt)["status"] for receipt in receipts} == {"ok"}
     assert (len(model.requests), model.most_open) == (31, 9)
@@ -113,8 +113,7 @@ def test_a_burst_past_the_limit_queues_and_completes_while_dialogue_gets_its_tur
 def test_two_agents_that_wake_each_other_stop_at_the_depth_limit(admin, model):
     for name, other in (("ping", "pong"), ("pong", "ping")):
         subscribe(admin, name, input={}, trigger={"pattern": f"/tasks/*/agents/{other}/results/*"})
-    key = ok(admin.post("/api/keys", json={"actor": {"type": "agent", "id": "pong"}}))["key"]
-    ok(put(User(admin.url, key), "/tasks/1/agents/pong/results/first"))
+    ok(put(as_user(admin, "agent", "pong"), "/tasks/1/agents/pong/results/first"))
     ok(admin.get("/api/state/events?namespace=/tasks/1&after=5&wait=60"))
     events = every(admin, "/api/state/events", namespace="/tasks/1")
     assert [(event["triggerDepth"], len(event["woke"])) for event in events] == [(n, int(n < 5)) for n in range(6)]
@@ -137,3 +136,10 @@ def test_a_wake_that_is_terminated_in_temporal_ends_as_failed(admin, model, depl
     assert error_of(admin, receipt)["code"] == "wake.terminated"
     second.stop()
     gate.set()
+
+
+def test_a_chat_hears_that_its_request_woke_nobody(admin, model):
+    subscribe(admin, trigger={"pattern": "/tasks/*/requests/*", "when": "event.value.amount > 1"})
+    model.script(Reply(calls=[("submit_request", REQUEST)]), Reply("Submitted."))
+    result = dict(Chat(admin, "hs", taskId="1").stream())["result"]
+    assert (result["status"], result["error"]["code"]) == ("failed", "expr.failed")
