@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 
-from fastapi import Request
+from fastapi import Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Receive, Scope, Send
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 router = new_router("dialogue")
 SESSIONS = "/gateway/dialogue/sessions"
+_EVENT_STREAM = {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
 
 
 class UserMessage(Written):
@@ -70,7 +71,7 @@ async def send_message(
     return turn.task.result()
 
 
-@router.post(SESSIONS + "/{id}/message/stream", response_class=EventSourceResponse, status_code=200)
+@router.post(SESSIONS + "/{id}/message/stream", response_class=Response, responses={200: _EVENT_STREAM})
 async def stream_message(
     platform: ThePlatform, caller: TheCaller, id: str, message: UserMessage
 ) -> EventSourceResponse:

@@ -35,6 +35,7 @@ class Reply:
     text: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    calls_by_index: dict[int | None, ToolCall] = field(default_factory=dict)
     truncated: bool = False
     billable: bool = False
     """The provider has the request and has not refused it."""

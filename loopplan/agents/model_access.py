@@ -1,6 +1,7 @@
 """Calls to the operator's models, through LiteLLM. A call that may have been billed is never made again."""
 
 import asyncio
+import json
 import logging
 import os
 import random
@@ -92,14 +93,14 @@ class Provider:
 
     async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         options = self._options(call)
+        response = None
         if on_text and self._streams:
-            try:
+            with suppress(_CannotStream):
                 stream = await self._send(options | {"stream": True, "stream_options": {"include_usage": True}}, reply)
-            except _CannotStream:
-                pass
-            else:
-                return await self._follow(stream, reply, on_text)
-        response = await self._send(options, reply)
+                if (response := await self._follow(stream, reply, on_text)) is None:
+                    return
+        if response is None:
+            response = await self._send(options, reply)
         if not response.choices:
             raise self._failed("its answer had no choices")
         _take(reply, response, response.choices[0].message)
@@ -107,7 +108,6 @@ class Provider:
             self._streams = False
             if reply.text:
                 on_text(reply.text)
-        return None
 
     def _options(self, call: Call) -> JsonObject:
         entry = self._entry
@@ -149,9 +149,13 @@ class Provider:
                     raise Refused(503, "model.rate_limited", message, retry_after=round(max(asked, 5))) from None
             await asyncio.sleep(asked or pause * random.uniform(0.8, 1.2))
 
-    async def _follow(self, stream: Any, reply: Reply, on_text: Callable[[str], None]) -> None:
+    async def _follow(self, stream: Any, reply: Reply, on_text: Callable[[str], None]) -> Any:
+        """Read a stream. If the provider sent a whole answer in its place, which is paid for too, return that."""
         chunks = 0
         try:
+            sent = getattr(stream.completion_stream, "response", None)
+            if sent is not None and sent.headers.get("content-type", "").startswith("application/json"):
+                return self._litellm.ModelResponse(**json.loads(await sent.aread()))
             async for chunk in stream:
                 chunks += 1
                 if text := _take(reply, chunk, chunk.choices[0].delta if chunk.choices else None):
@@ -162,6 +166,7 @@ class Provider:
         finally:
             # Leaving the loop does not close the provider's connection, and it would go on generating.
             await stream.aclose()
+        return None
 
     def _failed(self, cause: str) -> Refused:
         # Never the provider's own words: they may quote the prompt or the key.
@@ -183,11 +188,11 @@ def _take(reply: Reply, response: Any, part: Any) -> str:
     reply.truncated |= response.choices[0].finish_reason == "length"
     reply.reasoning += _storable(getattr(part, "reasoning_content", None))
     for piece in part.tool_calls or ():
-        # A stream's pieces say by `index` which call they continue; some providers give every call index 0.
+        # A stream's pieces say by `index` which call they continue; some providers give every call the same one.
         index = getattr(piece, "index", None)
-        known = reply.tool_calls[index] if index is not None and index < len(reply.tool_calls) else None
+        known = None if index is None else reply.calls_by_index.get(index)
         if known is None or (piece.id and piece.function.name and known.id not in ("", piece.id)):
-            known = ToolCall()
+            known = reply.calls_by_index[index] = ToolCall()
             reply.tool_calls.append(known)
         known.id = known.id or piece.id or ""
         known.name = known.name or _storable(piece.function.name)

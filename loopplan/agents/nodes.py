@@ -86,7 +86,9 @@ async def _call_model(platform: Platform, step: StepRecord, ask: ModelAsk, wante
             return Work(model, Run([question], budget, read=read_text))
 
         def read(text: str) -> JsonObject:
-            return {"text": text} | read_fields(fields, find_object(text))
+            # Models like to add a key of their own, which is no reason to throw a paid answer away.
+            declared = {name: value for name, value in find_object(text).items() if name in fields}
+            return {"text": text} | read_fields(fields, declared)
 
         schema = json_schema(fields)
         messages = [prompts.system(prompts.answer_in_json(schema)), question]

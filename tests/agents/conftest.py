@@ -26,6 +26,10 @@ params = {{temperature = 0.25}}
 model = "openai/surprising"
 api_base = "{url}"
 
+[models.stubborn]
+model = "openai/stubborn"
+api_base = "{url}"
+
 [models.absent]
 model = "openai/absent"
 api_base = "http://127.0.0.1:{closed_port}/v1"

@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 from tests.support.deployment import User, eventually, ok, refusal
 from tests.support.dialogue import Chat, add_classifier, add_facade
@@ -14,7 +15,7 @@ def in_flight(admin):
 
 def test_two_processes_together_admit_ten_turns_and_a_killed_ones_slots_come_back(admin, deployment, model, hold):
     add_facade(admin)
-    other = deployment.start_api(env={"LOOPPLAN_AGENT_LEASE_SECONDS": "4"})
+    other = deployment.start_api(env={"LOOPPLAN_AGENT_LEASE_SECONDS": "5"})
     there = User(other.url, admin.key)
     Chat(there).say()
     model.default = Reply(hold=hold)
@@ -27,6 +28,9 @@ def test_two_processes_together_admit_ten_turns_and_a_killed_ones_slots_come_bac
             refused = [turn.result() for turn in turns if turn.done()]
             assert {(*refusal(r), r.headers["Retry-After"]) for r in refused} == {(429, "agent_runtime_busy", "1")}
             held_here = sum(not turn.done() for turn in turns[::2])
+            first = min(lease["until"] for lease in deployment.mongo.leases.find_one(admin.tenant)["held"])
+            eventually(lambda: datetime.now(UTC) > first)
+            assert in_flight(admin) == 10, "a lease ran out while its holder lived"
             other.stop(signal.SIGKILL)
             eventually(lambda: in_flight(admin) == held_here)
             more = [threads.submit(Chat(admin).send) for _ in range(10 - held_here)]

@@ -47,11 +47,13 @@ def test_the_benchmark_spends_no_tokens_and_stays_out_of_the_figures(admin, mode
 
 
 def test_one_benchmark_runs_at_a_time_over_all_processes(admin, deployment, strict_api):
+    there = User(strict_api.url, admin.key)
+    ok(there.post(f"{RUNTIME}/benchmark", json={"runs": 1}))
     with ThreadPoolExecutor(1) as thread:
-        long = thread.submit(admin.post, f"{RUNTIME}/benchmark", json={"runs": 20_000})
+        long = thread.submit(admin.post, f"{RUNTIME}/benchmark", json={"runs": 100_000})
         eventually(lambda: deployment.mongo.leases.find_one({"held.subject": "benchmark"}), every=0.01)
-        assert refusal(User(strict_api.url, admin.key).post(f"{RUNTIME}/benchmark")) == (409, "benchmark.running")
-    assert ok(long.result())["runs"] == 20_000
+        assert refusal(there.post(f"{RUNTIME}/benchmark")) == (409, "benchmark.running")
+    assert ok(long.result())["runs"] == 100_000
 
 
 def test_monitoring_is_for_admins(admin):

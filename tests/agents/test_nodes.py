@@ -69,7 +69,7 @@ def test_run_agent_gives_text_and_the_declared_fields(team, model):
 
 
 def test_call_model_makes_one_call_with_no_profile(team, model):
-    model.script(Reply("Plain words."), Reply('{"count": 3}'))
+    model.script(Reply("Plain words."), Reply('{"count": 3, "why": "I counted"}'))
     assert outcome(team, call_model())["output"] == {"text": "Plain words."}
     assert model.requests[0]["messages"] == [{"role": "user", "content": "About 茶 {{ x }}"}]
     assert outcome(team, call_model(model="plain", output={"count": COUNT}), count=COUNT)["output"]["count"] == 3

@@ -107,6 +107,21 @@ def test_a_provider_that_refuses_to_stream_is_called_whole_from_then_on(admin, m
     assert [request.get("stream", False) for request in model.requests] == [True, False, False]
 
 
+def test_a_whole_answer_in_place_of_a_stream_is_used_and_not_asked_for_again(admin, model):
+    add_facade(admin, model="stubborn")
+    model.default = Reply("All at once.", never_streams=True)
+    events = Chat(admin).stream()
+    assert (said(events), events[-1][1]["tokens"], len(model.requests)) == ("All at once.", 30, 1)
+
+
+@pytest.mark.parametrize("index", [None, 0, 1])
+def test_tool_calls_are_put_together_however_their_pieces_are_numbered(admin, model, index):
+    add_facade(admin, tools=["state_read"])
+    model.script(Reply(calls=[("state_read", {"path": name}) for name in ("first", "second")], index=index))
+    Chat(admin, taskId="1").stream()
+    assert [result["error"].rsplit("/", 1)[1] for result in tool_results(model.requests[1])] == ["first", "second"]
+
+
 @pytest.mark.parametrize("streamed", [True, False])
 def test_missing_usage_is_estimated_also_for_chinese(admin, model, streamed):
     add_facade(admin)

@@ -5,7 +5,7 @@ import json
 import pytest
 from temporalio.client import Client
 
-from tests.support.deployment import eventually, ok, refusal, run_async
+from tests.support.deployment import User, eventually, ok, refusal, run_async
 from tests.support.dialogue import REQUEST, Chat, add_classifier, names, until
 from tests.support.model_server import Reply, envelope
 
@@ -86,6 +86,18 @@ def test_a_client_may_leave_the_result_for_later(admin, model, hold):
     chat = Chat(admin, "classifier", taskId="7")
     assert names(chat.stream(waitForResult=False))[-1] == "done"
     assert ok(admin.get(f"{chat.path}/result"))["status"] == "pending"
+    hold.set()
+    assert ok(admin.get(f"{chat.path}/result?wait=60"))["status"] == "ready"
+
+
+def test_a_stream_ends_without_a_result_that_comes_too_late(admin, model, hold, deployment):
+    add_classifier(admin)
+    answer_wakes_with(model, envelope({"code": "1"}, hold=hold))
+    model.script(submitting(product="tea"))
+    impatient = deployment.start_api(env={"AGENT_DIALOGUE_RESULT_PUSH_TIMEOUT_MS": "200"})
+    chat = Chat(User(impatient.url, admin.key), "classifier", taskId="7")
+    assert names(chat.stream())[-1] == "done"
+    impatient.stop()
     hold.set()
     assert ok(admin.get(f"{chat.path}/result?wait=60"))["status"] == "ready"
 

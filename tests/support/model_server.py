@@ -6,6 +6,7 @@ import socket
 import threading
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 
 from aiohttp import web
 
@@ -16,6 +17,9 @@ class Reply:
     """A list gives the pieces of a stream."""
     calls: list[tuple[str, dict | str]] = field(default_factory=list)
     """Tool calls, whose arguments a stream splits into pieces."""
+    index: int | None = None
+    """Streams the tool calls one after another, all under this index."""
+    never_streams: bool = False
     reasoning: str = ""
     usage: tuple[int, int] | None = (20, 10)
     finish: str | None = None
@@ -47,14 +51,10 @@ class Reply:
             yield {"role": "assistant", "reasoning_content": self.reasoning}
         for piece in self.pieces:
             yield {"content": piece}
-        for index, call in enumerate(self.tool_calls()):
-            yield {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]}
-        # Interleaved, so that only their indexes tell the pieces apart.
-        texts = [call["function"]["arguments"] for call in self.tool_calls()]
-        for start in range(0, max(map(len, texts), default=0), 5):
-            for index, text in enumerate(texts):
-                if piece := text[start : start + 5]:
-                    yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+        split = [_split(call, n if self.index is None else self.index) for n, call in enumerate(self.tool_calls())]
+        # Interleaved where their indexes can tell the pieces apart.
+        for piece in filter(None, chain(*(zip_longest(*split) if self.index is None else split))):
+            yield {"tool_calls": [piece]}
 
     def ending(self):
         return self.finish or ("tool_calls" if self.calls else "stop")
@@ -64,6 +64,13 @@ class Reply:
             return {}
         prompt, completion = self.usage
         return {"usage": {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": sum(self.usage)}}
+
+
+def _split(call, index):
+    text = call["function"]["arguments"]
+    yield call | {"index": index, "function": call["function"] | {"arguments": ""}}
+    for start in range(0, len(text), 5):
+        yield {"index": index, "function": {"arguments": text[start : start + 5]}}
 
 
 def envelope(data=None, status="ok", summary="Done.", **options):
@@ -138,7 +145,7 @@ class ModelServer:
             if reply.status != 200:
                 error = {"error": {"message": reply.error, "type": "scripted"}}
                 return web.json_response(error, status=reply.status, headers=reply.headers)
-            return await (_stream if body.get("stream") else _whole)(request, body, reply)
+            return await (_stream if body.get("stream") and not reply.never_streams else _whole)(request, body, reply)
         finally:
             self.open -= 1
 
