@@ -20,9 +20,7 @@ Key = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 class Model(BaseModel):
     """Something we wrote: a record, a message or a response. Its JSON keys are camelCase."""
 
-    model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True, defer_build=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True)
 
 
 class Written(Model):

@@ -17,7 +17,6 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from loopplan.errors import Refused
-from loopplan.language.plan import Plan
 from loopplan.runs import messages
 from loopplan.runs.jobs import HEARTBEAT_TIMEOUT, LONGEST_JOB, Job, JobResult
 from loopplan.runs.messages import Commit, Ending, Receipt, RunError, RunStart, Stray, Strays, fingerprint
@@ -270,9 +269,5 @@ _DIVERGED = Ending(
     status="failed",
     error=RunError(code="run.diverged", message="the workflow no longer matches its record; was it reset?"),
 )
-
-# Built now: inside a workflow task, building them would count against its two seconds.
-for _model in (Plan, Carried, RunStart, Commit, Receipt, Strays, messages.DecideSignal, messages.CallbackSignal):
-    _model.model_rebuild()
 
 WORKFLOWS = [PlanRun]

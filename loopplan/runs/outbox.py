@@ -51,15 +51,14 @@ class Outbox:
 
     async def _serve(self, run: RunRecord) -> None:
         if run.status == "running":
-            if run.commits == 0:
-                await launch(self._platform, run)
-            return
+            return await launch(self._platform, run)
         if run.closed_outside:
             await self._cancel_workflow(run.run_id)
         if run.parent:
             await self._report(run, run.parent)
         for call in self._on_end:
             await call(self._platform, run)
+        return None
 
     async def _cancel_workflow(self, run_id: str) -> None:
         try:

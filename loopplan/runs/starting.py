@@ -58,6 +58,16 @@ async def start_run(platform: Platform, caller: Caller, request: RunRequest, ide
 
 
 async def start(platform: Platform, origin: Origin, request: RunRequest) -> RunRecord:
+    run = await record(platform, origin, request)
+    try:
+        await launch(platform, run)
+    except (RPCError, StoreError) as error:
+        log.warning("run %s is left to the outbox: %s", run.run_id, error)
+    return run
+
+
+async def record(platform: Platform, origin: Origin, request: RunRequest) -> RunRecord:
+    """Accept a run, or find the one that this idempotency key was given before."""
     db = platform.db
     jsontext.check_size(request.input, "the input")
     start_key = request_digest = claim = None
@@ -73,17 +83,12 @@ async def start(platform: Platform, origin: Origin, request: RunRequest) -> RunR
             return earlier
         run = await _new_run(platform, origin, request, request_digest)
         if await runs.insert(db, run, run.started_at + _LEFT_TO_THE_STARTER, claim=claim, start_key=start_key):
-            break
+            return run
         holder = claim and await runs.by_claim(db, claim)
         if holder and not (start_key and await runs.by_start_key(db, start_key)):
             what = f'the key "{request.key}"' if request.key else "this rerun"
             message = f"{holder.run_id} has {what}, and is {holder.status}"
             raise Refused(409, "run.duplicate", message, {"runId": holder.run_id})
-    try:
-        await launch(platform, run)
-    except (RPCError, StoreError) as error:
-        log.warning("run %s is left to the outbox: %s", run.run_id, error)
-    return run
 
 
 async def _new_run(platform: Platform, origin: Origin, request: RunRequest, request_digest: str | None) -> RunRecord:
@@ -114,7 +119,9 @@ async def _new_run(platform: Platform, origin: Origin, request: RunRequest, requ
 
 
 async def launch(platform: Platform, run: RunRecord) -> None:
-    """Start the run's workflow, unless it has been started."""
+    """Start the run's workflow, unless it has been started. Temporal forgets old workflows; the record does not."""
+    if run.commits or run.status != "running":
+        return
     published = await platform.part(Library).get(run.tenant, run.plan, run.version)
     with suppress(WorkflowAlreadyStartedError):
         await platform.temporal.start_workflow(

@@ -132,8 +132,12 @@ class Deployment:
         self.mongo.client.close()
 
     def _start(self, role, words, env):
+        return self.start_program(role, [LOOPPLAN, *words], env)
+
+    def start_program(self, role, script, env=None):
+        """Run a Python script with this deployment's settings."""
         daemon = Daemon(f"{self.name}-{role}-{len(self.daemons)}", self.folder)
-        daemon.start([LOOPPLAN, *words], self.env | (env or {}))
+        daemon.start([sys.executable, *script], self.env | (env or {}))
         self.daemons.append(daemon)
         return daemon
 

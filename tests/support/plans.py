@@ -23,7 +23,7 @@ def literal(value):
     return {"value": value}
 
 
-def node(name, kind, config, **fields):
+def node(name, kind, config, /, **fields):
     first, *rest = kind.split("_")
     return {"id": name, "type": kind, first + "".join(map(str.title, rest)): config, "input": fields}
 
@@ -41,7 +41,7 @@ def callback(name, responder="bot", text="Please check", scope="ops", output=Non
     return message(name, text, scope, callbackOutput=output or {"result": TEXT}, **config | more)
 
 
-def assign(name, **values):
+def assign(name, /, **values):
     return node(name, "set_variable", {"assignments": [{"state": k, "value": v} for k, v in values.items()]})
 
 
@@ -49,11 +49,11 @@ def wait(name, until, **more):
     return node(name, "wait", {"until": literal(until), **more})
 
 
-def takes(written, **fields):
+def takes(written, /, **fields):
     return written | {"input": fields}
 
 
-def edge(text, **bindings):
+def edge(text, /, **bindings):
     """`edge("approve.approved > ask")`, or with an entrance, `edge("ask.completed > again.next")`."""
     source, target = (side.strip().split(".") for side in text.split(">"))
     return {

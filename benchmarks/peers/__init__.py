@@ -1,0 +1,1 @@
+"""The workloads on other engines, each written as its own documentation teaches, behind one small front."""
