@@ -104,8 +104,10 @@ class Outbox:
             self._asked_again.discard(lane)
 
     async def _unstarted(self, lane: str, through: int | None) -> list[Wake]:
-        found = await wakes.pending(self._db, lane, _BATCH + len(self._unmarked), through)
-        return [wake for wake in found if (wake.id, wake.attempt) not in self._unmarked]
+        # A copy, so that fewer than a batch always means that there are no more.
+        unmarked = set(self._unmarked)
+        found = await wakes.pending(self._db, lane, _BATCH + len(unmarked), through)
+        return [wake for wake in found if (wake.id, wake.attempt) not in unmarked]
 
     async def _start_some(self, lane: str, through: int | None = None) -> bool:
         """Start a lane's oldest wakes, for half a lease at most, and say whether there may be more."""

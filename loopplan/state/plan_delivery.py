@@ -79,8 +79,7 @@ async def _start(
         trigger_depth=event.trigger_depth,
         reply_to=reply_to.model_dump() if reply_to else None,
     )
-    run = await starting.start(platform, origin, request)
+    run = await starting.record(platform, origin, request)
     # Not left to the runs' own outbox, which keeps no order: the wake stays pending until Temporal has the run.
-    if run.status == "running" and run.commits == 0:
-        await starting.launch(platform, run)
+    await starting.launch(platform, run)
     return await results.note_run(platform, wake, run.run_id)
