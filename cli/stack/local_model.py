@@ -79,6 +79,8 @@ def local_model(folder: Path) -> Iterator[dict[str, str]]:
             "LOOPPLAN_MODEL_JSON_SCHEMA": "true",
             "LOOPPLAN_MODEL_STREAM": "true",
             "LOOPPLAN_MODEL_TOOLS": "false",
+            # Sampling makes a model this small wander off the question.
+            "LOOPPLAN_MODEL_PARAMS": '{"temperature": 0}',
         }
     finally:
         server.stop(seconds=5)

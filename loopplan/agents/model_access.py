@@ -63,7 +63,7 @@ class Models:
     def require(self, name: str | None) -> str:
         """The name of the model that a profile or a node means."""
         chosen = name or self._settings.model
-        if chosen is None:
+        if not chosen:
             way_out = "set LOOPPLAN_MODEL to a LiteLLM name, or try things out with `loopplan dev --local-model`"
             raise Refused(503, "model_not_configured", f"no model is configured: {way_out}")
         if chosen not in self._entries:

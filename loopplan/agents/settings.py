@@ -32,6 +32,7 @@ class AgentSettings(Section):
     model_takes_json_schema: bool = Field(default=False, validation_alias="model_json_schema")
     model_stream: bool = True
     model_tools: bool = True
+    model_params: JsonObject = {}
     models: dict[str, ModelEntry] = {}
     agent_concurrency: PositiveInt = 10
     tenant_concurrency: PositiveInt = 20
@@ -39,7 +40,7 @@ class AgentSettings(Section):
 
     def entries(self) -> dict[str, ModelEntry]:
         """Every model by its name. `model` names the default: one of `models`, or else a model of its own."""
-        if self.model is None:
+        if not self.model:
             return self.models
         default = ModelEntry(
             model=self.model,
@@ -48,6 +49,7 @@ class AgentSettings(Section):
             json_schema=self.model_takes_json_schema,
             stream=self.model_stream,
             tools=self.model_tools,
+            params=self.model_params,
         )
         return {self.model: default} | self.models
 
