@@ -1,6 +1,7 @@
 """`loopplan dev --local-model`, with the real model."""
 
 import json
+import re
 
 import pytest
 
@@ -28,16 +29,22 @@ def admin(tmp_path_factory):
         dev.stop(seconds=60)
 
 
-def test_a_streamed_conversation_in_english_and_in_chinese(admin):
-    add_facade(admin, instructions="You are a helpful assistant. Answer in one short sentence.", budget=PATIENT)
+@pytest.mark.parametrize(
+    ("instructions", "messages", "expected"),
+    [
+        ("Answer in one short sentence.", ["Hello!", "What is the capital of France?"], "Paris"),
+        ("你是一个助手。请用一句中文回答。", ["请介绍一下北京。", "那上海呢？"], "上海"),
+    ],
+    ids=["English", "Chinese"],
+)
+def test_a_streamed_conversation(admin, instructions, messages, expected):
+    add_facade(admin, instructions=instructions, budget=PATIENT)
     chat = Chat(admin)
-    english = chat.stream("What is the capital of France?")
-    assert "Paris" in said(english)
-    assert names(english).count("delta") > 1
-    chinese = chat.stream("请把“你好”这个词重复一遍。")
-    assert any("\u4e00" <= letter <= "\u9fff" for letter in said(chinese)), said(chinese)
-    name, done = chinese[-1]
-    assert (name, done["turnCount"], done["response"]) == ("done", 2, said(chinese))
+    _, events = map(chat.stream, messages)
+    name, done = events[-1]
+    assert (name, done["turnCount"], done["response"]) == ("done", 2, said(events))
+    assert names(events).count("delta") > 1
+    assert re.search(expected, said(events)), said(events)
 
 
 def test_a_wake_gives_a_valid_envelope(admin):
