@@ -6,6 +6,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopplan import clock
+from loopplan.a2a.wakes import ask_supplier
 from loopplan.agents.facade import Assignment, Later, run_facade
 from loopplan.agents.profiles import StateContract
 from loopplan.errors import Refused
@@ -15,7 +16,7 @@ from loopplan.state import plan_delivery, results
 from loopplan.state.messages import WakeCall, WakeResult
 from loopplan.state.records import StateEvent, Wake
 from loopplan.state.snapshots import Snapshots
-from loopplan.store import wakes
+from loopplan.store import remote_tasks, wakes
 
 CHECK_EVERY = timedelta(seconds=30)
 
@@ -49,6 +50,9 @@ async def _deliver(platform: Platform, wake: Wake, contract: StateContract, even
         summary = "The request is registered, for a person to pick up."
         envelope = {"status": "intake", "summary": summary, "data": {"requestPath": event.path}}
         return await results.succeed(platform, wake, path, envelope)
+    if wake.mode == "supplier-attached":
+        supplied = await ask_supplier(platform, wake, contract, event)
+        return supplied if isinstance(supplied, Later) else await results.succeed(platform, wake, path, supplied)
     assignment = Assignment(
         key=wake.workflow_id,
         tenant=wake.tenant,
@@ -79,3 +83,4 @@ async def close_abandoned(platform: Platform) -> None:
         # A completed workflow has ended its wake or handed it to a run, even if that was after the read above.
         if status not in (*running, WorkflowExecutionStatus.COMPLETED):
             await results.fail(platform, wake, Failure(code="wake.terminated", message="it was ended in Temporal"))
+            await remote_tasks.abandon(platform.db, wake.workflow_id)

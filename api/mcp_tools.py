@@ -1,0 +1,120 @@
+"""What an agent can do through `/mcp`. No tool decides an approval: only people do that."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from loopplan import limits
+from loopplan.directory.access import Caller
+from loopplan.platform import Platform
+from loopplan.runs import answering, plans, reading, starting
+from loopplan.runs.messages import Callback, Status
+from loopplan.runs.reading import RunFilter
+from loopplan.runs.starting import RunRequest
+from loopplan.shapes import JsonObject, Key, Written
+
+_Id = Annotated[str, Field(max_length=8192)]
+
+
+class _Waits(Written):
+    wait: Annotated[float, Field(ge=0, description="Seconds to wait; more than 60 is 60")] = 0
+
+    @property
+    def seconds(self) -> float:
+        return min(self.wait, limits.LONG_POLL_SECONDS)
+
+
+class _Paged(Written):
+    cursor: Annotated[str, Field(max_length=2048, description="The `next` of the page before")] | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 20
+
+
+class ValidatePlan(Written):
+    source: Annotated[str, Field(description="The plan, as YAML or JSON text")]
+
+
+class StartRun(RunRequest):
+    idempotency_key: Key | None = None
+
+
+class ReadRun(_Waits):
+    run_id: _Id
+
+
+class ListRuns(_Paged):
+    plan: _Id | None = None
+    status: Status | None = None
+    key: Key | None = None
+
+
+class ReadInbox(_Waits, _Paged):
+    run_id: _Id | None = None
+
+
+class CallBack(Callback):
+    run_id: _Id
+    step_id: _Id
+
+
+async def validate_plan(platform: Platform, caller: Caller, given: ValidatePlan) -> JsonObject:
+    """Check a plan without publishing it. Each diagnostic has a code, a line and a hint; a sound plan has none."""
+    found = await plans.validate(platform, caller, given.source.encode())
+    return {"diagnostics": [diagnostic.model_dump(mode="json") for diagnostic in found]}
+
+
+async def start_run(platform: Platform, caller: Caller, given: StartRun) -> JsonObject:
+    """Start a run of a published plan. With an `idempotencyKey`, the same call again gives the same run."""
+    request = RunRequest(plan=given.plan, version=given.version, input=given.input, key=given.key)
+    run = await starting.start_run(platform, caller, request, given.idempotency_key)
+    return run.model_dump(mode="json", include={"run_id", "status"})
+
+
+async def read_run(platform: Platform, caller: Caller, given: ReadRun) -> JsonObject:
+    """Read a run that you started: its status, output or error, and what it waits for. `wait` waits for its end."""
+    return (await reading.read_run(platform, caller, given.run_id, given.seconds)).model_dump(mode="json")
+
+
+async def list_runs(platform: Platform, caller: Caller, given: ListRuns) -> JsonObject:
+    """List the runs that you started, newest first."""
+    only = RunFilter(plan=given.plan, status=given.status, key=given.key)
+    return (await reading.list_runs(platform, caller, only, given.cursor, given.limit)).model_dump(mode="json")
+
+
+async def read_inbox(platform: Platform, caller: Caller, given: ReadInbox) -> JsonObject:
+    """List the work that waits for you, oldest first; answer each item with `call_back`. `wait` waits for the first."""
+    page = await reading.read_inbox(platform, caller, given.run_id, given.cursor, given.limit, given.seconds)
+    # With a member's key the inbox holds approvals, and a model that saw their tokens could decide them by signal.
+    items = [
+        item.model_dump(mode="json", exclude={"token"} if item.kind == "approval" else None) for item in page.items
+    ]
+    return {"items": items, "next": page.next}
+
+
+async def call_back(platform: Platform, caller: Caller, given: CallBack) -> JsonObject:
+    """Answer an inbox item with `output` that fits its `outputSchema`, or with `error`. Safe to repeat with one key."""
+    callback = Callback(output=given.output, error=given.error, idempotency_key=given.idempotency_key)
+    return {"outcome": await answering.answer(platform, caller, given.run_id, given.step_id, callback)}
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A tool has its function's name, and its docstring is what the model reads."""
+
+    call: Callable[[Platform, Caller, Any], Awaitable[JsonObject]]
+    arguments: type[Written]
+    read_only: bool = True
+
+
+OFFERS = {
+    offer.call.__name__: offer
+    for offer in (
+        Offer(validate_plan, ValidatePlan),
+        Offer(start_run, StartRun, read_only=False),
+        Offer(read_run, ReadRun),
+        Offer(list_runs, ListRuns),
+        Offer(read_inbox, ReadInbox),
+        Offer(call_back, CallBack, read_only=False),
+    )
+}

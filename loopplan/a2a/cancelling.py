@@ -1,0 +1,64 @@
+"""Cancels the tasks that nobody waits for any more. It is an outbox, so a slow agent holds up no run."""
+
+import asyncio
+import logging
+from datetime import timedelta
+
+from loopplan import jsontext
+from loopplan.a2a import following
+from loopplan.a2a.records import RemoteTask
+from loopplan.delivery.failures import Undelivered
+from loopplan.platform import Platform
+from loopplan.runs.journal import Journal
+from loopplan.runs.messages import Event
+from loopplan.runs.records import RunRecord
+from loopplan.store import remote_tasks
+from loopplan.store.changes import SWEEP_SECONDS
+from loopplan.store.database import StoreError
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 100
+_BETWEEN_TRIES = timedelta(minutes=1)
+_MOST_TRIES = 10
+
+
+async def abandon_tasks(platform: Platform, run: RunRecord) -> None:
+    """For a run that has ended. One that was terminated runs no code of its own that could do this."""
+    await remote_tasks.abandon_those_of_run(platform.db, run.run_id)
+
+
+class Canceller:
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        self._room = asyncio.Semaphore(_AT_ONCE)
+
+    def start(self) -> None:
+        self._platform.repeat(self._sweep, SWEEP_SECONDS, remote_tasks.CANCEL_TOPIC)
+
+    async def _sweep(self) -> None:
+        while task := await remote_tasks.take_abandoned(self._platform.db, _BETWEEN_TRIES):
+            await self._room.acquire()
+            self._platform.spawn(self._try(task))
+
+    async def _try(self, task: RemoteTask) -> None:
+        try:
+            await self._cancel(task)
+        except StoreError as error:
+            log.warning("a task of %s stays to be cancelled: %r", task.errand.agent_id, error)
+        finally:
+            self._room.release()
+
+    async def _cancel(self, task: RemoteTask) -> None:
+        platform, errand = self._platform, task.errand
+        kind, code, message = "a2a.cancelled", None, f"the task {task.task_id[:256]}"
+        try:
+            await (await following.holder_of(platform, task)).cancel(task.task_id)
+        except Undelivered as error:
+            if error.retryable and task.cancel_tries < _MOST_TRIES:
+                return
+            kind, code, message = "a2a.cancel_failed", error.code, f"{message}: {error.message}"
+        if errand.run_id:
+            event = Event(type=kind, step_id=errand.step_id, node_id=errand.node_id, code=code, message=message)
+            await platform.part(Journal).note(errand.run_id, jsontext.digest([errand.key, kind])[:32], event)
+        await remote_tasks.close(platform.db, task)

@@ -1,0 +1,73 @@
+"""The delivery mode `supplier-attached`: an A2A agent as a subscriber to state."""
+
+from contextlib import suppress
+from typing import get_args
+
+from loopplan import jsontext
+from loopplan.a2a import following
+from loopplan.a2a.records import Errand, Progress, Question
+from loopplan.agents import admission
+from loopplan.agents.envelope import BadOutput, Status, find_object, read_envelope
+from loopplan.agents.profiles import Skill, StateContract
+from loopplan.agents.slots import Later
+from loopplan.delivery.shares import Crowded
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.shapes import JsonObject
+from loopplan.state.records import StateEvent, Wake
+from loopplan.store import directory, remote_tasks, wakes
+
+_LONGEST_SUMMARY = 200
+
+
+async def ask_supplier(
+    platform: Platform, wake: Wake, contract: StateContract, event: StateEvent
+) -> JsonObject | Later:
+    """The envelope, once the agent's task has ended. Raises Refused for any failure."""
+    db, key = platform.db, wake.workflow_id
+
+    async def wanted() -> bool:
+        now = await wakes.get(db, wake.id)
+        return now is not None and now.open and now.attempt == wake.attempt
+
+    try:
+        agent = await admission.active_agent(platform, wake.tenant, wake.subscriber.id)
+    except Refused:
+        await remote_tasks.abandon(db, key)
+        raise
+    skill = await directory.get(db, wake.tenant, Skill, agent.skill_ids[0]) if agent.skill_ids else None
+    data_schema = skill.output_schema if skill else None
+    try:
+        if task := await remote_tasks.look_at(db, key):
+            progress = await following.go_on(platform, task)
+        else:
+            about = {"eventId": event.event_id, "path": event.path, "outputSchema": data_schema}
+            question = Question(key, jsontext.dumps(event.value), event.value, about)
+            errand = Errand(key=key, tenant=wake.tenant, agent_id=agent.id)
+            progress = await following.begin(platform, errand, agent, question, wanted)
+    except Crowded as crowded:
+        return Later(crowded.seconds)
+    if isinstance(progress, Later):
+        return progress
+    try:
+        return read_envelope(jsontext.dumps(_as_envelope(progress)), data_schema, contract.output.json_schema)
+    except BadOutput as error:
+        raise Refused(502, "agent.output_invalid", str(error)) from None
+
+
+def _as_envelope(progress: Progress) -> JsonObject:
+    """An agent may give an envelope itself. Anything else that it gives is put into one."""
+    if progress.state == "input_required":
+        question = progress.failure().message
+        return {"status": "needs_input", "summary": question[:_LONGEST_SUMMARY], "follow_up": [question]}
+    if progress.state != "completed":
+        failure = progress.failure()
+        raise Refused(502, failure.code, failure.message)
+    data, text = progress.data, progress.text
+    if data is None:
+        with suppress(BadOutput):
+            data = find_object(text)
+    if data and "summary" in data and data.get("status") in get_args(Status):
+        return data
+    summary = (progress.remark or text)[:_LONGEST_SUMMARY] or "The agent completed its task."
+    return {"status": "ok", "summary": summary, "data": data or {}, "text": text or None}

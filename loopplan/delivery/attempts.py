@@ -1,0 +1,99 @@
+"""The jobs `deliver` and `nudge`: one attempt at one channel, and its line in the run's events."""
+
+from loopplan import jsontext
+from loopplan.agents.profiles import Agent
+from loopplan.delivery import notices, webhooks
+from loopplan.delivery.failures import Undelivered
+from loopplan.delivery.notifiers import Notifiers
+from loopplan.delivery.shares import Shares
+from loopplan.directory.channels import WebhookChannel, origin
+from loopplan.directory.documents import Member, Scope
+from loopplan.platform import Platform
+from loopplan.runs.asks import Post
+from loopplan.runs.jobs import Job, JobResult
+from loopplan.runs.journal import Journal
+from loopplan.runs.lookups import GATEWAY
+from loopplan.runs.messages import Event
+from loopplan.runs.records import StepRecord
+from loopplan.store import directory, steps
+
+
+async def attempt(platform: Platform, job: Job) -> JobResult:
+    """Raises Crowded if the attempt has to wait."""
+    step = await steps.get(platform.db, job.run_id, job.step_id)
+    if step is None or not _is_due(job, step):
+        return JobResult()
+    try:
+        taker = await (
+            _to_gateway(platform, step) if job.target == GATEWAY else _to_channel(platform, step, job.target)
+        )
+    except Undelivered as error:
+        return await record_failure(platform, job, step, error)
+    await record(platform, job, step, "succeeded" if taker else "skipped", taker or "it has been removed")
+    return JobResult()
+
+
+def _is_due(job: Job, step: StepRecord) -> bool:
+    """A request for an answer goes out only while one is wanted. News of a message in a scope outlasts its step."""
+    if job.target == GATEWAY or not isinstance(step.ask, Post):
+        return step.status == "waiting"
+    return job.kind == "nudge" or step.status != "fenced"
+
+
+async def record_failure(platform: Platform, job: Job, step: StepRecord, error: Undelivered) -> JobResult:
+    await record(platform, job, step, "failed", error.message, error.code)
+    return JobResult(error=error.failure, retryable=error.retryable)
+
+
+async def record(
+    platform: Platform, job: Job, step: StepRecord, outcome: str, message: str, code: str | None = None
+) -> None:
+    event = Event(
+        type=f"{'nudge' if job.kind == 'nudge' else 'delivery'}.{outcome}",
+        step_id=step.step_id,
+        node_id=step.node_id,
+        code=code,
+        message=f"{job.target or 'a2a'}: {message}",
+        attempt=job.attempt,
+    )
+    await platform.part(Journal).note(step.run_id, jsontext.digest([job.key, job.attempt, outcome])[:32], event)
+
+
+async def responder_of(platform: Platform, step: StepRecord) -> Agent:
+    assert step.actor
+    agent = await directory.get(platform.db, step.tenant, Agent, step.actor.id)
+    if agent is None or agent.status != "active":
+        raise Undelivered("message.not_authorized", f'the agent "{step.actor.id}" is no longer active')
+    return agent
+
+
+async def _to_gateway(platform: Platform, step: StepRecord) -> str | None:
+    """Like `_to_channel`, gives who took the message, or None if the way to them has been removed."""
+    agent = await responder_of(platform, step)
+    if not agent.gateway_url:
+        return None
+    body = notices.gateway_item(platform.settings, step).model_dump_json()
+    return await _post(platform, step, agent.gateway_url, agent.gateway_secret, body)
+
+
+async def _to_channel(platform: Platform, step: StepRecord, target: str) -> str | None:
+    kind, name, index = target.split("/")
+    owner: Member | Scope | None
+    if kind == Member.kind_name():
+        owner = await directory.get(platform.db, step.tenant, Member, name)
+    else:
+        owner = await directory.get(platform.db, step.tenant, Scope, name)
+    if owner is None or int(index) >= len(owner.channels):
+        return None
+    channel, notice = owner.channels[int(index)], notices.notice(platform.settings, step, owner)
+    if isinstance(channel, WebhookChannel):
+        return await _post(platform, step, channel.webhook, channel.secret, notice.model_dump_json())
+    with platform.part(Shares).take("notifier", channel.notifier):
+        await platform.part(Notifiers).send(channel, notice.title, notice.prose)
+    return f'the notifier "{channel.notifier}" took it'
+
+
+async def _post(platform: Platform, step: StepRecord, url: str, secret: str | None, body: str) -> str:
+    with platform.part(Shares).take(step.tenant, url):
+        await webhooks.post(platform, url, secret, step.client_message_id, body)
+    return f"{origin(url)} took it"

@@ -1,0 +1,29 @@
+"""How an attempt to reach someone fails, and which failures are worth another. Pure."""
+
+from http import HTTPStatus
+
+from loopplan.errors import Refused
+from loopplan.shapes import Failure
+
+
+class Undelivered(Refused):
+    """Its message goes into events and histories, so it never holds more of a URL than the origin."""
+
+    def __init__(self, code: str, message: str, *, retryable: bool = False) -> None:
+        super().__init__(502, code, message)
+        self.retryable = retryable
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(code=self.code, message=self.message)
+
+
+def unreachable(message: str) -> Undelivered:
+    return Undelivered("delivery.failed", message, retryable=True)
+
+
+def bad_status(who: str, status: int) -> Undelivered:
+    message = f"{who} answered {status}"
+    if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
+        return unreachable(message)
+    return Undelivered("delivery.rejected", message + (", and no redirect is followed" if status < 400 else ""))

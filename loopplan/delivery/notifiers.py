@@ -1,0 +1,68 @@
+"""Chat tools and e-mail, through Apprise. It dials for itself, so its URLs come from the operator alone."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+from loopplan import importing
+from loopplan.delivery.failures import Undelivered, unreachable
+from loopplan.delivery.settings import delivery_settings
+from loopplan.directory.channels import Channel, NotifierChannel
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+
+_THREADS_EACH = 8
+
+
+def check_channels(platform: Platform, channels: Iterable[Channel]) -> None:
+    """Refuse a channel that names no notifier of the operator's."""
+    known = platform.part(delivery_settings).notifiers
+    for channel in channels:
+        if isinstance(channel, NotifierChannel) and channel.notifier not in known:
+            raise Refused(422, "notifier.unknown", _unknown(channel.notifier))
+
+
+def _unknown(name: str) -> str:
+    return f'there is no notifier "{name}": the operator adds one under [notifiers] in loopplan.toml'
+
+
+class Notifiers:
+    def __init__(self, platform: Platform) -> None:
+        settings = platform.part(delivery_settings)
+        self._urls, self._seconds = settings.notifiers, settings.delivery_timeout_seconds
+        # Apprise blocks. With threads for each notifier, a dead mail server holds up no chat.
+        self._threads = {name: ThreadPoolExecutor(_THREADS_EACH, f"notifier-{name}") for name in self._urls}
+        self._turns = {name: asyncio.Semaphore(_THREADS_EACH) for name in self._urls}
+        for threads in self._threads.values():
+            platform.closing.callback(threads.shutdown, wait=False, cancel_futures=True)
+        # Its log lines quote URLs and what services answered.
+        logging.getLogger("apprise").disabled = True
+
+    async def send(self, channel: NotifierChannel, title: str, body: str) -> None:
+        """Make one attempt. Raises Undelivered."""
+        name = channel.notifier
+        if name not in self._urls:
+            raise Undelivered("notifier.unknown", _unknown(name))
+        url = self._urls[name].get_secret_value()
+        if channel.to:
+            url += f"{'&' if '?' in url else '?'}to={quote(channel.to, safe='')}"
+        await importing.preload("apprise")
+        try:
+            async with self._turns[name], asyncio.timeout(self._seconds):
+                await asyncio.wrap_future(self._threads[name].submit(_notify, name, url, title, body))
+        except TimeoutError:
+            raise unreachable(f'the notifier "{name}" did not answer within {self._seconds:g} s') from None
+
+
+def _notify(name: str, url: str, title: str, body: str) -> None:
+    from apprise import Apprise, AppriseAsset, NotifyFormat
+
+    # With a time limit of its own, Apprise would move the call to threads that all notifiers share.
+    asset = AppriseAsset(app_id="loopplan", app_desc="loopplan", async_mode=False, service_timeout=0)
+    # Instantiated first: given text, Apprise splits it wherever it sees another URL begin.
+    if not (service := Apprise.instantiate(url, asset)):
+        raise Undelivered("notifier.invalid", f'Apprise cannot use the URL of the notifier "{name}", or this `to`')
+    if not Apprise(service, asset).notify(body, title, body_format=NotifyFormat.TEXT):
+        raise unreachable(f'the notifier "{name}" did not take the message')

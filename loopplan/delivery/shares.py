@@ -1,0 +1,45 @@
+"""Shares a worker's activity slots among receivers, so that slow ones cannot take them all."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from loopplan.platform import Platform
+
+_SLOTS = 600
+"""Of the worker's 1,000. The rest stay free for commits, models and state."""
+_PART_OF_THE_FREE = 8
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 15
+
+
+class Crowded(Exception):
+    """The receiver has its share of requests in flight. Nothing was sent, so no attempt is used up."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Shares:
+    """A receiver may hold an eighth of what is free: each slow one gets less, and there is always room for another."""
+
+    def __init__(self, _platform: Platform) -> None:
+        self._began: dict[tuple[str, ...], list[float]] = {}
+        self._free = _SLOTS
+
+    @contextmanager
+    def take(self, *receiver: str) -> Iterator[None]:
+        now, held = time.monotonic(), self._began.get(receiver, [])
+        if len(held) * _PART_OF_THE_FREE >= self._free:
+            # The slower the receiver, the less often its backlog asks.
+            pause = min(max(now - held[0], _SHORTEST_PAUSE), _LONGEST_PAUSE) if held else 1
+            raise Crowded(pause * random.uniform(1, 2))
+        self._began.setdefault(receiver, held).append(now)
+        self._free -= 1
+        try:
+            yield
+        finally:
+            self._free += 1
+            held.remove(now)
+            if not held:
+                del self._began[receiver]
