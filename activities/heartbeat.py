@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 
 @asynccontextmanager
@@ -17,5 +18,10 @@ async def heartbeating() -> AsyncIterator[None]:
     task = asyncio.create_task(beat())
     try:
         yield
+    except asyncio.CancelledError:
+        # The SDK logs a traceback for an activity whose workflow has ended, which is no fault.
+        if (details := activity.cancellation_details()) and details.not_found:
+            raise ApplicationError("nothing waits for this attempt", category=ApplicationErrorCategory.BENIGN) from None
+        raise
     finally:
         task.cancel()

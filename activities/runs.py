@@ -7,6 +7,7 @@ from typing import Any
 from temporalio import activity
 
 from activities.heartbeat import heartbeating
+from loopplan.a2a.cancelling import abandon_tasks
 from loopplan.platform import Platform
 from loopplan.runs import answering, messages
 from loopplan.runs.journal import Journal
@@ -17,7 +18,7 @@ from loopplan.store import closing
 
 
 def start(platform: Platform) -> list[Callable[..., Any]]:
-    Outbox(platform, on_end=[plan_delivery.report]).start()
+    Outbox(platform, on_end=[plan_delivery.report, abandon_tasks]).start()
     journal = platform.part(Journal)
 
     @activity.defn(name=messages.COMMIT)

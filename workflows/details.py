@@ -38,11 +38,13 @@ def _describe(run_id: str, waiting: Waiting) -> str:
         wanted, name, answer = f"{actor} to approve or reject", DECIDE, answer | {"decision": "approved"}
     else:
         wanted, name, answer = f"the agent {actor} to call back", CALLBACK, answer | {"output": {}}
-    command = shlex.join(["temporal", "workflow", "signal", "-w", run_id, "--name", name])
+    argument = json.dumps(answer, separators=(",\n           ", ": "))
+    lines = [f"temporal workflow signal --name {name}", f"-w {shlex.quote(run_id)}", f"--input {shlex.quote(argument)}"]
+    command = " \\\n  ".join(lines)
     return (
         f"**Step {step} is waiting for {wanted}:** {_code(waiting.label)}\n\n"
         f"`loopplan inbox` shows {actor} the TOKEN for this command:\n\n"
-        f"```\n{command} \\\n  --input {shlex.quote(json.dumps(answer))}\n```"
+        f"```\n{command}\n```"
     )
 
 

@@ -99,7 +99,7 @@ class PlanRun:
                 continue
             outgrown = workflow.info().is_continue_as_new_suggested() and not self._cancel_requested
             self._tend_jobs(launch=not outgrown)
-            if state.ending and not (state.jobs or self._arrivals):
+            if state.ending and not (state.detached or self._arrivals):
                 workflow.set_current_details(describe(self._start.run.id, state))
                 return state.ending
             if outgrown and not self._running:

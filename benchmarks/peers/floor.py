@@ -1,4 +1,4 @@
-"""The floor, which is also Temporal fused and batched by hand: the product's workflow tasks and durable writes, bare."""
+"""The floor, which is also Temporal fused and batched by hand: our workflow tasks and durable writes, bare."""
 
 from datetime import timedelta
 

@@ -90,12 +90,14 @@ def list_runs(
 
 
 @app.command(rich_help_panel=PANEL)
-def show(run_id: RunId, as_json: AsJson = False) -> None:
+def show(run_id: RunId, wait: Wait = False, as_json: AsJson = False) -> None:
     """Show a run: its events, what it waits for, and how it ended."""
     from cli.client import connect, run_path
     from cli.progress import event_line, show_run
 
     client = connect()
+    if wait:
+        return _started(client, {"runId": run_id}, wait, as_json)
     found = client.get(run_path(run_id))
     if as_json:
         return say_json(found)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from loopplan.directory.channels import Channel
+from loopplan.directory.channels import SHOWN, Channel
 from loopplan.shapes import JsonObject, Name, Written
 
 Label = Annotated[str, StringConstraints(min_length=1, max_length=256)]
@@ -26,7 +26,9 @@ class Listed(Written):
 
     def shown(self) -> JsonObject:
         """The document as the API gives it back, without its secrets."""
-        return self.model_dump(mode="json", exclude_none=True, exclude={"channels": {"__all__": {"secret"}}})
+        return self.model_dump(
+            mode="json", exclude_none=True, exclude={"channels": {"__all__": {"secret"}}}, context=SHOWN
+        )
 
 
 class Member(Listed):

@@ -3,8 +3,9 @@
 from typing import TypeVar
 
 from loopplan import jsontext
+from loopplan.delivery.notifiers import check_channels
 from loopplan.directory.access import Caller
-from loopplan.directory.documents import Listed, Member
+from loopplan.directory.documents import Listed, Member, Scope
 from loopplan.errors import Refused, not_found
 from loopplan.platform import Platform
 from loopplan.shapes import Page
@@ -27,6 +28,8 @@ def admitted(caller: Caller, name: str, document: L) -> L:
 
 async def put(platform: Platform, caller: Caller, name: str, document: L) -> L:
     named = admitted(caller, name, document)
+    if isinstance(named, Member | Scope):
+        check_channels(platform, named.channels)
     await platform.db.transact(lambda tx: directory.put(platform.db, tx, caller.tenant, named))
     return named
 

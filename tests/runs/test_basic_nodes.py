@@ -173,7 +173,7 @@ def test_the_temporal_ui_is_told_what_a_run_waits_for_but_not_its_token(team, se
     token = team.item(team.ana, run)["token"]
     told = temporal(services, "workflow", "metadata", "-w", run)
     assert "waiting for `ana` to approve or reject" in told
-    assert f"temporal workflow signal -w {run} --name decide" in told
+    assert "temporal workflow signal --name decide" in told
     assert token not in told + temporal(services, "workflow", "show", "-w", run, "--detailed")
 
 

@@ -28,7 +28,7 @@ from loopplan.shapes import JsonObject
 from workflows.kernel import flow
 from workflows.kernel.machine import Machine, Watcher
 from workflows.kernel.program import Program
-from workflows.kernel.state import Batch, Leave, RunState, Spawn, Step, Timer, Waiting
+from workflows.kernel.state import Batch, Leave, RunState, Spawn, Timer, Waiting
 from workflows.nodes import approval, join, tasks, wait
 
 EFFORT_PER_COMMIT = 1000
@@ -120,7 +120,7 @@ class Kernel:
         for target in lookup.deliveries:
             machine.add_job("deliver", step, target)
         for target in lookup.nudges:
-            machine.add_job("nudge", step, target)
+            machine.add_job("nudge", step, target, detached=True)
         if opening.ask.kind == "timer":
             return wait.start_clock(machine, waiting, opening.ask, at)
         return None if waiting.deliveries else self._delivered(waiting)
@@ -153,25 +153,29 @@ class Kernel:
         return True
 
     def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
-        """Whether the result concerned a waiting step. A nudge's never does."""
-        if self.state.jobs.pop(job.key, None) is None or not (waiting := self.state.waiting.get(job.step_id)):
+        """Whether a step was waiting for the result."""
+        machine, state = self._machine, self.state
+        if state.jobs.pop(job.key, None) is None:
             return False
-        machine, retry = self._machine, self._retry(waiting.step)
+        waiting = None if job.key in state.detached else state.waiting[job.step_id]
+        retry = self._retry(waiting.step.node if waiting else state.detached[job.key])
         if result.again_after is not None:
             machine.set_timer(now + timedelta(seconds=result.again_after), job.step_id, job)
         elif result.error and result.retryable and job.attempt < retry.max_attempts:
             next_attempt = job.model_copy(update={"attempt": job.attempt + 1})
             machine.set_timer(now + parse_duration(retry.backoff), job.step_id, next_attempt)
+        elif waiting is None:
+            del state.detached[job.key]
         elif job.kind == "deliver" and not result.error:
             waiting.deliveries.remove(job.target)
             if not waiting.deliveries:
                 self._delivered(waiting)
-        elif job.kind != "nudge":
+        else:
             tasks.complete(machine, waiting.step, result.output, result.error)
-        return job.kind != "nudge"
+        return waiting is not None
 
-    def _retry(self, step: Step) -> Retry:
-        match node := self._machine.plan.nodes[step.node]:
+    def _retry(self, node_id: str) -> Retry:
+        match node := self._machine.plan.nodes[node_id]:
             case ApprovalNode():
                 return node.request_approval.retry
             case MessageNode():
@@ -180,16 +184,16 @@ class Kernel:
 
     def next_timer(self) -> Timer | None:
         timers = self.state.timers
-        while timers and timers[0][2] not in self.state.waiting:
+        while timers and not self._machine.counts(timers[0]):
             heapq.heappop(timers)
         return timers[0] if timers else None
 
     def fire_timer(self) -> bool:
-        """Fire the `next_timer`, and say whether it concerned a waiting step."""
+        """Fire the `next_timer`, and say whether a step was waiting for it."""
         _, _, step_id, job = heapq.heappop(self.state.timers)
         if job:
             self.state.jobs[job.key] = job
-            return job.kind != "nudge"
+            return job.key not in self.state.detached
         waiting = self.state.waiting[step_id]
         self._machine.finish(waiting.step, waiting.port_on_time or "completed")
         return True

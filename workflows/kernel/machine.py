@@ -14,7 +14,7 @@ from loopplan.runs.jobs import Job, JobKind, job_key
 from loopplan.runs.messages import Accepted, Cause, Closing, Ending, Event, Opening, RunError, RunFacts
 from loopplan.shapes import Failure, JsonObject
 from workflows.kernel.program import Program
-from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Waiting
+from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Timer, Waiting
 
 _BYTES_PER_EFFORT = 4 * limits.KIB
 _SETBACKS = ("failed", "rejected", "timed_out", "exhausted")
@@ -142,7 +142,7 @@ class Machine:
             # What has not been committed yet is withdrawn, so it never shows.
             if state.batch.opened.pop(step.id, None) is None and waiting.recorded:
                 state.batch.closed.append(Closing(step_id=step.id, port=port, answer=answer))
-            self._drop_jobs(waiting, fenced=port is None)
+            self._drop_jobs(waiting, fenced=port is None, answered=answer is not None)
         else:
             return
         state.held -= step.size
@@ -155,27 +155,37 @@ class Machine:
                 self.close(opened.step, None)
                 self.record("step.fenced", opened.step)
 
-    def add_job(self, kind: JobKind, step: Step, target: str = "") -> None:
+    def add_job(self, kind: JobKind, step: Step, target: str = "", *, detached: bool = False) -> None:
         job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target)
         self.state.jobs[job.key] = job
+        if detached:
+            self.state.detached[job.key] = step.node
 
-    def _drop_jobs(self, waiting: Waiting, *, fenced: bool) -> None:
-        """Nudges stay: a mention in a run's last message must still go out."""
+    def _drop_jobs(self, waiting: Waiting, *, fenced: bool, answered: bool) -> None:
         step = waiting.step
         for target in waiting.deliveries:
-            self.state.jobs.pop(job_key(step.id, "deliver", target), None)
+            key = job_key(step.id, "deliver", target)
+            if answered:
+                # A quick answer must not make the scope's channels miss the message.
+                self.state.detached[key] = step.node
+            else:
+                self.state.jobs.pop(key, None)
         if waiting.work:
             self.state.jobs.pop(job_key(step.id, waiting.work), None)
         if fenced and waiting.work == "ask_a2a" and not waiting.deliveries:
-            self.add_job("abandon_a2a", step)
+            self.add_job("abandon_a2a", step, detached=True)
 
     def set_timer(self, at: datetime, step_id: str, job: Job | None = None) -> None:
         state = self.state
         state.timers_set += 1
         if state.timers_set % 256 == 0:
-            state.timers = [timer for timer in state.timers if timer[2] in state.waiting]
+            state.timers = [timer for timer in state.timers if self.counts(timer)]
             heapq.heapify(state.timers)
         heapq.heappush(state.timers, (at, state.timers_set, step_id, job))
+
+    def counts(self, timer: Timer) -> bool:
+        _, _, step_id, job = timer
+        return step_id in self.state.waiting or (job is not None and job.key in self.state.detached)
 
     def fail_run(self, failure: Failure, cause: Cause | None) -> None:
         self.end(Ending(status="failed", error=RunError(code=failure.code, message=failure.message, cause=cause)))

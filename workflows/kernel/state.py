@@ -114,10 +114,12 @@ class RunState:
     waiting: dict[str, Waiting] = field(default_factory=dict)
     frames: dict[str, Frame] = field(default_factory=dict)
     timers: list[Timer] = field(default_factory=list)
-    """A heap. A timer whose step has closed stays in it until it is swept."""
+    """A heap. A timer that no longer counts stays in it until it is swept."""
     timers_set: int = 0
     jobs: dict[str, Job] = field(default_factory=dict)
     """The jobs that should be running now."""
+    detached: dict[str, str] = field(default_factory=dict)
+    """The jobs that no step waits for, running or between attempts, and their nodes. They outlast the run."""
     batch: Batch = field(default_factory=Batch)
     commits: int = 0
     ending: Ending | None = None

@@ -1,0 +1,94 @@
+"""The commands that need no server."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from loopplan.language.source import read_one
+from tests.support.deployment import loopplan
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def starter(tmp_path):
+    assert loopplan("init", tmp_path).returncode == 0
+    return tmp_path
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def test_every_example_is_sound_and_passes_its_tests():
+    assert json.loads(loopplan("validate", EXAMPLES, "--json").stdout) == {"diagnostics": []}
+    done = loopplan("test", EXAMPLES)
+    assert (done.returncode, done.stdout.endswith(" passed, 0 failed\n")) == (0, True), done.stdout
+
+
+def test_init_writes_a_folder_that_passes_and_never_overwrites(starter):
+    assert "ports: 3 of 5; not reached: approve.failed, tell.failed" in loopplan("test", starter).stdout
+    (starter / "team.yaml").write_text("mine")
+    assert "file.exists" in loopplan("init", starter).stderr
+    assert (starter / "team.yaml").read_text() == "mine"
+
+
+def test_validate_shows_the_line_with_a_caret_under_wide_characters_too(starter):
+    edit(starter / "expense.yaml", "scope: {value: finance}", 'scope: {value: 财务, rfe: "\\e[2J"}')
+    done = loopplan("validate", "expense.yaml", cwd=starter)
+    assert done.returncode == 1
+    assert done.stdout.splitlines() == [
+        'expense.yaml:31:28 error field.unknown: "rfe" is not a key here',
+        '    31 |         scope: {value: 财务, rfe: "\\e[2J"}',
+        "       |                              ^",
+        '  hint: did you mean "ref"?',
+    ]
+
+
+def test_a_file_that_is_missing_empty_or_of_another_kind_is_named(tmp_path):
+    (tmp_path / "empty.yaml").touch()
+    (tmp_path / "other.yaml").write_text("kind: Membre\n")
+    assert "file.unreadable" in loopplan("validate", tmp_path / "none.yaml").stderr
+    found = json.loads(loopplan("validate", tmp_path, "--json").stdout)["diagnostics"]
+    assert [(Path(d["file"]).name, d["code"], d["hint"]) for d in found] == [
+        ("empty.yaml", "field.invalid", None),
+        ("other.yaml", "field.invalid", 'did you mean "Member"?'),
+    ]
+
+
+def test_a_failing_case_prints_what_differed_and_the_path_it_took(starter):
+    edit(starter / "expense.test.yaml", "decision: approved", "decision: rejected")
+    edit(starter / "expense.test.yaml", "{tell: never}", "{tel: never}")
+    done = loopplan("test", starter)
+    assert done.returncode == 1
+    for told in (
+        'status: expected "succeeded", got "failed"',
+        "approve -> rejected (after 1 day",
+        'did you mean "tell"?',
+    ):
+        assert told in done.stdout
+    assert done.stdout.endswith("0 passed, 2 failed\n")
+
+
+def test_a_call_is_type_checked_against_the_plan_beside_it(tmp_path):
+    for name in ("purchase.yaml", "chased-approval.yaml"):
+        (tmp_path / name).write_text((EXAMPLES / "escalation" / name).read_text())
+    edit(tmp_path / "purchase.yaml", "output.decidedBy", "output.decider")
+    assert "ref.unknown" in loopplan("validate", tmp_path / "purchase.yaml").stdout
+
+
+def test_the_schema_accepts_a_plan_and_refuses_a_typo(starter):
+    validator = jsonschema.Draft202012Validator(json.loads(loopplan("schema").stdout))
+    text = (starter / "expense.yaml").read_bytes()
+    assert validator.is_valid(read_one(text).value)
+    assert not validator.is_valid(read_one(text.replace(b"summary:", b"sumary:")).value)
+
+
+def test_graph_draws_every_route(starter):
+    lines = loopplan("graph", starter / "expense.yaml").stdout.splitlines()
+    assert lines[:3] == ["flowchart TD", "  start((start)) --> n0", '  n0["approve<br/>request_approval"]']
+    assert '  n0 -->|"rejected"| n3' in lines
+    assert sum("|" in line for line in lines) == 5
