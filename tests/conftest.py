@@ -1,12 +1,14 @@
 """Real Temporal and MongoDB for the whole session, started by the product's own code."""
 
 import shutil
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from cli.stack.services import running_services
 from tests.support.deployment import Deployment
+from tests.support.query_plans import no_collection_scan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -23,8 +25,8 @@ def services(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared_deployment(services, tmp_path_factory):
     deployment = Deployment(services, tmp_path_factory.mktemp("deployment"))
-    yield deployment.start()
-    deployment.close()
+    with closing(deployment), no_collection_scan(deployment):
+        yield deployment.start()
 
 
 @pytest.fixture(scope="session")
@@ -42,12 +44,13 @@ def admin(deployment):
 @pytest.fixture
 def deploy(services, tmp_path):
     """Makes deployments that the test may kill. None of their processes is started yet."""
-    made = []
 
     def make(env=None, on=services):
-        made.append(Deployment(on, tmp_path, env))
-        return made[-1]
+        deployment = Deployment(on, tmp_path, env)
+        stack.callback(deployment.close)
+        if on is services:
+            stack.enter_context(no_collection_scan(deployment))
+        return deployment
 
-    yield make
-    for deployment in made:
-        deployment.close()
+    with ExitStack() as stack:
+        yield make

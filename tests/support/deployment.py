@@ -89,7 +89,9 @@ class Deployment:
             "LOOPPLAN_ALLOWED_NETWORKS": "127.0.0.0/8",
             **(env or {}),
         }
-        self.mongo = pymongo.MongoClient(self.env["LOOPPLAN_MONGO_URI"], tz_aware=True).get_default_database()
+        self.mongo = pymongo.MongoClient(
+            self.env["LOOPPLAN_MONGO_URI"], tz_aware=True, appname="tests"
+        ).get_default_database()
         self.daemons = []
 
     def start(self):

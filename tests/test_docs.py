@@ -1,0 +1,89 @@
+"""The manual's examples work, its links lead somewhere, and it names every command, route and code."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.deployment import LOOPPLAN, loopplan, ok
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def test_every_yaml_document_is_sound(tmp_path):
+    shutil.copy(ROOT / "cli/offline/starter/expense.yaml", tmp_path)
+    for page in PAGES:
+        for number, block in enumerate(blocks(page.read_text(), "yaml")):
+            if re.search(r"^kind:", block, re.MULTILINE):
+                (tmp_path / f"{page.parent.name}-{page.stem}-{number}.yaml").write_text(block)
+    assert len(list(tmp_path.iterdir())) > 8
+    assert json.loads(loopplan("validate", tmp_path, "--json").stdout) == {"diagnostics": []}
+    assert loopplan("test", tmp_path).returncode == 0
+
+
+def test_the_tutorial_prints_what_it_says(admin, tmp_path):
+    lines = "".join(blocks((ROOT / "docs/tutorial.md").read_text(), "console")).splitlines()
+    script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
+    env = {"PATH": f"{LOOPPLAN.parent}:{os.environ['PATH']}", "LOOPPLAN_URL": admin.url, "LOOPPLAN_API_KEY": admin.key}
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stderr
+    printed = iter(done.stdout.splitlines())
+    assert [line for line in lines if not line.startswith("$ ") and line not in printed] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_command_is_listed():
+    listed = (ROOT / "docs/commands.md").read_text()
+    sources = "".join(file.read_text() for file in ROOT.glob("cli/commands/*.py"))
+    found = re.findall(r'@(?:(\w+)_)?app\.command\((?:"([\w-]+)")?.*\ndef (\w+)', sources)
+    commands = [" ".join(filter(None, ["loopplan", group, name or function])) for group, name, function in found]
+    assert len(commands) > 25
+    assert [command for command in commands if command not in listed] == []
+
+
+def test_every_route_is_in_the_manual(admin):
+    def shape(text):
+        return re.sub(r"\{\w+\}", "{}", text)
+
+    manual = shape(MANUAL)
+    assert [path for path in ok(admin.get("/openapi.json"))["paths"] if shape(path) not in manual] == []
+
+
+def test_every_error_code_is_in_the_manual():
+    codes = set()
+    for package in ("activities", "api", "cli", "loopplan", "workflows"):
+        for node in (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))):
+            if isinstance(node, ast.Call) and getattr(node.func, "id", "") in (
+                "Refused",
+                "Failure",
+                "RunError",
+                "StepFailed",
+                "Mistake",
+            ):
+                given = [
+                    *node.args[: 2 if node.func.id == "Refused" else 1],
+                    *(k.value for k in node.keywords if k.arg == "code"),
+                ]
+                codes.update(a.value for a in given if isinstance(a, ast.Constant) and isinstance(a.value, str))
+    assert len(codes) > 80
+    assert sorted(code for code in codes if f"`{code}`" not in MANUAL) == []
