@@ -5,7 +5,7 @@ import time
 from typing import Literal
 
 from temporalio.common import RawValue
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from loopplan import clock
 from loopplan.directory.access import Caller
@@ -33,6 +33,7 @@ from loopplan.runs.starting import RPC_TIMEOUT
 from loopplan.runs.verdict import Verdict, checked_output, hash_token, judge
 from loopplan.shapes import Actor
 from loopplan.store import steps
+from loopplan.temporal_errors import is_missing
 
 Outcome = Literal["applied", "replayed", "pending"]
 PENDING_AFTER_SECONDS = 10.0
@@ -107,7 +108,7 @@ async def send(platform: Platform, step: StepRecord, given: Answer, request_id: 
     try:
         await platform.temporal.get_workflow_handle(step.run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
+        if not is_missing(error):
             raise
         # The workflow is over. Either its last commit has closed the step, or it was terminated.
         await stopping.close_if_lost(platform, step.run_id)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from loopplan import clock
 from loopplan.platform import Platform
@@ -14,6 +14,7 @@ from loopplan.runs.messages import RUN_WORKFLOW, Callback, ReportedError
 from loopplan.runs.records import Parent, RunRecord
 from loopplan.runs.starting import RPC_TIMEOUT, launch
 from loopplan.store import runs, steps
+from loopplan.temporal_errors import is_missing
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class Outbox:
         try:
             await self._platform.temporal.get_workflow_handle(run_id).cancel(rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
+            if not is_missing(error):
                 raise
 
     async def _report(self, run: RunRecord, parent: Parent) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, forbidden
@@ -16,6 +16,7 @@ from loopplan.runs.records import RunRecord, RunSummary
 from loopplan.runs.starting import RPC_TIMEOUT, Origin, RunRequest, start
 from loopplan.shapes import Written
 from loopplan.store import closing, runs
+from loopplan.temporal_errors import is_missing
 
 _ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
@@ -69,7 +70,7 @@ async def close_if_lost(platform: Platform, run_id: str) -> None:
         if described.status in _ALIVE:
             return
     except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
+        if not is_missing(error):
             raise
     lost = RunError(code="run.terminated", message="its workflow was terminated in Temporal")
     await closing.close(platform.db, run_id, Ending(status="cancelled", error=lost))

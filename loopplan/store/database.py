@@ -1,5 +1,6 @@
 """The connection to MongoDB, and transactions on it."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -11,10 +12,13 @@ from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 
 from loopplan.shapes import Page
+from loopplan.store.abandoned import APP_NAME, Abandoned
 from loopplan.store.changes import Changes
 
 T = TypeVar("T")
 Document = dict[str, Any]
+
+_CONFLICT_SECONDS = 1
 
 StoreError = PyMongoError
 """MongoDB did not answer, or not in time. A write that raised this may or may not have happened."""
@@ -30,11 +34,18 @@ class Transaction:
 class Database:
     def __init__(self, uri: str) -> None:
         self.client: AsyncMongoClient[Document] = AsyncMongoClient(
-            uri, w="majority", journal=True, readConcernLevel="majority", tz_aware=True, serverSelectionTimeoutMS=5000
+            uri,
+            w="majority",
+            journal=True,
+            readConcernLevel="majority",
+            tz_aware=True,
+            serverSelectionTimeoutMS=5000,
+            appname=APP_NAME,
         )
         self._database = self.client.get_default_database("loopplan")
         self._collections: dict[str, AsyncCollection[Document]] = {}
         self.changes = Changes(self["notices"])
+        self._abandoned = Abandoned(self.client)
 
     def __getitem__(self, name: str) -> AsyncCollection[Document]:
         if name not in self._collections:
@@ -44,8 +55,11 @@ class Database:
     async def transact(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """Do work in one transaction. It may be called again, and each of its calls must pass `session=`."""
         topics: set[str] = set()
+        suspicious_at = time.monotonic() + _CONFLICT_SECONDS
 
         async def attempt(session: AsyncClientSession) -> T:
+            if time.monotonic() > suspicious_at:
+                await self._abandoned.end()
             topics.clear()
             result = await work(Transaction(session, topics))
             if topics:
