@@ -1,7 +1,5 @@
 """The jobs `ask_a2a` and `abandon_a2a`: an A2A agent as the responder of a callback."""
 
-import asyncio
-
 from loopplan.a2a import following
 from loopplan.a2a.records import Errand, Progress, Question
 from loopplan.agents.envelope import BadOutput, find_object
@@ -29,9 +27,9 @@ async def ask(platform: Platform, job: Job) -> JobResult:
         if task := await remote_tasks.look_at(platform.db, step.client_message_id):
             progress = await following.go_on(platform, task)
         else:
-            # Shielded: cut off in mid-send, it would never learn the id of the task that must now be cancelled.
-            progress = await asyncio.shield(platform.spawn(_begin(platform, job, step)))
+            progress = await _begin(platform, job, step)
     except Undelivered as error:
+        await remote_tasks.abandon(platform.db, step.client_message_id)
         return await attempts.record_failure(platform, job, step, error)
     if isinstance(progress, Later):
         return JobResult(again_after=progress.seconds)

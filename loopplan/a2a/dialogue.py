@@ -28,10 +28,11 @@ class ExternalTurn:
         db, text, seconds = self._platform.db, run.messages[-1]["content"], run.budget.deadline_ms / 1000
         # Longer than the deadline, so that the deadline is what ends a slow turn.
         patience = seconds + 1
-        question, told = Question(f"msg_{secrets.token_hex(16)}", text, metadata=self._about), 0
+        question = Question(f"msg_{secrets.token_hex(16)}", text, metadata=self._about)
         if (before := await remote_tasks.look_at(db, self._errand.key)) and before.url == self._address.url:
             question = replace(question, context_id=before.context_id, task_id=before.task_id if before.open else "")
-            self._task, told = (before, before.artifacts_told) if before.open else (None, 0)
+            self._task = before if before.open else None
+        told = self._task.artifacts_told if self._task else []
 
         def say(piece: str, begins: bool = False) -> None:
             piece = f"\n\n{piece}" if begins and run.text else piece
@@ -62,16 +63,16 @@ class ExternalTurn:
         finally:
             run.tokens = estimate_tokens(text, run.text)
 
-    async def _end(self, progress: Progress, told: int) -> str:
+    async def _end(self, progress: Progress, told: list[str]) -> str:
         """Remember where the conversation stands, and give the reply."""
         assert self._task
         goes_on = progress.state == "input_required"
-        task = self._task.model_copy(update={"open": goes_on, "artifacts_told": len(progress.artifacts)})
+        task = self._task.model_copy(update={"open": goes_on, "artifacts_told": sorted({*told, *progress.artifacts})})
         await remote_tasks.put(self._platform.db, task)
         if not goes_on and progress.state != "completed":
             failure = progress.failure()
             raise Refused(502, failure.code, failure.message)
-        said = [text for text in progress.artifacts[told:] if text]
+        said = [text for name, text in progress.artifacts.items() if text and name not in told]
         if progress.remark and (goes_on or not said):
             said.append(progress.remark)
         reply = "\n\n".join(said) or (jsontext.dumps(progress.data) if progress.data else "")

@@ -1,5 +1,6 @@
 """Hands a task to an A2A agent once, and follows it to its end in short rounds that any worker can take."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
@@ -45,6 +46,7 @@ async def begin(
     if not (url := agent.a2a_endpoint):
         raise Undelivered("a2a.no_endpoint", f'the agent "{agent.id}" no longer has an a2aEndpoint')
     remote, shares, task = await connect(platform, address_of(agent, url)), platform.part(Shares), None
+    share = ExitStack()
 
     async def taken(first: Progress) -> float:
         nonlocal task
@@ -64,9 +66,13 @@ async def begin(
             return _LIVE_SECONDS
         return 0
 
-    with ExitStack() as share:
-        share.enter_context(shares.take(errand.tenant, url))
-        progress = await remote.ask(question, taken)
+    async def send() -> Progress:
+        with share:
+            share.enter_context(shares.take(errand.tenant, url))
+            return await remote.ask(question, taken)
+
+    # Shielded: cut off in mid-send, it would never learn the id of the task that must then be cancelled.
+    progress = await asyncio.shield(platform.spawn(send()))
     return await _after_round(platform, task, progress) if task else progress
 
 

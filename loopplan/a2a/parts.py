@@ -5,12 +5,15 @@ from typing import Any
 
 from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
 from a2a.types import Artifact, Message, Role, StreamResponse, Task, TaskState, TaskStatus
-from google.protobuf.json_format import ParseError
+from google.protobuf.json_format import ParseDict
 
+from loopplan import jsontext
 from loopplan.a2a.records import Progress, Question, State
 from loopplan.delivery.failures import Undelivered
 
 _LARGEST_EXACT = 2**53
+_NESTING = 30
+"""Protobuf takes 100 levels, and spends three on each of JSON's."""
 _STATES: dict[int, State] = {
     TaskState.TASK_STATE_COMPLETED: "completed",
     TaskState.TASK_STATE_INPUT_REQUIRED: "input_required",
@@ -28,17 +31,19 @@ def message_for(question: Question) -> Message:
     if question.text:
         message.parts.append(new_text_part(question.text))
     try:
+        for value in (question.data, question.metadata):
+            jsontext.parse(jsontext.dumps(value), _NESTING)
         if question.data is not None:
             message.parts.append(new_data_part(_with_numbers(question.data, _exactly), "application/json"))
-    except ParseError:
-        raise Undelivered("a2a.value_unsupported", "the data is nested too deeply for an A2A data part") from None
-    message.metadata.update(question.metadata)
+        ParseDict(question.metadata, message.metadata)
+    except (ValueError, OverflowError) as error:
+        raise Undelivered("a2a.value_unsupported", f"A2A cannot carry the data: {error}") from None
     return message
 
 
 def _exactly(number: float) -> float:
     if isinstance(number, int) and abs(number) > _LARGEST_EXACT:
-        raise Undelivered("a2a.value_unsupported", "A2A would round an integer beyond 2^53; pass it as a string")
+        raise ValueError("it would round an integer beyond 2^53; pass that as a string")
     return number
 
 
@@ -67,7 +72,7 @@ def progress_of(task: Task) -> Progress:
         state=state_of(task),
         task_id=task.id,
         context_id=task.context_id,
-        artifacts=[_text(artifact) for artifact in task.artifacts],
+        artifacts={artifact.artifact_id: _text(artifact) for artifact in task.artifacts},
         remark="".join(get_text_parts(remark)),
         data=_with_numbers(objects[-1], _as_written) if objects else None,
     )

@@ -19,7 +19,7 @@ class Address:
 
 def address_of(agent: Agent | None, url: str) -> Address:
     """A task stays where it began. The agent's token goes there only while its profile still names that place."""
-    return Address(url, None)
+    return Address(url, agent.a2a_token if agent and url in (agent.a2a_endpoint, agent.dialogue_url) else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +40,8 @@ class Progress:
     state: State
     task_id: str
     context_id: str
-    artifacts: list[str]
-    """The text of each."""
+    artifacts: dict[str, str]
+    """The text of each, by its id."""
     remark: str
     """The text of the status message."""
     data: JsonObject | None
@@ -53,7 +53,7 @@ class Progress:
 
     @property
     def text(self) -> str:
-        return "\n\n".join(filter(None, self.artifacts)) or self.remark
+        return "\n\n".join(filter(None, self.artifacts.values())) or self.remark
 
     def failure(self) -> Failure:
         """For a task that has stopped without completing."""
@@ -82,6 +82,6 @@ class RemoteTask(Model):
     began_at: datetime
     open: bool = True
     """As far as we know, the agent still holds it."""
-    artifacts_told: int = 0
-    """In a dialogue: how many of its artifacts earlier turns have shown."""
+    artifacts_told: list[str] = []
+    """In a dialogue: the ids of the artifacts that earlier turns have shown."""
     cancel_tries: int = 0

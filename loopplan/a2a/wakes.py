@@ -24,29 +24,32 @@ async def ask_supplier(
     platform: Platform, wake: Wake, contract: StateContract, event: StateEvent
 ) -> JsonObject | Later:
     """The envelope, once the agent's task has ended. Raises Refused for any failure."""
+    try:
+        return await _round(platform, wake, contract, event)
+    except Crowded as crowded:
+        return Later(crowded.seconds)
+    except Refused:
+        await remote_tasks.abandon(platform.db, wake.workflow_id)
+        raise
+
+
+async def _round(platform: Platform, wake: Wake, contract: StateContract, event: StateEvent) -> JsonObject | Later:
     db, key = platform.db, wake.workflow_id
 
     async def wanted() -> bool:
         now = await wakes.get(db, wake.id)
         return now is not None and now.open and now.attempt == wake.attempt
 
-    try:
-        agent = await admission.active_agent(platform, wake.tenant, wake.subscriber.id)
-    except Refused:
-        await remote_tasks.abandon(db, key)
-        raise
+    agent = await admission.active_agent(platform, wake.tenant, wake.subscriber.id)
     skill = await directory.get(db, wake.tenant, Skill, agent.skill_ids[0]) if agent.skill_ids else None
     data_schema = skill.output_schema if skill else None
-    try:
-        if task := await remote_tasks.look_at(db, key):
-            progress = await following.go_on(platform, task)
-        else:
-            about = {"eventId": event.event_id, "path": event.path, "outputSchema": data_schema}
-            question = Question(key, jsontext.dumps(event.value), event.value, about)
-            errand = Errand(key=key, tenant=wake.tenant, agent_id=agent.id)
-            progress = await following.begin(platform, errand, agent, question, wanted)
-    except Crowded as crowded:
-        return Later(crowded.seconds)
+    if task := await remote_tasks.look_at(db, key):
+        progress = await following.go_on(platform, task)
+    else:
+        about = {"eventId": event.event_id, "path": event.path, "outputSchema": data_schema}
+        question = Question(key, jsontext.dumps(event.value), event.value, about)
+        errand = Errand(key=key, tenant=wake.tenant, agent_id=agent.id)
+        progress = await following.begin(platform, errand, agent, question, wanted)
     if isinstance(progress, Later):
         return progress
     try:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from loopplan import limits
+from loopplan import importing, limits
 from loopplan.agents.calls import Call, Reply, ToolCall
 from loopplan.agents.settings import AgentSettings, ModelEntry
 from loopplan.errors import Refused
@@ -57,7 +57,7 @@ class Models:
         self._settings = AgentSettings.load()
         self._entries = self._settings.entries()
         self._providers: dict[str, Provider] = {}
-        self._litellm = platform.spawn(asyncio.to_thread(_import_litellm)) if self._entries else None
+        self._litellm = platform.spawn(importing.off_the_loop(_import_litellm)) if self._entries else None
         platform.closing.push_async_callback(self._close)
 
     def require(self, name: str | None) -> str:

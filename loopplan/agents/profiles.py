@@ -2,11 +2,11 @@
 
 import re
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from loopplan import schemas
+from loopplan.directory.channels import SigningSecret, Url
 from loopplan.directory.documents import Label, Listed
 from loopplan.language.values import Value
 from loopplan.schemas import JsonSchema
@@ -20,22 +20,13 @@ PLATFORM_KEYS = ("conversation_id", "confirmed_by")
 _SERVER_TOOL = re.compile(r"[\w-]+\.[\w.-]+")
 
 
-def _web_address(text: str) -> str:
-    parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not text.isprintable():
-        raise ValueError("expected an http or https URL")
-    if "@" in parts.netloc:
-        raise ValueError("a URL is shown to every member, so it cannot hold a user name or a password")
-    return text
-
-
 def _tool_name(text: str) -> str:
     if text not in BUILT_IN_TOOLS and not _SERVER_TOOL.fullmatch(text):
         raise ValueError(f"expected one of {', '.join(BUILT_IN_TOOLS)}, or SERVER.TOOL for a tool of an MCP server")
     return text
 
 
-Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_web_address)]
+BearerToken = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=4096)]
 ToolName = Annotated[Label, AfterValidator(_tool_name)]
 Prose = Annotated[str, StringConstraints(max_length=100_000)]
 
@@ -140,8 +131,9 @@ class Agent(Listed):
     state_contract: StateContract | None = None
     external: bool = False
     gateway_url: Url | None = None
-    gateway_secret: Label | None = Field(None, repr=False)
+    gateway_secret: SigningSecret | None = Field(None, repr=False)
     a2a_endpoint: Url | None = Field(None, alias="a2aEndpoint")
+    a2a_token: BearerToken | None = Field(None, alias="a2aToken", repr=False)
     dialogue: DialogueProfile | None = None
 
     @model_validator(mode="after")
@@ -153,6 +145,8 @@ class Agent(Listed):
             raise ValueError("the delivery mode `supplier-attached` needs `a2aEndpoint`")
         if self.gateway_secret and not self.gateway_url:
             raise ValueError("`gatewaySecret` needs `gatewayUrl`")
+        if self.a2a_token and not self.dialogue_url:
+            raise ValueError("`a2aToken` needs `a2aEndpoint` or `dialogue.endpoint.url`")
         return self
 
     @property
@@ -170,4 +164,4 @@ class Agent(Listed):
         return "inbox" if self.external or self.dialogue_url else "facade"
 
     def shown(self) -> JsonObject:
-        return self.model_dump(mode="json", exclude_none=True, exclude={"gateway_secret"})
+        return self.model_dump(mode="json", exclude_none=True, exclude={"gateway_secret", "a2a_token"})

@@ -29,9 +29,15 @@ class Tool:
     """Raises ValueError or Refused to tell the model what went wrong."""
     check: Callable[[JsonObject], str | None] | None = None
     """Finds the problems in arguments, where `parameters` alone would not do."""
+    alias: str | None = None
+    """What the model calls it, where providers would refuse its name."""
+
+    @property
+    def offered_as(self) -> str:
+        return self.alias or self.name
 
     def offer(self) -> JsonObject:
-        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        function = {"name": self.offered_as, "description": self.description, "parameters": self.parameters}
         return {"type": "function", "function": function}
 
 
@@ -101,7 +107,7 @@ class AgentRuntime:
 
     async def _loop(self, run: Run, listener: Listener | None) -> tuple[StopReason, str]:
         messages = list(run.messages)
-        tools = {tool.name: tool for tool in run.tools}
+        tools = {tool.offered_as: tool for tool in run.tools}
         offers = [tool.offer() for tool in run.tools]
         for step in range(run.budget.max_steps):
             if run.tokens >= run.budget.max_tokens:
@@ -157,7 +163,8 @@ async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | N
         log.warning("the tool %s raised %s", tools[call.name].name, type(error).__name__)
         result = {"error": "the tool failed"}
     if listener:
-        listener(ToolUse(name=call.name, ok=ok, duration_ms=round((time.monotonic() - started) * 1000)))
+        name = tools[call.name].name if call.name in tools else call.name
+        listener(ToolUse(name=name, ok=ok, duration_ms=round((time.monotonic() - started) * 1000)))
     content = jsontext.dumps(result)
     if len(content) > LONGEST_TOOL_RESULT:
         content = f"{content[:LONGEST_TOOL_RESULT]}… (cut off; the whole result has {len(content):,} characters)"

@@ -1,10 +1,11 @@
-"""The tools that a profile's whitelist can name. Each is confined to the task of its run."""
+"""The tools that a profile's whitelist can name. The built-in ones are confined to the task of their run."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from loopplan import jsontext, limits
+from loopplan.agents.mcp_tools import McpTools
 from loopplan.agents.runtime import Tool
 from loopplan.platform import Platform
 from loopplan.shapes import JsonObject
@@ -32,7 +33,7 @@ async def whitelisted(
     known = _state_tools(platform, tenant, task_id) if task_id else []
     if memory:
         known += _memory_tools(platform, tenant, memory)
-    return [tool for tool in known if tool.name in names]
+    return [tool for tool in known if tool.name in names] + await platform.part(McpTools).named(tenant, names)
 
 
 def _state_tools(platform: Platform, tenant: str, task_id: str) -> list[Tool]:

@@ -9,7 +9,11 @@ TRIGGER = {"trigger": {"pattern": "/tasks/*/requests/*"}}
 def test_a_profile_comes_back_as_written_but_for_its_secret(admin):
     delivery = {"mode": "plan", "plan": "refund", "input": {"order": {"ref": "event.value.order"}}}
     contract = TRIGGER | {"input": {"schema": {"properties": {"a": {"const": None}}}}, "delivery": delivery}
-    profile = {"gatewayUrl": "https://example.com/in", "gatewaySecret": "whsec_hidden", "stateContract": contract}
+    profile = {
+        "gatewayUrl": "https://example.com/in",
+        "gatewaySecret": "whsec_" + "hidden" * 4,
+        "stateContract": contract,
+    }
     shown = ok(admin.put("/api/agents/payer", json=profile))
     assert shown["stateContract"]["input"]["schema"] == contract["input"]["schema"]
     assert shown["stateContract"]["delivery"] == delivery

@@ -14,7 +14,7 @@ from loopplan.errors import Refused, not_found
 from loopplan.platform import Platform
 from loopplan.shapes import Name, Written
 from loopplan.state.paths import Segment
-from loopplan.store import dialogues
+from loopplan.store import dialogues, remote_tasks
 from loopplan.store.database import Transaction
 
 
@@ -36,7 +36,8 @@ async def open_session(platform: Platform, caller: Caller, request: SessionReque
     caller.require("member", "guest")
     db, tenant, settings, now = platform.db, caller.tenant, platform.part(dialogue_settings), clock.now()
     agent = await admission.active_agent(platform, tenant, request.agent_id)
-    await admission.skills_of(platform, tenant, agent)
+    if not agent.dialogue_url:
+        await admission.skills_of(platform, tenant, agent)
     is_guest = caller.role == "guest"
     new = Session(
         session_id=f"dialogue_{secrets.token_hex(16)}",
@@ -45,7 +46,7 @@ async def open_session(platform: Platform, caller: Caller, request: SessionReque
         agent_id=agent.id,
         # With a task of their own choosing, a guest could have the agent read what belongs to others.
         task_id=f"task_{secrets.token_hex(12)}" if is_guest else request.task_id,
-        runtime="local",
+        runtime="external" if agent.dialogue_url else "local",
         budget=SessionBudget(**settings.model_dump(include=set(SessionBudget.model_fields)), turn=agent.budget),
         created_at=now,
         expires_at=now + timedelta(milliseconds=settings.idle_ttl_ms),
@@ -96,4 +97,6 @@ async def read_session(platform: Platform, caller: Caller, session_id: str) -> T
 async def close_session(platform: Platform, caller: Caller, session_id: str) -> SessionView:
     session = await own_session(platform, caller, session_id)
     await dialogues.close(platform.db, session_id)
+    if session.runtime == "external":
+        await remote_tasks.abandon(platform.db, session_id)
     return SessionView(**view_of(session.model_copy(update={"closed": True})))

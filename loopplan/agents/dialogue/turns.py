@@ -10,6 +10,8 @@ from typing import Annotated
 from pydantic import StringConstraints
 
 from loopplan import clock
+from loopplan.a2a.dialogue import ExternalTurn
+from loopplan.a2a.records import address_of
 from loopplan.agents import admission, prompts, tools
 from loopplan.agents.calls import Message
 from loopplan.agents.dialogue import history
@@ -17,7 +19,7 @@ from loopplan.agents.dialogue.records import Session, Turn, TurnResult
 from loopplan.agents.dialogue.sessions import live_session, session_closed
 from loopplan.agents.dialogue.submitting import Submitter, submitter_for
 from loopplan.agents.figures import Figures
-from loopplan.agents.profiles import without_platform_keys
+from loopplan.agents.profiles import Agent, without_platform_keys
 from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
 from loopplan.agents.slots import Lease, Slots
 from loopplan.directory.access import Caller
@@ -44,7 +46,7 @@ class Partner:
 async def begin_turn(platform: Platform, caller: Caller, session_id: str, text: str, *, stream: bool) -> "ActiveTurn":
     """The caller must `abandon` the turn when its client has gone."""
     session = await _ready_session(platform, caller, session_id)
-    partner = await _facade_partner(platform, session)
+    partner = await _partner(platform, session)
     slots = platform.part(Slots)
     lease = await slots.take(Claim(session.tenant, session.agent_id, session_id))
     if lease == "subject_held":
@@ -73,8 +75,16 @@ def _in_progress() -> Refused:
     return Refused(409, "dialogue_turn_in_progress", "another turn of this session is in progress")
 
 
-async def _facade_partner(platform: Platform, session: Session) -> Partner:
+async def _partner(platform: Platform, session: Session) -> Partner:
     agent = await admission.active_agent(platform, session.tenant, session.agent_id)
+    # A session that was opened as local never goes outside, whatever becomes of the profile.
+    if session.runtime == "external" and agent.dialogue_url:
+        turn = ExternalTurn(platform, session, address_of(agent, agent.dialogue_url))
+        return Partner(lambda messages, _: Run(messages, session.budget.turn), turn.answer)
+    return await _facade_partner(platform, session, agent)
+
+
+async def _facade_partner(platform: Platform, session: Session, agent: Agent) -> Partner:
     facade = await admission.admit(platform, session.tenant, agent)
     offered, submitter = [], None
     if facade.model.takes_tools:

@@ -1,0 +1,106 @@
+"""A process's connection to one MCP server. Slow to import: see `importing.preload`."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from typing import Any
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import SecretStr
+
+from loopplan.agents.mcp_tools import McpServerEntry
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.shapes import JsonObject
+
+log = logging.getLogger(__name__)
+
+# Its log lines quote URLs, and messages that may hold a dialogue's text.
+logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
+
+
+class Connection:
+    """Made on first use, shared by all runs, and made again once it has broken."""
+
+    def __init__(self, platform: Platform, name: str, entry: McpServerEntry) -> None:
+        self._platform, self._name, self._entry = platform, name, entry
+        self._holder: asyncio.Task[None] | None = None
+        self._opened: asyncio.Future[Client | None] = asyncio.Future()
+
+    async def tools(self) -> dict[str, types.Tool]:
+        """Asked anew for each run, which also finds a broken connection before a model has been paid."""
+        for is_last_try in (self._holder is None or self._holder.done(), True):
+            holder = self._hold()
+            try:
+                async with asyncio.timeout(self._entry.timeout_seconds):
+                    return await _list(await self._client())
+            except Exception as error:
+                holder.cancel()
+                if self._holder is holder:
+                    self._holder = None
+                if is_last_try:
+                    log.warning("the MCP server %s gave no list of tools: %s", self._name, type(error).__name__)
+                    break
+        raise Refused(503, "mcp.unavailable", f'the MCP server "{self._name}" is out of reach')
+
+    async def call(self, tool: str, arguments: JsonObject) -> Any:
+        """Never repeated, because a tool may have acted. Raises ValueError to tell the model what went wrong."""
+        self._hold()
+        try:
+            async with asyncio.timeout(self._entry.timeout_seconds):
+                result = await (await self._client()).call_tool(tool, arguments)
+        except TimeoutError:
+            raise ValueError("the tool did not answer in time; it may or may not have acted") from None
+        except MCPError as error:
+            raise ValueError(error.message) from None
+        text = "\n".join(b.text if isinstance(b, types.TextContent) else f"({b.type} left out)" for b in result.content)
+        if result.is_error:
+            raise ValueError(text or "the tool failed")
+        return text if result.structured_content is None else result.structured_content
+
+    async def _client(self) -> Client:
+        if (client := await asyncio.shield(self._opened)) is None:
+            raise ConnectionError
+        return client
+
+    def _hold(self) -> asyncio.Task[None]:
+        if self._holder is None or self._holder.done():
+            self._opened = asyncio.Future()
+            self._holder = self._platform.spawn(self._stay_connected(self._opened))
+        return self._holder
+
+    async def _stay_connected(self, opened: "asyncio.Future[Client | None]") -> None:
+        """The SDK must be entered and left in one task, and no run lives long enough."""
+        try:
+            async with AsyncExitStack() as stack:
+                opened.set_result(await stack.enter_async_context(Client(await self._way_in(stack), cache=None)))
+                await asyncio.Future()
+        except Exception as error:
+            log.warning("the connection to the MCP server %s failed: %s", self._name, type(error).__name__)
+        finally:
+            if not opened.done():
+                opened.set_result(None)
+
+    async def _way_in(self, stack: AsyncExitStack) -> Any:
+        entry = self._entry
+        if entry.url is None:
+            return StdioServerParameters(command=entry.command or "", args=entry.args, env=_revealed(entry.env))
+        # On a thread, because it loads the certificates. Each call is bounded by its caller.
+        http = await asyncio.to_thread(httpx2.AsyncClient, headers=_revealed(entry.headers), timeout=None)
+        return streamable_http_client(entry.url.get_secret_value(), http_client=await stack.enter_async_context(http))
+
+
+async def _list(client: Client) -> dict[str, types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            return tools
+
+
+def _revealed(values: dict[str, SecretStr]) -> dict[str, str]:
+    return {name: value.get_secret_value() for name, value in values.items()}

@@ -1,0 +1,90 @@
+"""The tools of the operator's MCP servers, which a profile whitelists as `server.tool`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, StringConstraints, model_validator
+
+from loopplan import importing, jsontext
+from loopplan.agents.runtime import Tool
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.settings import Section
+
+if TYPE_CHECKING:
+    from loopplan.agents.mcp_client import Connection
+
+_LONGEST_NAME = 64
+
+
+class McpServerEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    url: SecretStr | None = None
+    headers: dict[str, SecretStr] = {}
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, SecretStr] = {}
+    tenants: list[str] | None = None
+    """Those that may use it; all, unless given."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 30
+
+    @model_validator(mode="after")
+    def _is_reached_one_way(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError("give either `url` or `command`")
+        return self
+
+
+class McpSettings(Section):
+    mcp_servers: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], McpServerEntry] = {}
+
+
+class McpTools:
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        self._entries = McpSettings.load().mcp_servers
+        self._connections: dict[str, Connection] = {}
+
+    async def named(self, tenant: str, names: Collection[str]) -> list[Tool]:
+        """Refuses if one cannot be had: without its tool, a model would make the answer up."""
+        wanted: dict[str, list[str]] = defaultdict(list)
+        for server, _, tool in (name.partition(".") for name in dict.fromkeys(names) if "." in name):
+            wanted[server].append(tool)
+        return [tool for server, tools in wanted.items() for tool in await self._of_server(tenant, server, tools)]
+
+    async def _of_server(self, tenant: str, server: str, names: list[str]) -> list[Tool]:
+        entry = self._entries.get(server)
+        if entry is None or (entry.tenants is not None and tenant not in entry.tenants):
+            raise Refused(503, "mcp.not_configured", f'there is no MCP server "{server}": add it to loopplan.toml')
+        await importing.preload("loopplan.agents.mcp_client")
+        from loopplan.agents.mcp_client import Connection
+
+        connection = self._connections.setdefault(server, Connection(self._platform, server, entry))
+        offered = await connection.tools()
+        if missing := [name for name in names if name not in offered]:
+            raise Refused(503, "mcp.tool_missing", f'the MCP server "{server}" has no tool "{missing[0]}"')
+        return [
+            Tool(
+                name=f"{server}.{name}",
+                description=offered[name].description or "",
+                parameters=offered[name].input_schema,
+                call=partial(connection.call, name),
+                # The server checks the arguments, and its schema may have references that we would not follow.
+                check=lambda _arguments: None,
+                alias=alias(server, name),
+            )
+            for name in names
+        ]
+
+
+def alias(server: str, tool: str) -> str:
+    """Providers take only 64 letters, digits, `_` and `-` for a tool's name."""
+    plain = f"{server}__{tool}"
+    fitted = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
+    if fitted == plain and len(plain) <= _LONGEST_NAME and plain.find("__") == plain.rfind("__"):
+        return plain
+    return f"{fitted[: _LONGEST_NAME - 9]}_{jsontext.digest([server, tool])[:8]}"
