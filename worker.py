@@ -13,6 +13,8 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 import activities
 import workflows
+from activities.observing import Observing
+from loopplan.metrics import Instruments
 from loopplan.platform import Platform, connect
 from loopplan.process import run_until_stopped
 from loopplan.settings import Settings
@@ -45,12 +47,15 @@ def start_activities(platform: Platform) -> list[Callable[..., Any]]:
 
 @asynccontextmanager
 async def working(platform: Platform) -> AsyncIterator[None]:
+    instruments = platform.part(Instruments)
+    platform.closing.enter_context(instruments.on_own_port())
     async with Worker(
         platform.temporal,
         task_queue=platform.settings.task_queue,
         workflows=workflow_classes(),
         activities=start_activities(platform),
         workflow_runner=workflow_runner(),
+        interceptors=[Observing(instruments.activities)],
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,
         workflow_task_poller_behavior=PollerBehaviorAutoscaling(),

@@ -8,6 +8,8 @@ from fastapi import FastAPI
 
 import api.routes
 from api.errors import handle_errors
+from api.observing import Observing
+from loopplan.metrics import Instruments
 from loopplan.platform import Platform
 
 
@@ -23,6 +25,9 @@ def create_app(platform: Platform) -> FastAPI:
     )
     app.state.platform = platform
     handle_errors(app)
-    for module in pkgutil.iter_modules(api.routes.__path__, "api.routes."):
-        app.include_router(importlib.import_module(module.name).router)
+    app.add_middleware(Observing, timer=platform.part(Instruments).requests)
+    names = [module.name for module in pkgutil.iter_modules(api.routes.__path__, "api.routes.")]
+    # Routes are tried in order, and the console's many pages need not stand before REST.
+    for name in sorted(names, key=lambda name: name == "api.routes.console"):
+        app.include_router(importlib.import_module(name).router)
     return app

@@ -1,0 +1,79 @@
+"""The list of runs, and one run as it goes."""
+
+from typing import Annotated, Literal
+
+from fastapi import Query, Response
+
+from api.console import graph
+from api.console.rendering import url
+from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, page_router, redirect
+from api.routing import Cursor
+from loopplan.errors import Refused
+from loopplan.runs import overview, plans, reading, stopping
+from loopplan.runs.messages import Status
+from loopplan.runs.reading import RunFilter
+from loopplan.runs.records import child_run_id
+from loopplan.runs.stopping import RerunRequest
+from loopplan.settings import Settings
+
+router = page_router()
+_Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
+
+
+def _in_temporal(settings: Settings, workflow_id: str) -> str | None:
+    base = settings.temporal_ui_url
+    return base and base.rstrip("/") + url("namespaces", settings.temporal_namespace, "workflows", workflow_id)
+
+
+@router.get("/runs")
+async def list_runs(
+    visit: TheVisit,
+    plan: str = "",
+    status: Status | Literal[""] = "",
+    key: str = "",
+    waiting_on: Annotated[str, Query(alias="waitingOn")] = "",
+    cursor: Cursor = None,
+) -> Response:
+    only = RunFilter(plan=plan.strip(), status=status or None, key=key, waiting_on=waiting_on.strip())
+    runs = await reading.list_runs(visit.platform, visit.caller, only, cursor, ROWS)
+    known = await plans.list_plans(visit.platform, visit.caller, None, 200)
+    return await visit.page("runs", runs=runs, only=only.model_dump(), plans=known.items, cursor=cursor)
+
+
+@router.get("/runs/{id}")
+async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = None, whole: bool = False) -> Response:
+    platform, caller = visit.platform, visit.caller
+    if seen is not None:
+        await reading.read_events(platform, caller, id, seen, 1, LIVE_SECONDS)
+    view = await overview.read_overview(platform, caller, id, through)
+    published = await plans.read_published(platform, caller, view.run.plan, view.run.version)
+    return await visit.page(
+        "run",
+        view=view,
+        plan=published.plan,
+        drawing=await graph.drawing_of(platform, published),
+        through=through,
+        whole=whole,
+        temporal=_in_temporal(platform.settings, id),
+        child_run_id=child_run_id,
+    )
+
+
+@router.post("/runs/{id}/cancel")
+async def cancel(visit: TheVisit, id: str) -> Response:
+    try:
+        await stopping.cancel(visit.platform, visit.caller, id)
+    except Refused as refusal:
+        # The run's page says how it ended.
+        if refusal.code != "run.finished":
+            raise
+    return redirect(url("runs", id))
+
+
+@router.post("/runs/{id}/rerun")
+async def rerun(visit: TheVisit, form: TheForm, id: str) -> Response:
+    try:
+        run = await stopping.rerun(visit.platform, visit.caller, id, RerunRequest(force="force" in form))
+    except Refused as refusal:
+        return await visit.ask_to_force(refusal, url("runs", id))
+    return redirect(url("runs", run.run_id))

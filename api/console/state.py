@@ -1,0 +1,52 @@
+"""The state browser: entries, intake requests, and failed wakes with their redrive."""
+
+from fastapi import Response
+
+from api.console.rendering import url
+from api.console.visits import ROWS, TheForm, TheVisit, page_router, redirect
+from api.routing import Cursor
+from loopplan.errors import Refused
+from loopplan.state import operations, wake_operations
+
+router = page_router()
+_REQUESTS_LISTED = 20
+
+
+@router.get("/state")
+async def list_entries(visit: TheVisit, prefix: str = "", cursor: Cursor = None) -> Response:
+    prefix = "/" + prefix.strip("/") if prefix.strip("/") else ""
+    entries = await operations.entries(visit.platform, visit.caller, prefix, cursor, ROWS)
+    return await visit.page("entries", entries=entries, prefix=prefix, cursor=cursor)
+
+
+@router.get("/state/intake")
+async def list_intake(visit: TheVisit, cursor: Cursor = None) -> Response:
+    requests = await wake_operations.intake(visit.platform, visit.caller, cursor, _REQUESTS_LISTED)
+    return await visit.page("intake", requests=requests, cursor=cursor)
+
+
+@router.get("/state/wakes")
+async def list_failed_wakes(visit: TheVisit, cursor: Cursor = None) -> Response:
+    wakes = await wake_operations.page(visit.platform, visit.caller, "failed", cursor, ROWS)
+    return await visit.page("wakes", wakes=wakes, cursor=cursor)
+
+
+@router.get("/state/events/{eventId}")
+async def show_event(visit: TheVisit, eventId: str) -> Response:
+    """One version of an entry, and what writing it woke."""
+    event = await operations.event(visit.platform, visit.caller, eventId)
+    latest = await operations.read(visit.platform, visit.caller, event.path)
+    wakes = await wake_operations.of_event(visit.platform, visit.caller, eventId)
+    return await visit.page("event", event=event, latest=latest, wakes=wakes.items)
+
+
+@router.post("/state/events/{eventId}/redrive")
+async def redrive(visit: TheVisit, form: TheForm, eventId: str) -> Response:
+    page = url("state", "events", eventId)
+    try:
+        await wake_operations.redrive(visit.platform, visit.caller, eventId, "force" in form)
+    except Refused as refusal:
+        # After a second click, the event's page shows the attempt that the first one began.
+        if refusal.code != "wake.not_failed":
+            return await visit.ask_to_force(refusal, page)
+    return redirect(page)

@@ -1,0 +1,145 @@
+"""What every page is built from: the session's cookie, the guard on forms, and refusals shown as pages."""
+
+import hmac
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, quote, urlsplit
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+
+from api.console.rendering import render, url
+from api.errors import as_refusal
+from api.routing import BoundedRequest, ThePlatform
+from loopplan.directory import sign_in
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.runs import overview
+
+log = logging.getLogger(__name__)
+
+COOKIE = "loopplan_session"
+ROWS = 50
+LIVE_SECONDS = 25
+"""How long a live page's request waits for a change. Proxies tend to give up at 30 or 60."""
+_MOST_FORM_FIELDS = 10_000
+
+
+def form_token(cookie: str) -> str:
+    """Only a page that was served to the cookie's holder can have it."""
+    return hmac.new(cookie.encode(), b"form", "sha256").hexdigest()
+
+
+def redirect(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A request from someone who has signed in."""
+
+    request: Request
+    platform: Platform
+    caller: Caller
+
+    async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        if "inbox" not in values and self.caller.role != "guest":
+            values["inbox"] = await overview.glance_at_inbox(self.platform, self.caller)
+        return render(self.request, template, status, **_frame(self.request) | values)
+
+    async def ask_to_force(self, refusal: Refused, back: str) -> Response:
+        """Work that may have been done already is repeated only after a second look."""
+        if refusal.code != "run.force_required":
+            raise refusal
+        return await self.page("force", refusal.status, action=quote(self.request.scope["path"]), back=back)
+
+
+def _frame(request: Request) -> dict[str, Any]:
+    token = form_token(request.cookies.get(COOKIE, ""))
+    return {"caller": getattr(request.state, "caller", None), "csrf": token, "inbox": None}
+
+
+async def _visit(request: Request, platform: ThePlatform) -> Visit:
+    request.state.caller = await sign_in.caller_of(platform, request.cookies.get(COOKIE, ""))
+    return Visit(request, platform, request.state.caller)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    form: dict[str, str] = request.state.form
+    return form
+
+
+TheVisit = Annotated[Visit, Depends(_visit)]
+TheForm = Annotated[dict[str, str], Depends(_form)]
+
+
+class _PageRoute(APIRoute):
+    """The guard is here so that no form can be added without it."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_page(request: Request) -> Response:
+            request = BoundedRequest(request.scope, request.receive)
+            try:
+                if request.method == "POST":
+                    request.state.form = await _guarded_form(request)
+                return await handle(request)
+            except Exception as error:
+                return _refused(request, refusal_of(error))
+
+        return handle_page
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=_PageRoute)
+
+
+async def _guarded_form(request: Request) -> dict[str, str]:
+    if not (cookie := request.cookies.get(COOKIE)):
+        raise Refused(401, "unauthorized", "the session has ended")
+    try:
+        pairs = parse_qsl((await request.body()).decode(), errors="strict", max_num_fields=_MOST_FORM_FIELDS)
+    except ValueError as error:
+        raise Refused(422, "request.invalid", f"the form cannot be read: {error}") from None
+    # Browsers send every line break of a text area as CRLF.
+    form = {name: value.replace("\r\n", "\n") for name, value in pairs}
+    # Cookies are shared between the ports and sub-domains of a site, so a neighbour could plant one that it knows.
+    from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if from_elsewhere or not hmac.compare_digest(form.pop("csrf", "").encode(), form_token(cookie).encode()):
+        raise Refused(403, "form.stale", "the form is out of date or came from elsewhere; reload its page")
+    return form
+
+
+def refusal_of(error: Exception) -> Refused:
+    if isinstance(error, ValidationError):
+        problems = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:5])
+        return Refused(422, "request.invalid", "; ".join(problems))
+    refusal = as_refusal(error)
+    if refusal.code == "internal":
+        log.error("a page failed", exc_info=error)
+    return refusal
+
+
+def _refused(request: Request, refusal: Refused) -> Response:
+    if "text/event-stream" in request.headers.get("accept", ""):
+        return JSONResponse(refusal.body(), refusal.status)
+    if refusal.status == 401:
+        return redirect(url("sign-in", next=_page_to_return_to(request)))
+    return render(request, "refused", refusal.status, **_frame(request), refusal=refusal)
+
+
+def _page_to_return_to(request: Request) -> str:
+    if request.method == "GET":
+        path, query = quote(request.scope["path"]), request.scope["query_string"].decode("latin-1")
+    else:
+        try:
+            _, _, path, query, _ = urlsplit(request.headers.get("referer", ""))
+        except ValueError:
+            return ""
+    return "" if path in ("/", "/sign-in") else path + (f"?{query}" if query else "")

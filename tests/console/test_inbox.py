@@ -1,0 +1,69 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.console.support import MARKUP, expense, signed_in, text_of
+
+
+@pytest.fixture
+def run(team):
+    run = team.start(expense(), input={"note": "a desk", "cents": 12950})
+    team.item(team.ana, run)
+    return run
+
+
+def test_the_inbox_lists_what_waits_for_me_oldest_first(team, ana, boss, run):
+    team.item(team.ana, team.start(input={"note": "a lamp", "cents": 30}))
+    listed = ana.read("/inbox")
+    assert listed.index("Pay for a desk? note a desk cents 12950") < listed.index("Pay for a lamp?")
+    assert "Nothing waits for you" in boss.read("/inbox")
+
+
+def test_opening_an_item_decides_nothing_and_shows_no_token(team, ana, run):
+    page = ana.get(f"/inbox/{run}/approve", params={"decision": "approved", **ana.hidden("/chat")})
+    assert "note a desk cents 12950" in text_of(page)
+    assert team.item(team.ana, run)["token"] not in page.text
+
+
+def test_a_second_click_and_a_change_of_mind_show_what_was_decided(team, ana, run):
+    page, comment = f"/inbox/{run}/approve", "Fine,\r\nbut once"
+    with ThreadPoolExecutor(2) as threads:
+        clicks = list(threads.map(lambda _: ana.submit(page, decision="approved", comment=comment), range(2)))
+    for click in clicks:
+        assert "Approved by ana" in text_of(click) and "changed nothing" not in text_of(click)
+    late = text_of(ana.submit(page, decision="rejected"))
+    assert "your answer changed nothing" in late and "Approved by ana" in late and "Fine, but once" in late
+    assert team.ended(run)["status"] == "succeeded"
+    assert [e["message"] for e in team.events(run) if e["type"] == "answer.applied"] == ["Fine,\nbut once"]
+
+
+def test_a_click_after_a_cancellation_is_told_so(team, ana, boss, run):
+    boss.submit(f"/runs/{run}/cancel")
+    late = text_of(ana.submit(f"/inbox/{run}/approve", decision="approved"))
+    assert "No decision is needed any more" in late and "your answer changed nothing" in late
+
+
+def test_only_the_assignee_decides_and_another_tenant_sees_nothing(team, deployment, boss, run):
+    assert "Waiting for ana" in boss.read(f"/inbox/{run}/approve")
+    assert boss.submit(f"/inbox/{run}/approve", decision="approved").status_code == 403
+    stranger = signed_in(deployment.new_tenant())
+    for page in (f"/inbox/{run}/approve", f"/runs/{run}", "/plans/p"):
+        assert stranger.get(page).status_code == 404
+    assert team.read(run)["status"] == "running"
+
+
+def test_a_refused_form_keeps_its_comment(ana, run):
+    response = ana.submit(f"/inbox/{run}/approve", decision="approved", comment="x" * 10_001)
+    assert response.status_code == 422 and "x" * 10_001 in response.text and "10000 characters" in response.text
+
+
+def test_markup_is_escaped_under_a_policy_that_allows_no_inline_script(team, ana):
+    run = team.start(expense(), input={"note": MARKUP, "cents": 1}, key=MARKUP)
+    team.item(team.ana, run)
+    pages = [ana.get("/inbox"), ana.submit(f"/inbox/{run}/approve", decision="rejected", comment=MARKUP)]
+    team.ended(run)
+    pages += [ana.get(f"/runs/{run}"), ana.get("/runs", params={"key": MARKUP})]
+    for page in pages:
+        assert "&lt;img src=x" in page.text and "<img src=x" not in page.text and "<script>" not in page.text
+        policy = page.headers["content-security-policy"]
+        assert "default-src 'self'" in policy and "unsafe" not in policy

@@ -1,0 +1,151 @@
+import pytest
+
+from benchmarks import filling
+from tests.console.support import expense, node_states, signed_in, text_of
+from tests.support.deployment import eventually, ok
+from tests.support.dialogue import add_classifier
+from tests.support.plans import TEXT, approval, fan_out, message, node, plan, race, review
+
+FIELDS = {
+    "title": TEXT,
+    "count": {"type": "integer", "default": 3},
+    "price": {"type": "number"},
+    "urgent": {"type": "boolean"},
+    "size": {"type": "string", "enum": ["", "large"]},
+    "owner": {"type": "member"},
+    "within": {"type": "duration"},
+    "tags": {"type": "array", "items": TEXT},
+    "ship": {"type": "object", "properties": {"city": TEXT, "zip": TEXT}},
+}
+
+
+@pytest.fixture
+def form(team):
+    team.publish(plan([message("tell")], ["tell.completed > done"], input=FIELDS))
+    return lambda **fields: {f"input.{name.replace('_', '.')}": text for name, text in fields.items()}
+
+
+def test_the_start_form_gives_each_field_its_type(team, ana, form):
+    typed = form(title="007", price="1.5", urgent="false", size='""', owner=" ana ", tags='["a"]', count="")
+    run = ana.submit("/plans/p", **typed, **form(ship_city="Bern", ship_zip="3000")).url.path.removeprefix("/runs/")
+    assert team.read(run)["input"] == {
+        "title": "007",
+        "count": 3,
+        "price": 1.5,
+        "urgent": False,
+        "size": "",
+        "owner": "ana",
+        "tags": ["a"],
+        "ship": {"city": "Bern", "zip": "3000"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [
+        ({"count": "1.5"}, "expected integer"),
+        ({"price": "NaN"}, "expected a number"),
+        ({"tags": "[1]"}, "tags[0]: expected string"),
+        ({"tags": "[oops"}, "expected JSON"),
+        ({"within": "an hour"}, "ISO 8601"),
+        ({"ship_city": "Bern"}, "zip is required"),
+    ],
+)
+def test_a_wrong_field_is_marked_and_nothing_typed_is_lost(ana, form, fields, told):
+    response = ana.submit("/plans/p", **form(title="Keep me", **fields))
+    assert response.status_code == 422 and response.text.count("aria-invalid") == 1
+    assert told in text_of(response) and "Keep me" in response.text
+
+
+def test_a_double_click_starts_one_run_and_a_taken_key_leads_to_its_run(ana, form):
+    sent = ana.hidden("/plans/p") | form(title="a") | {"key": "k"}
+    first, second = (ana.post("/plans/p", data=sent) for _ in range(2))
+    assert first.url == second.url
+    taken = ana.post("/plans/p", data=sent | form(title="b"))
+    assert taken.status_code == 409 and f'href="{first.url.path}"' in taken.text
+
+
+def test_the_graph_follows_a_race(team, ana):
+    run = team.start(race("P1D"), "竞赛")
+    team.item(team.ana, run)
+    assert node_states(ana.get(f"/runs/{run}")) == {"race": "running", "approve": "waiting", "deadline": "waiting"}
+    team.approve(run)
+    team.ended(run)
+    done = dict.fromkeys(("race", "approve", "first", "tell", "done"), "completed")
+    assert node_states(ana.get(f"/runs/{run}")) == done | {"deadline": "fenced"}
+
+
+def test_a_fan_out_is_counted_and_nothing_stays_open_after_a_cancellation(team, boss):
+    run = team.start(fan_out(approval("ask"), 30, "approved"), input={"items": list(range(30))})
+    team.approve(run)
+    assert "Waiting · 1/30" in boss.read(f"/runs/{run}")
+    assert node_states(boss.submit(f"/runs/{run}/cancel"))["each"] == "fenced"
+    assert "Cancelled" in text_of(boss.submit(f"/runs/{run}/cancel"))
+
+
+def test_a_failed_run_shows_its_cause_and_its_workflow(team, ana, deployment):
+    run = team.start(expense(), input={"note": "a desk", "cents": 1})
+    team.item(team.ana, run)
+    ok(team.decide(run, decision="rejected", comment="Too dear"))
+    page = ana.get(f"/runs/{run}")
+    assert "Too dear Cause approve → rejected" in text_of(page)
+    assert f"{deployment.services.temporal_ui_url}/namespaces/default/workflows/{run}" in page.text
+    assert "Run again" not in text_of(page) and ana.submit(f"/runs/{run}/rerun").status_code == 403
+
+
+def test_a_rerun_asks_first_if_an_agent_was_given_work(team, boss):
+    run = team.start(review())
+    team.approve(run)
+    boss.submit(f"/runs/{run}/cancel")
+    assert "may have been done already" in text_of(boss.submit(f"/runs/{run}/rerun"))
+    again = boss.submit(f"/runs/{run}/rerun", force="yes").url.path.removeprefix("/runs/")
+    assert team.read(again)["rerunOf"] == run
+
+
+def test_a_child_run_is_linked_from_its_parent(team, ana):
+    team.publish(race("P1D"), "child")
+    run = team.start(plan([node("call", "call_plan", {"plan": "child"})], ["call.completed > done"]))
+    [waiting] = eventually(lambda: team.read(run)["waiting"])
+    assert ana.get(f"/runs/{run}").text.count(f'href="/runs/{waiting["assignee"]}"') == 2
+    assert f'href="/runs/{run}"' in ana.get(f"/runs/{waiting['assignee']}").text
+
+
+def test_lists_are_filtered_and_a_long_run_is_read_a_part_at_a_time(team, deployment, ana):
+    filled = filling.fill(deployment.mongo, team, filling.Size(runs=120, entries=60, long_run_events=15_000))
+    assert ana.get("/runs").text.count('class="whole"') == 50
+    assert ana.get("/runs?status=failed&plan=review&key=").text.count('class="whole"') == 6
+    assert filled.runs["running"] in ana.get("/runs?waitingOn=ana").text
+    assert "No run matches" in ana.read("/runs?key=none")
+    assert "Release order A-96?" in ana.read("/inbox")
+    assert "Next page" in ana.read("/state?prefix=tasks/0/")
+    assert "catching up: 10,000 of 15,005" in ana.read(f"/runs/{filled.long_run}")
+    caught_up = ana.read(f"/runs/{filled.long_run}?seen=10000")
+    assert "catching up" not in caught_up and "add Completed · ×7.5k" in caught_up
+    assert "again.0.keep completed" in ana.read(f"/runs/{filled.long_run}?through=4")
+
+
+def test_a_failed_wake_is_listed_and_redriven(team, ana):
+    add_classifier(team.admin)
+    event = ok(team.ana.put("/api/state/entries/tasks/1/requests/r", json={"value": {"wrong": 1}}))["eventId"]
+    eventually(lambda: "classifier Failed" in ana.read("/state/wakes"))
+    add_classifier(team.admin, "clerk", {"mode": "intake-only"})
+    assert "attempt 2" in text_of(ana.submit(f"/state/events/{event}/redrive"))
+    ok(team.ana.put("/api/state/entries/tasks/1/requests/r", json={"value": {"product": "tea"}}))
+    eventually(lambda: "clerk product tea" in ana.read("/state/intake"))
+    assert "not the current version" in ana.read(f"/state/events/{event}")
+
+
+@pytest.mark.parametrize("value", [None, "", 0, [], {}, {"items": [[], {"keys": None}]}, list(range(1000)), 10**30])
+def test_any_value_can_be_shown(team, ana, value):
+    event = ok(team.ana.put("/api/state/entries/任务/1", json={"value": value}))["eventId"]
+    assert "/任务/1" in ana.read("/state") and "Value" in ana.read(f"/state/events/{event}")
+
+
+def test_bad_addresses_and_forms_get_a_page_that_says_why(admin):
+    boss = signed_in(admin)
+    pages = ["/runs?status=odd", "/runs/x?seen=-1", f"/plans/p?version={2**70}", "/state?prefix=/a//b", "/runs/%00"]
+    forms = [boss.submit("/chat", agent="a b"), boss.submit("/chat", agent="a", task="a/b")]
+    for response in [*map(boss.get, pages), *forms, boss.post("/chat", content=b"agent=%ff")]:
+        assert response.status_code in (404, 422) and 'role="alert"' in response.text, response.url
+    assert boss.post("/chat", content=b"x" * (8 * 2**20 + 1)).status_code == 413
+    assert boss.get("/static/..%2Fassets.py").status_code == 404
