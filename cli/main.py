@@ -1,5 +1,7 @@
 """The `loopplan` entry point."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -11,6 +13,9 @@ from loopplan.errors import Refused
 
 
 def main() -> None:
+    # Importing makes a great many objects that all stay, and collecting among them is a fifth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for module in pkgutil.iter_modules(cli.commands.__path__, "cli.commands."):
         importlib.import_module(module.name)
     try:

@@ -26,15 +26,18 @@ def dev(
     """Run Temporal, MongoDB, a worker and the API on this machine."""
     from cli.stack.dev import dev_stack
     from cli.stack.local_model import local_model
+    from loopplan.directory.sign_in import one_time_link
     from loopplan.process import run_until_stopped
 
     folder = (data_dir or data_folder()).resolve()
 
     @asynccontextmanager
     async def announced(model_settings: dict[str, str]) -> AsyncIterator[None]:
-        async with dev_stack(folder, port, services_only=services_only, more_env=model_settings) as (_, connection):
+        async with dev_stack(folder, port, services_only=services_only, more_env=model_settings) as started:
+            platform, connection = started
             say("loopplan is ready. Ctrl-C stops it.")
             if not services_only:
+                say(f"  Console      {await one_time_link(platform, connection['apiKey'])}")
                 say(f"  API          {connection['url']}")
             say(f"  Temporal UI  {connection['temporalUiUrl']}")
             if with_model:

@@ -15,6 +15,7 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_strings
 
 from loopplan.language import times
+from loopplan.language.comprehensions import QUOTED, in_pieces, on_lists_only
 from loopplan.language.diagnostics import Mistake
 from loopplan.language.fields import Field, Fields, FieldType
 from loopplan.language.typing_rules import ANY, BOOLEAN, is_any, required, resolve
@@ -22,17 +23,17 @@ from loopplan.language.typing_rules import ANY, BOOLEAN, is_any, required, resol
 MOST_CHARACTERS = 10_000
 _NAME = r"[A-Za-z_]\w*"
 _TOKENS = re.compile(
-    r"""(?P<skip>//[^\n]*|[bB]?[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
-    r"""|'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+    rf"(?P<skip>{QUOTED})"
     rf"|\bhas\(\s*(?P<has>{_NAME}(?:\.{_NAME})+)\s*\)"
     rf"|(?<![\w.])(?P<path>{_NAME}(?:\.{_NAME}\b(?!\s*\())*)"
-    rf"(?=(?:\.(?:map|filter|all|exists|exists_one)\(\s*(?P<each>{_NAME})\s*,)?)"
-    r"|(?P<ordered>\.\s*(?:map|filter|sortBy)\s*\()",
+    rf"(?=(?:\.(?:map|filter|all|exists|exists_one)\(\s*(?P<each>{_NAME})\s*,)?)",
     re.ASCII | re.DOTALL,
 )
 _INTEGER_AFTER = re.compile(r"\s*(?:[<>]=?|[=!]=)\s*-?\d+(?![\w.])")
 _INTEGER_BEFORE = re.compile(r"(?<![\w.])\d+\s*(?:[<>]=?|[=!]=)\s*$")
 _NUL_ESCAPE = re.compile(r"\0|(?<!\\)\\(?:000|[xX]00|u0000|U0{8})")
+_TOO_MANY = "the expression goes through more than the limit of 9,800 list items"
+_NOT_A_LIST = "map and filter work on lists only"
 _RESULTS: dict[str, FieldType] = {
     "STRING": "string",
     "INT": "integer",
@@ -74,14 +75,16 @@ class Expression:
         self._scope = dict(scope)
         self._bound_by_macros: Fields = {}
         self._variables: dict[str, _Variable] = {}
-        code = _TOKENS.sub(self._rewrite, source)
+        code = on_lists_only(_TOKENS.sub(self._rewrite, source))
         declared = {name: _cel_type(variable.field) for name, variable in self._variables.items()}
         extensions = [ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_math.ExtMath()]
+        environment = cel.NewEnv(variables=declared, extensions=extensions)
         try:
-            self._program = cel.NewEnv(variables=declared, extensions=extensions).compile(code)
+            checked = environment.compile(code)
+            self._program = checked if (faster := in_pieces(code)) == code else environment.compile(faster, True)
         except RuntimeError as error:
             raise _explain(str(error)) from None
-        self.type = _field_of(self._program.return_type().name())
+        self.type = _field_of(checked.return_type().name())
 
     def evaluate(self, data: Mapping[str, Any]) -> Any:
         bound = {}
@@ -98,12 +101,9 @@ class Expression:
                 raise EvaluationFailed(self._in_authors_words(str(result.plain_value())))
             return _from_cel(result.plain_value())
         except (RuntimeError, ValueError, OverflowError, TypeError) as error:
-            raise EvaluationFailed(str(error)[:500]) from None
+            raise EvaluationFailed(_TOO_MANY if "budget" in str(error) else str(error)[:500]) from None
 
     def _rewrite(self, token: re.Match[str]) -> str:
-        if token["ordered"]:
-            # Only a list has `flatten`. A map's order differs between processes, which would break replay.
-            return ".flatten(0)" + token[0]
         if token["skip"]:
             if _NUL_ESCAPE.search(token[0]):
                 raise Mistake("expr.invalid", "an expression cannot hold a NUL character")
@@ -124,7 +124,7 @@ class Expression:
     def _in_authors_words(self, error: str) -> str:
         if absent := re.search(r'No value with name "(at_\d+_)"', error):
             return f'"{".".join(self._variables[absent[1]].path)}" has no value; test it with has()'
-        return error.split(": ", 1)[-1][:500]
+        return _NOT_A_LIST if "(map).flatten" in error else error.split(": ", 1)[-1][:500]
 
 
 def _compared_with_an_integer(token: re.Match[str]) -> bool:
@@ -137,7 +137,7 @@ def _explain(error: str) -> Mistake:
     found = re.search(r"<input>:-?\d+:-?\d+: (.*)", error)
     message = (found[1] if found else error).removesuffix(" [INVALID_ARGUMENT]")
     if "'flatten' applied to" in message:
-        return Mistake("expr.invalid", "map and filter work on lists only", "a map has no fixed order")
+        return Mistake("expr.invalid", _NOT_A_LIST, "a map has no fixed order")
     mixed = "(double, int)" in message or "(int, double)" in message
     return Mistake("expr.invalid", message, "write 2.0 for 2, or convert with double() or int()" if mixed else None)
 

@@ -1,13 +1,15 @@
 """Fields: how a plan declares data, and how a value is held to a declaration."""
 
-import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field as Constraint
 from pydantic import StringConstraints, ValidationInfo, field_validator
 
+from loopplan import jsontext, limits
 from loopplan.language.times import parse_duration, parse_timestamp
 from loopplan.shapes import JsonObject, Model, Written
+
+T = TypeVar("T")
 
 ID_PATTERN = r"^[A-Za-z_][A-Za-z0-9_-]*$"
 Id = Annotated[str, StringConstraints(pattern=ID_PATTERN, max_length=64)]
@@ -71,55 +73,67 @@ class Nonconforming(ValueError):
 
 def conform(field: Field, value: Any, path: str = "") -> Any:
     """The value with its defaults filled in and 3.0 read as 3 where an integer is due, or Nonconforming."""
-    problems: list[FieldProblem] = []
-    result = _conform(field, value, path, problems)
-    if problems:
-        raise Nonconforming(problems)
-    return result
+    walk = _Walk()
+    return walk.finish(walk.value(field, value, path))
 
 
 def conform_fields(fields: Fields, value: Any, path: str = "") -> JsonObject:
-    problems: list[FieldProblem] = []
-    result = _conform_object(fields, value, path, problems)
-    if problems:
-        raise Nonconforming(problems)
-    return result
+    walk = _Walk()
+    return walk.finish(walk.object(fields, value, path))
 
 
-def _conform(field: Field, value: Any, path: str, problems: list[FieldProblem]) -> Any:
-    if field.properties is not None:
-        value = _conform_object(field.properties, value, path, problems)
-    elif field.items is not None and isinstance(value, list):
-        value = [_conform(field.items, item, f"{path}[{index}]", problems) for index, item in enumerate(value)]
-    else:
-        try:
-            value = _plain(field.type, value)
-        except ValueError as error:
-            _note(problems, path, str(error))
-            return value
-    if field.enum is not None and value not in field.enum:
-        _note(problems, path, f"expected one of {json.dumps(field.enum, ensure_ascii=False)[:200]}")
-    return value
+class _Walk:
+    def __init__(self) -> None:
+        self._problems: list[FieldProblem] = []
+        self._filled_in = 0
 
+    def finish(self, result: T) -> T:
+        if self._problems:
+            raise Nonconforming(self._problems)
+        return result
 
-def _conform_object(fields: Fields, value: Any, path: str, problems: list[FieldProblem]) -> JsonObject:
-    if not isinstance(value, dict):
-        _note(problems, path, f"expected object, got {type_name(value)}")
-        return {}
-    prefix = f"{path}." if path else ""
-    result = {}
-    for name, field in fields.items():
-        # Many clients write null for what they do not have, so it counts as left out.
-        if (given := value.get(name)) is not None:
-            result[name] = _conform(field, given, prefix + name, problems)
-        elif field.default is not None:
-            result[name] = field.default
-        elif field.required:
-            _note(problems, prefix + name, "is required")
-    for name in value:
-        if name not in fields:
-            _note(problems, prefix + name[:128], "is not a declared field")
-    return result
+    def value(self, field: Field, value: Any, path: str) -> Any:
+        if field.properties is not None:
+            value = self.object(field.properties, value, path)
+        elif field.items is not None and isinstance(value, list):
+            value = [self.value(field.items, item, f"{path}[{index}]") for index, item in enumerate(value)]
+        else:
+            try:
+                value = _plain(field.type, value)
+            except ValueError as error:
+                self._note(path, str(error))
+                return value
+        if field.enum is not None and value not in field.enum:
+            self._note(path, f"expected one of {jsontext.dumps(field.enum[:20])[:200]}")
+        return value
+
+    def object(self, fields: Fields, value: Any, path: str) -> JsonObject:
+        if not isinstance(value, dict):
+            self._note(path, f"expected object, got {type_name(value)}")
+            return {}
+        prefix = f"{path}." if path else ""
+        result = {}
+        for name, field in fields.items():
+            # Many clients write null for what they do not have, so it counts as left out.
+            if (given := value.get(name)) is not None:
+                result[name] = self.value(field, given, prefix + name)
+            elif field.default is not None:
+                result[name] = field.default
+                self._filled_in += len(name) + jsontext.size(field.default)
+            elif field.required:
+                self._note(prefix + name, "is required")
+        # A small array of empty objects could otherwise grow without bound.
+        if self._filled_in > limits.RUN_BYTES:
+            raise Nonconforming([FieldProblem(path=path, message="the defaults come to more than the limit of 8 MiB")])
+        for name in value:
+            if name not in fields:
+                self._note(prefix + name[:128], "is not a declared field")
+        return result
+
+    def _note(self, path: str, message: str) -> None:
+        self._problems.append(FieldProblem(path=path, message=message))
+        if len(self._problems) == _MOST_PROBLEMS:
+            raise Nonconforming(self._problems)
 
 
 def _plain(wanted: FieldType, value: Any) -> Any:
@@ -133,11 +147,6 @@ def _plain(wanted: FieldType, value: Any) -> Any:
     elif wanted == "timestamp":
         parse_timestamp(value)
     return value
-
-
-def _note(problems: list[FieldProblem], path: str, message: str) -> None:
-    if len(problems) < _MOST_PROBLEMS:
-        problems.append(FieldProblem(path=path, message=message))
 
 
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}

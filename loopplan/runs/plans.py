@@ -1,7 +1,6 @@
 """Validating, publishing and reading plans."""
 
 import asyncio
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from loopplan import jsontext
@@ -15,6 +14,7 @@ from loopplan.language.nodes import CallPlan
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.source import read_one
 from loopplan.platform import Platform
+from loopplan.recent import Recent
 from loopplan.shapes import Page
 from loopplan.store import plans
 from loopplan.store.plans import VersionSummary
@@ -40,20 +40,17 @@ class Library:
 
     def __init__(self, platform: Platform) -> None:
         self._db = platform.db
-        self._recent: OrderedDict[tuple[str, str, int], Published] = OrderedDict()
+        self._recent = Recent[tuple[str, str, int], Published](_VERSIONS_REMEMBERED)
 
     async def find(self, tenant: str, name: str, version: int | None = None) -> Published | None:
         if not (version := version or await plans.current_version(self._db, tenant, name)):
             return None
         key = tenant, name, version
-        if not (found := self._recent.pop(key, None)):
+        if not (found := self._recent.get(key)):
             if not (record := await plans.get(self._db, *key)):
                 return None
             found = Published(record, Plan.model_validate_json(record.compiled))
-        self._recent[key] = found
-        if len(self._recent) > _VERSIONS_REMEMBERED:
-            self._recent.popitem(last=False)
-        return found
+        return self._recent.keep(key, found)
 
     async def get(self, tenant: str, name: str, version: int | None = None) -> Published:
         if found := await self.find(tenant, name, version):

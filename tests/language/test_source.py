@@ -154,3 +154,12 @@ def test_text_and_expressions_that_pass_their_check_can_be_worked_out(text):
         json.dumps(environment.evaluate(Value(expr=text), data), allow_nan=False)
     except (Mistake, EvaluationFailed):
         pass
+
+
+def test_defaults_cannot_blow_a_small_value_up():
+    item = {"type": "object", "properties": {"text": {"type": "string", "default": "x" * 100_000}}}
+    written = plan([approval("a")], ["a.approved > done", "a.rejected > done"])
+    [found] = compiled(
+        written | {"input": {"many": {"type": "array", "items": item, "default": [{}] * 1000}}}
+    ).diagnostics
+    assert "8 MiB" in found.message
