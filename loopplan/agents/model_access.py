@@ -6,6 +6,7 @@ import logging
 import os
 import random
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -57,6 +58,8 @@ class Models:
         self._settings = AgentSettings.load()
         self._entries = self._settings.entries()
         self._providers: dict[str, Provider] = {}
+        # A filter that LiteLLM sets on its thread is lost if another thread is inside `catch_warnings` just then.
+        warnings.filterwarnings("ignore", ".*using the `ReadOnly` qualifier", UserWarning)
         self._litellm = platform.spawn(importing.off_the_loop(_import_litellm)) if self._entries else None
         platform.closing.push_async_callback(self._close)
 
