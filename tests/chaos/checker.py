@@ -1,0 +1,43 @@
+"""Compares what the clients were told with what MongoDB, Temporal and the model's provider have."""
+
+from dataclasses import dataclass
+
+from tests.chaos import run_checks, state_checks
+from tests.chaos.faults import Fault
+from tests.chaos.histories import History
+from tests.chaos.ledger import Ledger
+from tests.chaos.records import Records
+
+
+@dataclass
+class Evidence:
+    faults: list[Fault]
+    ledger: Ledger
+    records: Records
+    histories: dict[str, History]
+    prompts: list[str]
+
+
+def nothing_else_went_wrong(evidence):
+    return evidence.ledger.surprises
+
+
+CHECKS = [
+    run_checks.every_accepted_run_ends,
+    run_checks.no_run_is_lost_to_a_fault,
+    run_checks.every_acknowledged_answer_is_there,
+    run_checks.one_winner_a_step,
+    run_checks.each_message_once,
+    state_checks.every_acknowledged_write_is_there_once,
+    state_checks.each_wake_ends_once,
+    state_checks.every_acknowledged_turn_is_there,
+    state_checks.no_model_call_is_repeated,
+    run_checks.nothing_is_left_over,
+    run_checks.mongodb_agrees_with_the_histories,
+    nothing_else_went_wrong,
+]
+
+
+def breaches(evidence):
+    """What each check that fails has found, by the check's name."""
+    return {check.__name__: found for check in CHECKS if (found := list(check(evidence)))}

@@ -1,0 +1,115 @@
+"""What Temporal holds. Each history is replayed through the real workflow, to learn the commits that follow from it."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+
+from temporalio import workflow
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor, WorkflowOutboundInterceptor
+
+import worker
+from loopplan.runs.messages import COMMIT, Commit
+
+
+@dataclass
+class History:
+    """One workflow, through all of its executions."""
+
+    status: str
+    output: dict | None = None
+    code: str | None = None
+    executions: int = 0
+    commits: list[Commit] = field(default_factory=list)
+    replay_failure: str | None = None
+
+
+async def any_running(address):
+    client = await Client.connect(address)
+    return (await client.count_workflows("ExecutionStatus = 'Running'")).count > 0
+
+
+async def read_histories(address, workflow_ids):
+    """Those of the named workflows that exist, and any others that Temporal lists."""
+    client, room = await Client.connect(address), asyncio.Semaphore(8)
+    listed = {found.id async for found in client.list_workflows()}
+
+    async def fetch(workflow_id):
+        async with room:
+            return workflow_id, await _executions(client, workflow_id)
+
+    chains = {name: chain for name, chain in await asyncio.gather(*map(fetch, listed | {*workflow_ids})) if chain}
+    histories = {name: _ending(chain) for name, chain in chains.items()}
+
+    async def in_order():
+        for chain in chains.values():
+            for execution in chain:
+                yield execution
+
+    replayer = Replayer(
+        workflows=worker.workflow_classes(),
+        workflow_runner=worker.workflow_runner(),
+        data_converter=pydantic_data_converter,
+        interceptors=[_Listening(histories)],
+    )
+    async with replayer.workflow_replay_iterator(in_order()) as results:
+        async for result in results:
+            if result.replay_failure:
+                histories[result.history.workflow_id].replay_failure = str(result.replay_failure)
+    return histories
+
+
+async def _executions(client, workflow_id):
+    """Oldest first."""
+    try:
+        chain = [await client.get_workflow_handle(workflow_id).fetch_history()]
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return []
+    while earlier := chain[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id:
+        chain.insert(0, await client.get_workflow_handle(workflow_id, run_id=earlier).fetch_history())
+    return chain
+
+
+def _ending(chain):
+    last, history = chain[-1].events[-1], History("running", executions=len(chain))
+    match last.WhichOneof("attributes"):
+        case "workflow_execution_completed_event_attributes":
+            [result] = last.workflow_execution_completed_event_attributes.result.payloads
+            history.status, history.output = "succeeded", json.loads(result.data)
+        case "workflow_execution_failed_event_attributes":
+            history.code = last.workflow_execution_failed_event_attributes.failure.application_failure_info.type
+            # A workflow that starts after its record was cancelled is never sent a cancellation.
+            history.status = "cancelled" if history.code == "run.cancelled" else "failed"
+        case "workflow_execution_canceled_event_attributes":
+            history.status, history.code = "cancelled", "run.cancelled"
+    return history
+
+
+class _Listening(Interceptor):
+    def __init__(self, histories):
+        self._histories = histories
+
+    def workflow_interceptor_class(self, input):
+        histories = self._histories
+
+        def note(call):
+            if call.activity == COMMIT:
+                histories[workflow.info().workflow_id].commits.append(call.args[0].model_copy(deep=True))
+            return call
+
+        class Outbound(WorkflowOutboundInterceptor):
+            def start_activity(self, input):
+                return super().start_activity(note(input))
+
+            def start_local_activity(self, input):
+                return super().start_local_activity(note(input))
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound):
+                super().init(Outbound(outbound))
+
+        return Inbound

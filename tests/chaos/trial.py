@@ -1,0 +1,38 @@
+"""One trial: start a cluster, load it while dealing the faults, let it come to rest, and collect the evidence."""
+
+import time
+
+from tests.chaos import model, plans
+from tests.chaos.checker import Evidence
+from tests.chaos.cluster import running_cluster
+from tests.chaos.faults import Dealer
+from tests.chaos.histories import any_running, read_histories
+from tests.chaos.load import Load
+from tests.chaos.records import at_rest, read_records
+from tests.support.deployment import LOOPPLAN, run_async
+from tests.support.model_server import ModelServer
+
+
+def hold_trial(folder, seed, runs, faults, seconds, launcher=LOOPPLAN, say=print):
+    """`launcher` stands for the `loopplan` command. What is unfinished after `seconds` is a breach."""
+    with ModelServer() as provider, running_cluster(folder, launcher, provider.env()) as cluster:
+        provider.default = script = model.Script()
+        db, address = cluster.deployment.mongo, cluster.temporal_address
+        load = Load(seed, runs, plans.set_up(cluster.deployment.new_tenant()), cluster.urls, address)
+        dealer = Dealer(cluster, script, load, time.monotonic() + seconds, say)
+
+        def rested():
+            return load.finished and at_rest(db) and not run_async(any_running(address))
+
+        load.start()
+        try:
+            dealer.deal(faults)
+            say("waiting for the work in hand to end")
+            if not dealer.tend_until(rested, every=0.5):
+                load.ledger.surprises.append(f"not at rest after {seconds} s; unfinished: {load.unfinished()[:10]}")
+        finally:
+            load.leave()
+        say("reading the records and replaying the histories")
+        records = read_records(db)
+        histories = run_async(read_histories(address, records.runs))
+        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider))

@@ -1,0 +1,33 @@
+"""The real `loopplan` command with some of its guards taken out, to show that the checker notices."""
+
+from cli.main import main
+from loopplan.runs import answering, starting
+from loopplan.runs.verdict import Verdict
+from loopplan.store import agent_runs, steps
+
+mark, judge, closed, start_run = agent_runs.mark, answering.judge, steps.closed, starting.start_run
+
+
+async def mark_as_if_first(db, tenant, key, holder):
+    return (await mark(db, tenant, key, holder)).model_copy(update={"holder": holder})
+
+
+def judge_without_conflicts(answer, **facts):
+    verdict = judge(answer, **facts)
+    return Verdict.REPLAYED if verdict is Verdict.CONFLICT else verdict
+
+
+def closed_but_still_in_the_inbox(*facts, **more):
+    return {"$set": closed(*facts, **more)["$set"]}
+
+
+def start_run_without_the_key(platform, caller, request, _key):
+    return start_run(platform, caller, request, None)
+
+
+if __name__ == "__main__":
+    agent_runs.mark = mark_as_if_first
+    answering.judge = judge_without_conflicts
+    steps.closed = closed_but_still_in_the_inbox
+    starting.start_run = start_run_without_the_key
+    main()
