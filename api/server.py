@@ -11,7 +11,8 @@ from api.app import create_app
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 
-DRAIN_SECONDS = 20
+DRAIN_SECONDS = 70
+"""Longer than a dialogue turn's default deadline. Long-polls and watches end at once."""
 
 
 class _Server(uvicorn.Server):

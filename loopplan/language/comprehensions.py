@@ -13,8 +13,10 @@ _TOKENS = re.compile(
     r"|(?P<opens>[(\[{])|(?P<closes>[)\]}])|(?P<operator>[-+*/%<>=!&|?:,]|\bin\b)|\w+|.",
     re.ASCII | re.DOTALL,
 )
-_EACH_PIECE = "].map(all_, lists.range((size(all_) + 99) / 100)"
+_EACH_PIECE = (
+    "].map(all_, lists.range((size(all_) + 99) / 100)"
     ".map(n_, all_.slice(n_ * 100, math.least(n_ * 100 + 100, size(all_)))"
+)
 
 
 def on_lists_only(code: str) -> str:

@@ -20,6 +20,7 @@ from loopplan.language.diagnostics import Diagnostic, Mistake, Path, format_path
 
 Position = tuple[int, int]
 
+MOST_DIAGNOSTICS = 1000
 _QUOTE_IT = 'text that starts with {{ or holds ": " needs quotes: "{{ input.name }}"'
 _WORDS = {"": None, "~": None} | {
     spelling: value
@@ -48,7 +49,8 @@ class Source:
     """For each object and array, by identity: where each key and each value begins."""
 
     def in_order(self) -> list[Diagnostic]:
-        return sorted(self.diagnostics, key=lambda found: (found.line, found.column))
+        kept = sorted(self.diagnostics, key=lambda found: (found.severity, found.line))[:MOST_DIAGNOSTICS]
+        return sorted(kept, key=lambda found: (found.line, found.column))
 
     def report(
         self,

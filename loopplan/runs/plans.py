@@ -25,7 +25,7 @@ _VERSIONS_REMEMBERED = 256
 class PlanView(VersionSummary):
     input: Fields
     output: Fields
-    startable_by: Starters | None
+    startable_by: Starters | None = None
     source: str
 
 
