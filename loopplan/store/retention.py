@@ -1,0 +1,99 @@
+"""Deleting finished runs and old state events. Any number of workers may do it at once, and may stop at any point."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from functools import partial
+
+from pymongo import IndexModel
+
+from loopplan import clock
+from loopplan.state.records import Wake
+from loopplan.store.database import Database, Document, Transaction
+
+# Built only once retention is turned on: nothing else reads them, and every write would pay for them.
+_OWN_INDEXES = {
+    "runs": IndexModel("endedAt", sparse=True),
+    "messages": IndexModel("runId"),
+    "state_events": IndexModel("at"),
+    "wakes": IndexModel("resultEventId"),
+    "dialogue_sessions": IndexModel("submission.eventId", sparse=True),
+}
+_BATCH = 200
+
+_HAS_A_KEY: Document = {"$or": [{"claim": {"$exists": True}}, {"startKey": {"$exists": True}}]}
+# All that stays of a run whose key must go on refusing a second start. It is no tenant's, so nobody can read it.
+_STUB: Document = {
+    **dict.fromkeys(("runId", "plan", "version", "status", "startedAt"), 1),
+    **dict.fromkeys(("claim", "startKey", "requestDigest", "handedOut"), 1),
+    "tenant": {"$literal": ""},
+    "input": {"$literal": "{}"},
+    "startedBy": {"$literal": {"type": "system", "id": "retention"}},
+}
+
+
+async def prepare(db: Database) -> None:
+    for collection, index in _OWN_INDEXES.items():
+        await db[collection].create_indexes([index])
+
+
+async def forget_runs(db: Database, before: datetime) -> None:
+    """A child run goes with the run at the top of its lineage, and nothing goes while the outbox owes it something."""
+    ended = {"endedAt": {"$lt": before}, "lineage": {"$exists": False}, "due": {"$exists": False}}
+    async for tops in _batches(db, "runs", ended):
+        names = [top["_id"] for top in tops]
+        busy = {"lineage": {"$in": names}, "due": {"$exists": True}}
+        going = list(set(names) - set(await db["runs"].distinct("lineage", busy)))
+        below: Document = {"lineage": {"$in": going}}
+        # A redrive asks whether any run of the family handed out work, and by then only the stub can tell.
+        handed_out = set(await db["runs"].distinct("lineage", below | {"handedOut": True})).intersection(going)
+        await db["runs"].update_many({"_id": {"$in": list(handed_out)}}, {"$set": {"handedOut": True}})
+        async for children in _batches(db, "runs", below):
+            await _forget(db, children)
+        await _forget(db, [top for top in tops if top["_id"] in going])
+
+
+async def _forget(db: Database, runs: list[Document]) -> None:
+    """The record goes last, so that the next sweep finds what an interrupted one has left."""
+    these = {"$in": [run["_id"] for run in runs]}
+    async for steps in _batches(db, "steps", {"runId": these}):
+        await db["agent_runs"].delete_many({"_id": {"$in": [f"{s['tenant']}/step:{s['_id']}" for s in steps]}})
+    for collection in ("steps", "messages", "run_events"):
+        await db[collection].delete_many({"runId": these})
+    await db["blobs"].delete_many({"workflow": these})
+    # A node that names no task has its run as its task.
+    await db["task_memory"].delete_many({"tenant": {"$in": [run["tenant"] for run in runs]}, "task": these})
+    await db["runs"].update_many({"_id": these} | _HAS_A_KEY, [{"$project": _STUB}])
+    await db["runs"].delete_many({"_id": these, "$nor": [_HAS_A_KEY]})
+
+
+async def forget_events(db: Database, before: datetime) -> None:
+    async for events in _batches(db, "state_events", {"at": {"$lt": before}}):
+        # In a transaction, so that a wake is redriven either with its event or not at all.
+        await db.transact(partial(_forget_events, db, [event["_id"] for event in events], before))
+
+
+async def _forget_events(db: Database, names: list[str], before: datetime, tx: Transaction) -> None:
+    session, among = tx.session, {"$in": names}
+    found = db["wakes"].find({"$or": [{"eventId": among}, {"resultEventId": among}]}, session=session)
+    wakes = [Wake.model_validate(record) async for record in found]
+    needed = {wake.event_id for wake in wakes if wake.ended_at is None or wake.ended_at >= before}
+    # A result is read through its wake, so it stays until the sweep after the one that takes the wake.
+    going = set(names) - needed - {wake.result_event_id for wake in wakes}
+    marks = [
+        f"{wake.tenant}/{wake.model_copy(update={'attempt': attempt}).workflow_id}"
+        for wake in wakes
+        if wake.event_id in going
+        for attempt in range(1, wake.attempt + 1)
+    ]
+    these = {"$in": list(going)}
+    await db["agent_runs"].delete_many({"_id": {"$in": marks}}, session=session)
+    await db["wakes"].delete_many({"eventId": these}, session=session)
+    submitted = {"submission.eventId": these, "expiresAt": {"$lt": clock.now()}}
+    await db["dialogue_sessions"].delete_many(submitted, session=session)
+    await db["state_events"].delete_many({"_id": these}, session=session)
+
+
+async def _batches(db: Database, collection: str, query: Document) -> AsyncIterator[list[Document]]:
+    async with db[collection].find(query, ["tenant"], batch_size=_BATCH) as found:
+        while batch := await found.to_list(_BATCH):
+            yield batch

@@ -1,0 +1,54 @@
+"""A recording: the database and the histories that one release left behind, and what its API said of them."""
+
+import gzip
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from bson import json_util
+
+from tests.support.deployment import Deployment, User
+from tests.support.plans import Team
+
+FOLDER = Path(__file__).with_name("recorded")
+
+
+class RecordedTeam(Team):
+    def __init__(self, url, keys):
+        self.admin, self.ana, self.bot = (User(url, keys[name]) for name in ("admin", "ana", "bot"))
+
+
+def paths():
+    """Oldest release first."""
+    return sorted(FOLDER.iterdir(), key=lambda path: [int(part) for part in path.name.split(".")[:3]])
+
+
+def save(name, recording):
+    FOLDER.mkdir(exist_ok=True)
+    text = json_util.dumps(recording, json_options=json_util.CANONICAL_JSON_OPTIONS, separators=(",", ":"))
+    (path := FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    return path
+
+
+def load(path):
+    return json_util.loads(gzip.decompress(path.read_bytes()))
+
+
+def contents(database, without=()):
+    """The documents of each collection that has any, MongoDB's own aside."""
+    names = sorted(name for name in database.list_collection_names() if not name.startswith("system."))
+    return {name: found for name in names if name not in without and (found := list(database[name].find()))}
+
+
+def restore(recording, database):
+    for collection, documents in recording["database"].items():
+        database[collection].delete_many({})
+        database[collection].insert_many(documents)
+
+
+@contextmanager
+def served(recording, services, folder, env=None):
+    """An API, and no worker yet, on the recorded database."""
+    with closing(Deployment(services, folder, {"LOOPPLAN_SECRET": recording["secret"], **(env or {})})) as deployment:
+        restore(recording, deployment.mongo)
+        deployment.start_api(deployment.port)
+        yield deployment

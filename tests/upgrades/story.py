@@ -1,0 +1,124 @@
+"""What is done to make a recording: something of every kind, finished and open."""
+
+from tests.state.plans import PRODUCT, read_state, write_state
+from tests.state.support import REQUEST, error_of, put, result_of
+from tests.support.deployment import eventually, ok
+from tests.support.dialogue import Chat, add_classifier
+from tests.support.model_server import Reply, envelope
+from tests.support.plans import (
+    TEXT,
+    approval,
+    callback,
+    edge,
+    fan_out,
+    literal,
+    message,
+    node,
+    plan,
+    race,
+    ref,
+    review,
+    wait,
+)
+from tests.support.temporal import send_signal, temporal
+
+LARGE = "A product with a long description. " * 3000
+"""Too large for a history, so it is kept by reference."""
+
+
+def tasks():
+    """The nodes that `review`, `race` and `fan_out` do not have."""
+    return plan(
+        [
+            node("check", "condition", {"cases": [{"port": "given", "when": "plan.input.product != ''"}]}),
+            write_state("/stock/1", literal(REQUEST)),
+            read_state("/stock/1", {"product": TEXT}),
+            node("agent", "run_agent", {"agent": literal("classifier")}),
+            node("model", "call_model", {"prompt": "Say hello."}),
+            node("call", "call_plan", {"plan": "child"}),
+            node("twice", "loop", {"maxIterations": 2}),
+            message("tell"),
+        ],
+        [
+            *("check.given > write", "check.default > failure", "write.completed > read", "read.completed > agent"),
+            *("agent.completed > model", "model.completed > call", "call.completed > twice", "twice.body > tell"),
+            "tell.completed > twice.next",
+            edge("twice.exhausted > done", product=ref("plan.input.product")),
+        ],
+        input={"product": TEXT},
+        output={"product": TEXT},
+    )
+
+
+def long_loop(passes):
+    nodes = [node("again", "loop", {"maxIterations": passes}), callback("ask"), wait("rest", "PT0.05S")]
+    edges = ["again.body > ask", "ask.completed > rest", "rest.completed > again.next", "again.exhausted > done"]
+    return plan(nodes, edges)
+
+
+def finished_runs(team, services):
+    add_classifier(team.admin)
+    team.publish(plan([message("tell")], ["tell.completed > done"]), "child")
+    team.ended(team.start(tasks(), "tasks", input={"product": LARGE}))
+
+    team.publish(review(pause="PT0.1S"), "review")
+    keyed = team.admin.post("/api/runs", json={"plan": "review", "key": "order-7"}, headers={"Idempotency-Key": "k"})
+    team.approve(run := ok(keyed)["runId"])
+    team.work(run)
+    team.ended(run)
+
+    item = team.item(team.ana, run := team.start(name="review"))
+    send_signal(services, run, "decide")
+    send_signal(services, run, "decide", {"stepId": "approve", "token": item["token"], "decision": "rejected"})
+    team.ended(run)
+
+    team.ended(team.start(race("PT0.2S"), "lost-race"))
+    team.approve(run := team.start(race("P3650D"), "race"))
+    team.ended(run)
+
+    run = team.start(long_loop(8), "long")
+    for _ in range(8):
+        team.work(run)
+    team.ended(run)
+
+
+def cancelled_runs(team, services):
+    parent = plan([node("call", "call_plan", {"plan": "review"})], ["call.completed > done"])
+    run = team.start(parent, "parent")
+    ok(team.ana.get("/api/inbox?wait=60"))
+    ok(team.admin.post(f"/api/runs/{run}/cancel"))
+
+    team.item(team.ana, run := team.start(name="race"))
+    temporal(services, "workflow", "cancel", "-w", run)
+    team.ended(run)
+
+
+def wakes(team, model):
+    """A wake that delivers, one that fails, one from a dialogue, and a schedule's tick. Gives the dialogue."""
+    result_of(team.admin, ok(put(team.admin, "/tasks/1/requests/a", idempotencyKey="k")), "classifier")
+    error_of(team.admin, ok(put(team.admin, "/tasks/1/requests/b", {"$ref": 2**70, "a.b": "茶\0"})), "classifier")
+
+    model.script(Reply(calls=[("submit_request", REQUEST)]), Reply("Submitted."), envelope({"code": "8518.30"}))
+    chat = Chat(team.admin, "classifier", taskId="2")
+    chat.say("Yes, go ahead.")
+    ok(team.admin.get(f"{chat.path}/result?wait=60"))
+
+    ok(team.admin.put("/api/triggers/clock", json={"plan": "child", "source": {"cron": "@every 2s"}}))
+    ok(team.admin.get("/api/state/events?namespace=/schedules/clock&wait=60"))
+    ok(team.admin.delete("/api/triggers/clock"))
+    trigger = {"plan": "tasks", "source": {"state": "/orders/*/placed"}, "input": PRODUCT}
+    ok(team.admin.put("/api/triggers/orders", json=trigger))
+    eventually(lambda: not team.all_of("/api/runs", status="running"))
+    return chat
+
+
+def open_runs(team):
+    team.item(team.ana, team.start(name="race"))
+    team.approve(run := team.start(name="review"))
+    team.item(team.bot, run)
+    team.approve(team.start(fan_out(approval("approve"), 2, "approved"), "several", input={"items": [1, 2, 3]}))
+
+
+def owed(team):
+    """With Temporal down: a run and a wake that only the outboxes know of."""
+    return {"run": team.start(name="child"), "write": ok(put(team.admin, "/tasks/3/requests/a", dispatch="async"))}

@@ -1,0 +1,107 @@
+"""What earlier releases stored, this one must open. A failure here is a fault in the change, not in the recording."""
+
+from typing import get_args
+
+import pytest
+from temporalio import workflow
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+
+import worker
+from loopplan.language.nodes import BaseNode
+from loopplan.payloads import data_converter
+from loopplan.store.schema import FORMAT, open_database
+from tests.state.support import put, result_of
+from tests.support.deployment import loopplan, ok, refusal
+from tests.support.model_server import ModelServer, envelope
+from tests.upgrades import recording
+
+RECORDINGS = recording.paths()
+
+
+@pytest.fixture(scope="module", params=RECORDINGS, ids=lambda path: path.name)
+def recorded(request):
+    return recording.load(request.param)
+
+
+@pytest.fixture(scope="module")
+def deployment(recorded, services, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("upgraded")
+    with ModelServer() as model, recording.served(recorded, services, folder, model.env()) as deployment:
+        model.default = envelope({"code": "new"})
+        yield deployment
+
+
+def within(then, now):
+    """What is there now, less the keys that have been added since."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: within(then[key], now[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return list(map(within, then, now))
+    return now
+
+
+async def replay(deployment, histories):
+    async def each():
+        for name, text in histories:
+            yield WorkflowHistory.from_json(name, text)
+
+    async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
+        options = {"workflow_runner": worker.workflow_runner(), "data_converter": data_converter(db)}
+        await Replayer(workflows=worker.workflow_classes(), **options).replay_workflows(each())
+
+
+async def test_every_history_replays(recorded, deployment):
+    await replay(deployment, recorded["histories"])
+
+
+async def test_a_history_that_this_code_would_not_have_made_does_not(recorded, deployment):
+    name, text = next(history for history in recorded["histories"] if '"name": "call_model"' in history[1])
+    with pytest.raises(workflow.NondeterminismError):
+        await replay(deployment, [(name, text.replace('"name": "call_model"', '"name": "run_agent"'))])
+
+
+def test_the_recordings_have_every_workflow_every_ending_and_a_step_of_every_node_type():
+    recordings = [recording.load(path) for path in RECORDINGS]
+    text = "".join(history for one in recordings for _, history in one["histories"])
+    endings = [f"WORKFLOW_EXECUTION_{how}" for how in ("COMPLETED", "FAILED", "CANCELED", "CONTINUED_AS_NEW")]
+    names = [f'"name": "{workflow._Definition.must_from_class(found).name}"' for found in worker.workflow_classes()]
+    assert [wanted for wanted in endings + names if wanted not in text] == []
+
+    types = {get_args(kind.model_fields["type"].annotation)[0] for kind in BaseNode.__subclasses__()}
+    assert types <= {kind for one in recordings for kind in one["nodeTypes"]}
+
+
+def test_the_api_says_of_the_stored_database_what_it_said_then(recorded, team):
+    for user, path, then in recorded["answers"]:
+        assert within(then, ok(getattr(team, user).get(path))) == then, path
+
+
+def test_old_keys_still_hold_and_what_was_owed_is_done(recorded, deployment, team):
+    [run] = [run["runId"] for run in team.all_of("/api/runs", key="order-7")]
+    body = {"plan": "review", "key": "order-7"}
+    assert ok(team.admin.post("/api/runs", json=body, headers={"Idempotency-Key": "k"}))["runId"] == run
+    assert refusal(team.admin.post("/api/runs", json=body)) == (409, "run.duplicate")
+    assert ok(team.decide(run)) == ok(team.call_back(run)) == {"outcome": "replayed"}
+    assert ok(put(team.admin, "/tasks/1/requests/a", idempotencyKey="k"))["version"] == 1
+
+    deployment.start_worker()
+    assert team.ended(recorded["owed"]["run"])["status"] == "succeeded"
+    assert result_of(team.admin, recorded["owed"]["write"], "classifier")["data"] == {"code": "new"}
+    assert team.ended(team.start(name="tasks", input={"product": "tea"}))["output"] == {"product": "tea"}
+
+
+def test_a_new_database_is_stamped_with_its_format(deploy):
+    deployment = deploy()
+    deployment.new_tenant()
+    assert deployment.mongo.meta.find_one("format")["version"] == FORMAT
+
+
+@pytest.mark.parametrize("command", ["serve --port 0", "worker", "tenant create acme"])
+def test_a_database_of_a_newer_format_is_refused_and_left_as_it_is(deploy, command):
+    deployment, stamp = deploy(), {"_id": "format", "version": FORMAT + 1}
+    deployment.mongo.meta.insert_one(stamp)
+    done = loopplan(*command.split(), env=deployment.env)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert f"store.too_new: the database has format {FORMAT + 1}" in done.stderr
+    assert recording.contents(deployment.mongo) == {"meta": [stamp]} and not deployment.mongo.runs.index_information()
