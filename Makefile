@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo check test test-browser test-model chaos bench
+.PHONY: install demo check test test-browser test-model test-wheel fuzz fixtures chaos bench
 
 install: .venv/installed
 
@@ -31,6 +31,15 @@ test-browser: install
 
 test-model: install
 	$(BIN)/pytest -m model $(ARGS)
+
+test-wheel: install
+	$(BIN)/pytest -m wheel $(ARGS)
+
+fuzz: install
+	FUZZ_SCALE=30 $(BIN)/pytest tests/hardening/test_parsers.py tests/hardening/test_openapi.py $(ARGS)
+
+fixtures: install
+	$(BIN)/python -m tests.upgrades.record $(ARGS)
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(ARGS)
