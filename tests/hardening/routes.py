@@ -1,0 +1,94 @@
+"""For every route, a sound request about the recorded team's things, and the status that each caller gets."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tests.support.plans import review
+
+CALLERS = ("nobody", "revoked", "stranger", "guest", "agent", "member", "admin")
+"""The stranger is another tenant's admin."""
+
+
+@dataclass(frozen=True)
+class Route:
+    statuses: dict[str, int]
+    body: Any = None
+    query: dict = field(default_factory=dict)
+    at: dict = field(default_factory=dict)
+    """The path's parameters."""
+
+
+def expectations(things):
+    def route(allowed, body=None, query=None, statuses=None, **at):
+        # A path that names something of the team's names nothing for a stranger.
+        usual = {"nobody": 401, "revoked": 401, "stranger": 404 if at else 200, "admin": 200}
+        roles = {role: 200 if role in allowed else 403 for role in ("guest", "agent", "member")}
+        return Route(usual | roles | (statuses or {}), body, query or {}, at)
+
+    admins, members, workers = (), ("member",), ("member", "agent")
+    own, unknown, private = {"stranger": 200}, {"stranger": 404}, {"guest": 404, "member": 404}
+    sessions, session = "/api/gateway/dialogue/sessions", {"statuses": private, "id": things.session}
+    trigger, event = {"plan": "child", "source": {"state": "/a/*"}}, {"eventId": things.event}
+    answer = {"idempotencyKey": "k"}, {"statuses": {"admin": 403}, "id": things.succeeded}
+    listed = {"members": "ana", "scopes": "ops", "agents": "classifier", "skills": "classify", "triggers": "orders"}
+    return {
+        "GET /healthz": Route(dict.fromkeys(CALLERS, 200)),
+        "GET /readyz": Route(dict.fromkeys(CALLERS, 200)),
+        "GET /metrics": route(admins),
+        "GET /api/me": route(("guest", *workers)),
+        **{f"GET /api/{kind}": route(members) for kind in listed},
+        **{f"GET /api/{kind}/{{id}}": route(members, id=name) for kind, name in listed.items()},
+        **{
+            f"PUT /api/{kind}/{{id}}": route(admins, {}, statuses=own, id=name)
+            for kind, name in listed.items()
+            if kind != "triggers"
+        },
+        "PUT /api/triggers/{id}": route(admins, trigger, statuses={"stranger": 422}, id="orders"),
+        "DELETE /api/triggers/{id}": route(admins, id="orders"),
+        "POST /api/agents/{id}/contract/plan": route(members, id="classifier"),
+        "POST /api/agents/{id}/contract/apply": route(admins, id="classifier"),
+        "POST /api/keys": route(admins, {"actor": {"type": "member", "id": "ana"}}, statuses=unknown),
+        "GET /api/keys": route(admins),
+        "GET /api/keys/{id}": route(admins, id=things.key),
+        "DELETE /api/keys/{id}": route(admins, id=things.key),
+        "POST /api/plans/validate": route(workers, review()),
+        "PUT /api/plans/{name}": route(admins, review(), statuses=own, name="theirs-too"),
+        "GET /api/plans": route(members),
+        "GET /api/plans/{name}": route(members, name="review"),
+        "GET /api/plans/{name}/versions": route(members, name="review"),
+        "POST /api/runs": route(workers, {"plan": "child"}, statuses=unknown),
+        "GET /api/runs": route(workers),
+        "GET /api/runs/{id}": route(members, id=things.running),
+        "GET /api/runs/{id}/events": route(members, id=things.running),
+        "POST /api/runs/{id}/cancel": route(admins, id=things.running),
+        "POST /api/runs/{id}/rerun": route(admins, {"force": False}, id=things.failed),
+        "GET /api/inbox": route(workers),
+        "GET /api/scopes/{id}/messages": route(workers, id="ops"),
+        "POST /api/runs/{id}/steps/{stepId}/decision": route(
+            members, answer[0] | {"decision": "approved"}, stepId="approve", **answer[1]
+        ),
+        "POST /api/runs/{id}/steps/{stepId}/callback": route(
+            ("agent",), answer[0] | {"output": {"result": "fine"}}, stepId="ask", **answer[1]
+        ),
+        f"POST {sessions}": route(("guest", "member"), {"agentId": "classifier"}, statuses=unknown),
+        f"GET {sessions}/{{id}}": route(admins, **session),
+        f"DELETE {sessions}/{{id}}": route(admins, **session),
+        f"GET {sessions}/{{id}}/result": route(admins, **session),
+        f"POST {sessions}/{{id}}/message": route(admins, {"text": "Hi"}, **session),
+        f"POST {sessions}/{{id}}/message/stream": route(admins, {"text": "Hi", "waitForResult": False}, **session),
+        "PUT /api/state/entries/{path}": route(workers, {"value": 1}, statuses=own, path="stock/1"),
+        "GET /api/state/entries/{path}": route(workers, path="stock/1"),
+        "POST /api/state/batch": route(workers, {"writes": [{"path": "/stock/1", "value": 1}]}),
+        "GET /api/state/entries": route(workers),
+        "GET /api/state/events": route(workers, query={"namespace": "/tasks/1"}),
+        "GET /api/state/events/{eventId}": route(workers, **event),
+        "GET /api/state/events/{eventId}/wakes": route(workers, **event),
+        # The agent's redrive leaves none for those who come after.
+        "POST /api/state/events/{eventId}/redrive": route(workers, statuses={"member": 409, "admin": 409}, **event),
+        "GET /api/state/wakes": route(workers),
+        "GET /api/state/intake": route(workers),
+        "GET /api/agent-runtime/metrics": route(admins),
+        "GET /api/agent-runtime/history": route(admins),
+        "POST /api/agent-runtime/metrics/reset": route(admins),
+        "POST /api/agent-runtime/benchmark": route(admins, {"runs": 1}),
+    }
