@@ -10,7 +10,7 @@ from loopplan.platform import Platform
 _SLOTS = 600
 """Of the worker's 1,000. The rest stay free for commits, models and state."""
 _PART_OF_THE_FREE = 8
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 15
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60
 
 
 class Crowded(Exception):
@@ -25,15 +25,14 @@ class Shares:
 
     def __init__(self, _platform: Platform) -> None:
         self._began: dict[tuple[str, ...], list[float]] = {}
+        self._last_turn: dict[tuple[str, ...], float] = {}
         self._free = _SLOTS
 
     @contextmanager
     def take(self, *receiver: str) -> Iterator[None]:
         now, held = time.monotonic(), self._began.get(receiver, [])
         if len(held) * _PART_OF_THE_FREE >= self._free:
-            # The slower the receiver, the less often its backlog asks.
-            pause = min(max(now - held[0], _SHORTEST_PAUSE), _LONGEST_PAUSE) if held else 1
-            raise Crowded(pause * random.uniform(1, 2))
+            raise Crowded((self._pause(receiver, held, now) if held else 1) * random.uniform(1, 1.5))
         self._began.setdefault(receiver, held).append(now)
         self._free -= 1
         try:
@@ -43,3 +42,11 @@ class Shares:
             held.remove(now)
             if not held:
                 del self._began[receiver]
+                self._last_turn.pop(receiver, None)
+
+    def _pause(self, receiver: tuple[str, ...], held: list[float], now: float) -> float:
+        """A backlog comes back no faster than its receiver answers, or its asking alone would slow other runs."""
+        slowest = max(now - held[0], _SHORTEST_PAUSE)
+        turn = max(self._last_turn.get(receiver, 0), now + slowest) + slowest / len(held)
+        self._last_turn[receiver] = min(turn, now + _LONGEST_PAUSE)
+        return self._last_turn[receiver] - now

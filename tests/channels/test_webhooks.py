@@ -156,13 +156,13 @@ def test_a_bad_channel_is_refused_with_the_cause(admin, channel, told):
 
 
 def test_a_stalled_receiver_holds_only_its_share_and_delays_no_other_run(team, receiver, hold):
-    count = 120
+    count = 80
     ok(team.admin.put("/api/scopes/slow", json={"channels": [receiver.hook("slow", *[hold] * count)]}))
     stalled = team.start(fan_out(message("tell", scope="slow"), count), name="many", input={"items": [0] * count})
     receiver.wait_for("slow", 60)
     set_channels(team, receiver.hook("ops"))
     assert team.ended(team.start(posting()))["status"] == "succeeded"
-    assert team.read(stalled)["status"] == "running" and len(receiver.received["slow"]) < 80
+    assert team.read(stalled)["status"] == "running" and len(receiver.received["slow"]) < count
     hold.set()
     # Each had one attempt, so waiting for its turn has used none.
     assert team.ended(stalled)["output"] == {"count": count}
