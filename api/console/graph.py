@@ -115,15 +115,16 @@ def _forward_edges(
         leaving[source].append((port, route, course))
     edges = []
     for source, ways in leaving.items():
-        start = nodes[source]
+        start, together, placed = nodes[source], Counter(course[0] for _, _, course in ways), Counter[Slot]()
         for port, route, course in ways:
             # Each edge leaves on the side that it is going to, and the straight one from the middle.
             x = start.x + max(min(course[0].x - start.x, NODE_WIDTH * 0.38), -NODE_WIDTH * 0.38)
             y = _top(start.row) + NODE_HEIGHT
             # Labels of several edges that run together are stacked.
-            alongside = [other for other, _, its in ways if abs(its[0].x - course[0].x) < 60]
-            shift = (alongside.index(port) - (len(alongside) - 1) / 2) * 13
-            label_at = (x + course[0].x) / 2, y + (_ROW - NODE_HEIGHT) / 2 + shift + 1
+            shift = (placed[course[0]] - (together[course[0]] - 1) / 2) * 13
+            placed[course[0]] += 1
+            label_x = course[0].x if len(ways) > 3 else (x + course[0].x) / 2
+            label_at = label_x, y + (_ROW - NODE_HEIGHT) / 2 + shift + 1
             merges_at = course[-1] if course[-1].below else None
             opens = plan.nodes[source].type in _BRANCHING and port not in ("completed", *_FAILURES)
             edges.append(
@@ -140,7 +141,13 @@ def _curves(x: float, y: float, course: list[Slot]) -> str:
         top = _top(slot.row) - straight
         middle = (y + top) / 2
         x, y, from_x = slot.x, top + (straight - 1 if straight else NODE_HEIGHT), x
-        moves.append(f"C{from_x:g} {middle:g} {x:g} {middle:g} {x:g} {top:g}V{y:g}")
+        if abs(x - from_x) < NODE_WIDTH:
+            moves.append(f"C{from_x:g} {middle:g} {x:g} {middle:g} {x:g} {top:g}V{y:g}")
+        else:
+            # Long curves side by side would blur into a band, where straight runs coincide.
+            corner = 10 if x > from_x else -10
+            moves.append(f"V{middle - 10:g}q0 10 {corner} 10H{x - corner:g}")
+            moves.append(f"Q{x:g} {middle:g} {x:g} {middle + 10:g}V{y:g}")
     return "".join(moves)
 
 
@@ -151,15 +158,20 @@ def _returning_edges(
     returning = defaultdict(list)
     for source, port, route in routes:
         returning[route.node].append((source, port))
-    edges = []
+    edges, firsts = [], dict(lefts)
     for name in sorted(returning, key=lambda name: -nodes[name].row):
         loop = nodes[name]
         rows = range(loop.row, max(nodes[source].row for source, _ in returning[name]) + 1)
         lane = min(lefts[row] for row in rows) - _LOOP_GAP
         lefts.update(dict.fromkeys(rows, lane))
+        side, top = loop.x - NODE_WIDTH / 2, _top(loop.row)
+        if side == firsts[loop.row]:
+            arrival = f"V{top + NODE_HEIGHT / 2 + 8:g}q0 -8 8 -8H{side - 1:g}"
+        else:
+            # Over its neighbours, or the edge would seem to come from one of them.
+            arrival = f"V{top - 7:g}q0 -8 8 -8H{side + 10:g}q6 0 6 6V{top - 1:g}"
         for source, port in returning[name]:
             x, y = nodes[source].x - NODE_WIDTH / 2 + 14, _top(nodes[source].row) + NODE_HEIGHT
-            up_to, end = _top(loop.row) + NODE_HEIGHT / 2, loop.x - NODE_WIDTH / 2 - 1
-            path = f"M{x:g} {y:g}v8q0 8 -8 8H{lane + 8:g}q-8 0 -8 -8V{up_to + 8:g}q0 -8 8 -8H{end:g}"
+            path = f"M{x:g} {y:g}v8q0 8 -8 8H{lane + 8:g}q-8 0 -8 -8{arrival}"
             edges.append(Edge(source, port, name, path, (x + 4, y + 26)))
     return edges

@@ -3,8 +3,6 @@
 from typing import Literal
 
 from fastapi import Response
-from pydantic import ValidationError
-from temporalio.service import RPCError
 
 from api.console.rendering import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, Visit, page_router, redirect, refusal_of
@@ -39,12 +37,13 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str) -> Respon
     try:
         given = {"decision": form.get("decision"), "comment": comment or None, "idempotencyKey": _KEY}
         outcome = await answering.answer(visit.platform, visit.caller, id, stepId, Decision.model_validate(given))
-    except (ValidationError, RPCError) as error:
-        return await _form_again(visit, id, stepId, refusal_of(error), comment)
     except Refused as refusal:
         if refusal.code not in ("step.conflict", "step.fenced"):
             raise
         return redirect(url("inbox", id, stepId, answer="late"))
+    except Exception as error:
+        # Whatever went wrong, the comment must not be lost.
+        return await _form_again(visit, id, stepId, refusal_of(error), comment)
     return redirect(url("inbox", id, stepId, answer="pending" if outcome == "pending" else None))
 
 

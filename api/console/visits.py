@@ -102,6 +102,9 @@ def page_router() -> APIRouter:
 
 async def _guarded_form(request: Request) -> dict[str, str]:
     if not (cookie := request.cookies.get(COOKIE)):
+        if request.scope["path"] == "/sign-in":
+            message = "the browser sent no cookie; allow cookies, and use the console's https address if it has one"
+            raise Refused(403, "sign_in.no_cookie", message)
         raise Refused(401, "unauthorized", "the session has ended")
     try:
         pairs = parse_qsl((await request.body()).decode(), errors="strict", max_num_fields=_MOST_FORM_FIELDS)

@@ -20,7 +20,9 @@ def test_nodes_never_overlap_and_each_edge_ends_at_its_target(seed):
         assert drawing.left <= x <= drawing.left + drawing.width - NODE_WIDTH and y + NODE_HEIGHT <= drawing.height
     for edge in drawing.edges:
         x, y = drawing.boxes[edge.target]
-        assert re.search(rf"( {x + NODE_WIDTH / 2:g} \S+V{y - 1:g}|H{x - 1:g})$", edge.whole_path)
+        assert re.search(
+            rf"( {x + NODE_WIDTH / 2:g} \S+V{y - 1:g}|H{x - 1:g}|H{x + 10:g}q6 0 6 6V{y - 1:g})$", edge.whole_path
+        )
 
 
 @pytest.mark.parametrize("written", [review(), long_plan(200)], ids=["short", "long"])

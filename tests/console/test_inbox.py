@@ -2,7 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cli.stack.daemon import free_port
 from tests.console.support import MARKUP, expense, signed_in, text_of
+from tests.support.deployment import User
 
 
 @pytest.fixture
@@ -55,6 +57,16 @@ def test_only_the_assignee_decides_and_another_tenant_sees_nothing(team, deploym
 def test_a_refused_form_keeps_its_comment(ana, run):
     response = ana.submit(f"/inbox/{run}/approve", decision="approved", comment="x" * 10_001)
     assert response.status_code == 422 and "x" * 10_001 in response.text and "10000 characters" in response.text
+
+
+def test_without_temporal_the_form_comes_back_with_its_comment(team, deployment, run):
+    cut_off = deployment.start_api(env={"LOOPPLAN_TEMPORAL_ADDRESS": f"127.0.0.1:{free_port()}"})
+    try:
+        ana = signed_in(User(cut_off.url, team.ana.key))
+        response = ana.submit(f"/inbox/{run}/approve", decision="approved", comment="Keep me")
+    finally:
+        cut_off.stop()
+    assert response.is_server_error and ">Keep me</textarea>" in response.text
 
 
 def test_markup_is_escaped_under_a_policy_that_allows_no_inline_script(team, ana):

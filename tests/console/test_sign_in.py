@@ -77,6 +77,10 @@ def test_a_wrong_key_and_an_agents_key_are_told_why(team):
         assert response.status_code == 403 and reason in text_of(response) and key not in response.text
 
 
+def test_a_browser_that_keeps_no_cookie_is_told_so(admin):
+    assert "allow cookies" in text_of(Visitor(admin.url).post("/sign-in", data={"key": admin.key}))
+
+
 @pytest.mark.parametrize("ending", ["sign out", "revoke", "expire"])
 def test_a_session_ends(team, deployment, ending):
     key = ok(team.admin.post("/api/keys", json={"actor": {"type": "member", "id": "ana"}}))

@@ -25,13 +25,15 @@ const toTheEnd = () => scrollTo(0, document.body.scrollHeight);
 const nearTheEnd = () => innerHeight + scrollY > document.body.scrollHeight - 120;
 
 // Gives the reason if the turn was not stored.
-async function streamInto(bubble, form, body) {
+async function streamInto(bubbles, form, body) {
   const response = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/event-stream" } });
   if (!response.ok) return (await response.json()).message;
   let problem = form.dataset.broken;
   for await (const [name, data] of eventsOf(response)) {
     const keepUp = nearTheEnd();
-    if (name === "delta") bubble.append(data.delta);
+    // The turn before may have been swapped in since this one was sent.
+    if (name === "delta" && !bubbles[1].isConnected) turns.append(...bubbles);
+    if (name === "delta") bubbles[1].append(data.delta);
     if (name === "error") problem = data.message;
     if (name === "done") problem = null;
     if (keepUp) toTheEnd();
@@ -47,14 +49,15 @@ async function send(form) {
   const bubbles = [addBubble("own", text), addBubble("streaming", "")];
   [box.value, button.disabled, notice.hidden] = ["", true, true];
   toTheEnd();
-  const problem = await streamInto(bubbles[1], form, body).catch(() => form.dataset.broken);
+  const problem = await streamInto(bubbles, form, body).catch(() => form.dataset.broken);
   button.disabled = false;
   if (problem) {
     bubbles.forEach((bubble) => bubble.remove());
     [box.value, notice.textContent, notice.hidden] = [`${text}\n${box.value}`.trim(), problem, false];
   } else {
     bubbles[1].classList.remove("streaming");
-    follow(location.pathname);
+    main.dataset.live = location.pathname;
+    follow(0);
   }
 }
 

@@ -1,7 +1,9 @@
 // What every page has: times in the reader's zone, and regions that follow the server without a reload.
 "use strict";
 
-const language = document.documentElement.lang;
+// The page's language as the reader's region writes it, if the browser names one.
+const spoken = document.documentElement.lang;
+const language = navigator.languages.find((tag) => tag.startsWith(spoken)) ?? spoken;
 const main = document.querySelector("main");
 
 const relative = new Intl.RelativeTimeFormat(language, { numeric: "auto" });
@@ -9,7 +11,7 @@ const styles = {
   clock: new Intl.DateTimeFormat(language, { timeStyle: "medium", hourCycle: "h23" }),
   minute: new Intl.DateTimeFormat(language, { timeStyle: "short", hourCycle: "h23" }),
   day: new Intl.DateTimeFormat(language, { dateStyle: "medium" }),
-  dayAndTime: new Intl.DateTimeFormat(language, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" }),
+  dayAndTime: new Intl.DateTimeFormat(language, { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" }),
   full: new Intl.DateTimeFormat(language, { dateStyle: "medium", timeStyle: "long" }),
 };
 
@@ -53,17 +55,17 @@ function swapRegions(page) {
 const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 let following = new AbortController();
 
-// The server holds each request until there is news. With an address, that page is fetched first, at once.
-async function follow(first) {
+// The server holds each request until there is news.
+async function follow(pause) {
   following.abort();
   const { signal } = (following = new AbortController());
   const offline = main.querySelector(".offline");
-  for (let address = first; address || main.dataset.live; address = null) {
-    if (!address) await sleep(Number(main.dataset.pause));
+  for (; main.dataset.live; pause = main.dataset.pause) {
+    await sleep(Number(pause));
     // A browser has six connections to a host, which tabs in the background must not use up.
-    if (signal.aborted || (document.hidden && !address)) return;
+    if (signal.aborted || document.hidden) return;
     try {
-      const response = await fetch(address || main.dataset.live, { signal });
+      const response = await fetch(main.dataset.live, { signal });
       if (response.redirected) return location.assign(location.pathname + location.search);
       if (!response.ok) throw new Error(response.statusText);
       swapRegions(new DOMParser().parseFromString(await response.text(), "text/html"));
@@ -89,5 +91,5 @@ showTimes();
 setInterval(showTimes, 30_000);
 document.querySelectorAll(".canvas").forEach(showWhereTheRunIs);
 document.querySelector("[aria-invalid]")?.focus();
-document.addEventListener("visibilitychange", () => follow());
-follow();
+document.addEventListener("visibilitychange", () => follow(0));
+follow(main.dataset.pause);
