@@ -25,6 +25,7 @@ from loopplan.state.messages import TICK_WORKFLOW, Tick, TickCall
 from loopplan.state.triggers import Trigger, tick_path
 from loopplan.state.writing import Write
 from loopplan.store import directory
+from loopplan.temporal_errors import is_missing
 
 CATCH_UP = timedelta(hours=1)
 """Ticks that an outage of Temporal's made later than this are dropped."""
@@ -56,7 +57,7 @@ async def remove(platform: Platform, tenant: str, trigger_id: str) -> None:
         try:
             await platform.temporal.get_schedule_handle(_name(platform, tenant, trigger_id)).delete()
         except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
+            if not is_missing(error):
                 raise
 
 

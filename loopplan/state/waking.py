@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from loopplan import clock
 from loopplan.a2a.wakes import ask_supplier
@@ -17,6 +17,7 @@ from loopplan.state.messages import WakeCall, WakeResult
 from loopplan.state.records import StateEvent, Wake
 from loopplan.state.snapshots import Snapshots
 from loopplan.store import remote_tasks, wakes
+from loopplan.temporal_errors import is_missing
 
 CHECK_EVERY = timedelta(seconds=30)
 
@@ -76,7 +77,7 @@ async def close_abandoned(platform: Platform) -> None:
         try:
             status = (await platform.temporal.get_workflow_handle(wake.workflow_id).describe()).status
         except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
+            if not is_missing(error):
                 raise
             status = None
         running = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
