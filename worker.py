@@ -8,8 +8,7 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from temporalio.worker import PollerBehaviorAutoscaling, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
 import activities
 import workflows
@@ -33,10 +32,12 @@ def workflow_classes() -> list[type]:
     return [found for module in _modules(workflows) for found in getattr(module, "WORKFLOWS", ())]
 
 
-def workflow_runner() -> SandboxedWorkflowRunner:
-    # Imported once and not for each run, so that parsed plans and compiled expressions are shared.
-    shared = ("loopplan", "workflows", "pydantic", "pydantic_core", "cel_expr_python")
-    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
+def workflow_runner() -> UnsandboxedWorkflowRunner:
+    """Runs share parsed plans and compiled expressions, which leaves a sandbox nothing to isolate.
+
+    What keeps workflow code deterministic is the import rules, and the recorded histories that the tests replay.
+    """
+    return UnsandboxedWorkflowRunner()
 
 
 def start_activities(platform: Platform) -> list[Callable[..., Any]]:
@@ -55,6 +56,9 @@ async def working(platform: Platform) -> AsyncIterator[None]:
         workflows=workflow_classes(),
         activities=start_activities(platform),
         workflow_runner=workflow_runner(),
+        # Runs workflow code on the event loop: passing each step to a thread costs more than the step. It also drops
+        # the two-second watchdog, which would wedge a run for good over one slow expression.
+        debug_mode=True,
         interceptors=[Observing(instruments.activities)],
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
 from api.errors import ErrorBody
@@ -18,6 +19,8 @@ from loopplan.platform import Platform
 
 # A user's value may sit a few levels down in a body, and has the whole nesting limit to itself.
 _BODY_NESTING = limits.NESTING + 3
+_FEW_BYTES = 256 * limits.KIB
+_MOST_MISTAKES = 10_000
 
 
 class BoundedRequest(Request):
@@ -48,9 +51,21 @@ class BoundedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_bounded(request: Request) -> Response:
-            return await handle(BoundedRequest(request.scope, request.receive))
+            bounded = BoundedRequest(request.scope, request.receive)
+            if self.body_field and len(await bounded.body()) > _FEW_BYTES:
+                _refuse_if_hopeless(self.body_field.field_info.annotation, await bounded.json())
+            return await handle(bounded)
 
         return handle_bounded
+
+
+def _refuse_if_hopeless(shape: Any, body: Any) -> None:
+    """FastAPI describes every mistake in a body, at a kilobyte each, and 8 MiB can hold a million."""
+    try:
+        TypeAdapter(shape).validate_python(body)
+    except ValidationError as error:
+        if (count := error.error_count()) > _MOST_MISTAKES:
+            raise HTTPException(422, f"the body has {count:,} mistakes: is it meant for this route?") from None
 
 
 def new_router(tag: str) -> APIRouter:

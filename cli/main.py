@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -16,6 +17,8 @@ def main() -> None:
     # Importing makes a great many objects that all stay, and collecting among them is a fifth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     for module in pkgutil.iter_modules(cli.commands.__path__, "cli.commands."):
         importlib.import_module(module.name)
     try:

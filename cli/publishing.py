@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from cli.client import Client, segment
-from cli.offline.files import PLAN, Checker, Document
+from cli.offline.files import PLAN, Checker, Document, are_sound
 from loopplan import jsontext
 from loopplan.agents.profiles import Agent
 from loopplan.errors import Refused
-from loopplan.language.diagnostics import Mistake, has_errors
+from loopplan.language.diagnostics import Mistake
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import CallPlan
 from loopplan.language.plan import Callee, Plan
@@ -36,7 +36,7 @@ class Publisher:
                 document.source.report(("id",), Mistake("graph.duplicate_id", message, "keep one of the two"))
         for document in self._documents:
             self._check_references(document)
-        self.sound = not any(has_errors(document.diagnostics) for document in documents)
+        self.sound = are_sound(documents)
 
     def publish(self) -> Iterator[tuple[JsonObject, list[str]]]:
         """For each document, what happened: as data, and as lines for a person."""

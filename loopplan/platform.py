@@ -7,7 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar, cast
 
 from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
 
+from loopplan.errors import Refused
 from loopplan.payloads import data_converter
 from loopplan.settings import Settings
 from loopplan.store.database import Database
@@ -18,14 +20,39 @@ log = logging.getLogger(__name__)
 
 
 class Platform:
-    def __init__(self, settings: Settings, db: Database, temporal: Client) -> None:
+    def __init__(self, settings: Settings, db: Database) -> None:
         self.settings = settings
         self.db = db
-        self.temporal = temporal
+        self._temporal: Client | None = None
         self.closing = AsyncExitStack()
         """Where a part registers what must be closed with the platform."""
         self._parts: dict[object, object] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def temporal(self) -> Client:
+        if self._temporal is None:
+            raise RPCError("no connection has been made yet", RPCStatusCode.UNAVAILABLE, b"")
+        return self._temporal
+
+    async def reach_temporal(self) -> bool:
+        """Make the first connection. The client makes any later one by itself."""
+        settings = self.settings
+        api_key = settings.temporal_api_key.get_secret_value() if settings.temporal_api_key else None
+        try:
+            async with asyncio.timeout(5):
+                self._temporal = await Client.connect(
+                    settings.temporal_address,
+                    namespace=settings.temporal_namespace,
+                    tls=settings.temporal_tls or api_key is not None,
+                    api_key=api_key,
+                    data_converter=data_converter(self.db),
+                )
+        except (RuntimeError, TimeoutError) as error:
+            log.warning("waiting for Temporal at %s: %r", settings.temporal_address, error)
+        except ValueError as error:
+            raise Refused(500, "settings.invalid", f"LOOPPLAN_TEMPORAL_ADDRESS: {error}") from None
+        return self._temporal is not None
 
     def part(self, make: Callable[["Platform"], T]) -> T:
         """The process's one instance of something that is built from the platform, made on first use."""
@@ -67,24 +94,18 @@ class Platform:
 async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterator[Platform]:
     """A worker needs Temporal from the start; the API serves what it can without it."""
     async with open_database(settings.mongo_uri.get_secret_value()) as db:
-        api_key = settings.temporal_api_key
-        while True:
-            try:
-                temporal = await Client.connect(
-                    settings.temporal_address,
-                    namespace=settings.temporal_namespace,
-                    tls=settings.temporal_tls or api_key is not None,
-                    api_key=api_key.get_secret_value() if api_key else None,
-                    data_converter=data_converter(db),
-                    lazy=not wait_for_temporal,
-                )
-                break
-            except RuntimeError as error:
-                log.warning("waiting for Temporal at %s: %s", settings.temporal_address, error)
-                await asyncio.sleep(1)
-        platform = Platform(settings, db, temporal)
-        platform.spawn(db.changes.follow())
+        platform = Platform(settings, db)
         try:
+            platform.spawn(db.changes.follow())
+            if not await platform.reach_temporal():
+                reaching = platform.spawn(_keep_trying(platform))
+                if wait_for_temporal:
+                    await reaching
             yield platform
         finally:
             await platform.close()
+
+
+async def _keep_trying(platform: Platform) -> None:
+    while not await platform.reach_temporal():
+        await asyncio.sleep(0.5)

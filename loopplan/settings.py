@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -61,4 +61,5 @@ class Settings(StoreSettings):
     temporal_api_key: SecretStr | None = None
     temporal_ui_url: str | None = None
     task_queue: str = "loopplan"
+    max_requests: PositiveInt = 500
     public_url: str = "http://127.0.0.1:8400"

@@ -37,7 +37,6 @@ def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
 def validate(paths: Paths, as_json: AsJson = False) -> None:
     """Check plans and other documents. Exits with 1 on any error."""
     from cli.offline import files
-    from loopplan.language.diagnostics import has_errors
 
     documents = files.read_documents(paths)
     files.Checker(documents)
@@ -45,7 +44,7 @@ def validate(paths: Paths, as_json: AsJson = False) -> None:
         say_json({"diagnostics": files.as_json(documents)})
     elif files.report(documents):
         say(f"ok: {len(documents)} document{'s' * (len(documents) != 1)}")
-    raise typer.Exit(any(has_errors(document.diagnostics) for document in documents))
+    raise typer.Exit(not files.are_sound(documents))
 
 
 @app.command(rich_help_panel=PANEL)
@@ -56,12 +55,15 @@ def test(paths: Paths, as_json: AsJson = False) -> None:
     from cli.offline import files
     from cli.offline.testing import run_test
 
-    documents = [d for d in files.read_documents(paths) if d.kind == "PlanTest" or not d.source.readable]
-    if not documents:
+    # All are checked, or a test whose `kind` is mistyped would be passed over in silence.
+    everything = files.read_documents(paths)
+    files.Checker(everything)
+    if not as_json:
+        files.report(everything)
+    if not files.are_sound(everything):
+        raise Refused(422, "documents.invalid", "no test was run", files.as_json(everything))
+    if not (documents := [document for document in everything if document.kind == "PlanTest"]):
         raise Refused(422, "file.invalid", "there is no document with `kind: PlanTest` there")
-    files.Checker(documents)
-    if not files.report(documents):
-        raise typer.Exit(1)
     results = [(document.path, run_test(document.parsed, document.path.parent)) for document in documents]
     cases = [case for _, result in results for case in result.cases]
     failed = sum(bool(case.problems) for case in cases)

@@ -140,11 +140,13 @@ class Checker:
         return self._published(call) if self._published else None
 
 
-def report(documents: Iterable[Document]) -> bool:
+def are_sound(documents: Iterable[Document]) -> bool:
+    return not any(has_errors(document.diagnostics) for document in documents)
+
+
+def report(documents: list[Document]) -> bool:
     """Print each diagnostic under its line of source, and say whether there was no error."""
-    sound = True
     for document in documents:
-        sound &= not has_errors(document.diagnostics)
         lines = document.content.splitlines() if document.diagnostics else []
         for found in document.diagnostics:
             say(f"{document.path}:{found.line}:{found.column} {found.severity} {found.code}: {found.message}")
@@ -152,7 +154,7 @@ def report(documents: Iterable[Document]) -> bool:
                 _show_line(lines[found.line - 1].decode("utf-8-sig", "replace"), found)
             if found.hint:
                 say(f"  hint: {found.hint}")
-    return sound
+    return are_sound(documents)
 
 
 def _show_line(line: str, found: Diagnostic) -> None:

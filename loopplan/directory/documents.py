@@ -48,6 +48,6 @@ class Scope(Listed):
 
     kind: Literal["Scope"] = "Scope"
     name: Label | None = None
-    members: list[Name] = []
-    agents: list[Name] = []
+    members: Annotated[list[Name], Field(fail_fast=True)] = []
+    agents: Annotated[list[Name], Field(fail_fast=True)] = []
     channels: Annotated[list[Channel], Field(max_length=10)] = []

@@ -66,7 +66,7 @@ def test_without_temporal_the_form_comes_back_with_its_comment(team, deployment,
         response = ana.submit(f"/inbox/{run}/approve", decision="approved", comment="Keep me")
     finally:
         cut_off.stop()
-    assert response.is_server_error and ">Keep me</textarea>" in response.text
+    assert response.status_code == 503 and ">Keep me</textarea>" in response.text
 
 
 def test_markup_is_escaped_under_a_policy_that_allows_no_inline_script(team, ana):

@@ -195,3 +195,11 @@ def test_open_steps_stay_answerable_when_the_secret_changes(deploy, services):
     send_signal(services, by_signal, "decide", {"stepId": "approve", "token": token, "decision": "approved"})
     team.work(by_signal)
     assert ok(team.call_back(by_old_token, by=User(deployment.url, old_token))) == {"outcome": "applied"}
+
+
+def test_an_api_that_starts_before_temporal_serves_what_it_can(deploy):
+    deployment = deploy({"LOOPPLAN_TEMPORAL_ADDRESS": f"127.0.0.1:{free_port()}"})
+    deployment.start_api(deployment.port)
+    team = Team(deployment.new_tenant())
+    assert refusal(team.admin.get("/readyz")) == (503, "temporal.unavailable")
+    assert team.read(team.start(review()))["status"] == "running"
