@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 router = new_router("dialogue")
 SESSIONS = "/gateway/dialogue/sessions"
-_EVENT_STREAM = {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+_EVENT = {"event": {"enum": ["start", "delta", "tool_call", "done", "result", "error"]}, "data": {"type": "string"}}
+_EVENT_STREAM = {"content": {"text/event-stream": {"schema": {"type": "object", "properties": _EVENT}}}}
 
 
 class UserMessage(Written):
