@@ -40,7 +40,8 @@ def test_the_answer_to_a_sound_request_is_as_documented_and_to_any_other_too(dep
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
     assert "Traceback" not in deployment.logs()
-    ok(team.admin.get("/readyz"))
+    # Had a generated request locked the admin out, the rest would have tried nothing.
+    assert ok(team.admin.get("/api/me"))["role"] == "admin"
 
 
 def send_sound(operation, route, headers):

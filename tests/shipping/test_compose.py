@@ -62,6 +62,8 @@ def test_its_commands_with_its_environment_take_a_run_to_its_end(composed, servi
         ports[usual] = free_port(taken=ports.values())
     moved = {"temporal:7233": services.temporal_address, "@mongodb": "@127.0.0.1", "0.0.0.0": "127.0.0.1", "$$": "$"}
     moved |= {usual: str(port) for usual, port in ports.items()}
+    # One that is not there yet, as `default` is not on a new server.
+    moved["--namespace default"] = "--namespace composed"
     # A secret may hold the digits of a port.
     places = re.compile("|".join(rf"\b{old}\b" if old.isdigit() else re.escape(old) for old in moved))
     here = json.loads(places.sub(lambda found: moved[found[0]], json.dumps(composed)))
@@ -72,7 +74,11 @@ def test_its_commands_with_its_environment_take_a_run_to_its_end(composed, servi
     script.write_text(f'#!/bin/sh\nshift\nexec {MONGOD.find()} "$@" --nounixsocket --dbpath {tmp_path}/data\n')
     script.chmod(0o700)
     path = [tmp_path, Path(sys.executable).parent, services.temporal_binary.parent, os.environ["PATH"]]
-    local = {"PATH": os.pathsep.join(map(str, path)), "TMPDIR": str(tmp_path), "LOOPPLAN_TASK_QUEUE": tmp_path.name}
+    local = {
+        "PATH": os.pathsep.join(map(str, path)),
+        "TMPDIR": str(tmp_path),
+        "LOOPPLAN_TEMPORAL_NAMESPACE": "composed",
+    }
 
     def start(name):
         daemon = Daemon(name, tmp_path)

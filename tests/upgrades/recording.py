@@ -8,6 +8,7 @@ from bson import json_util
 
 from tests.support.deployment import Deployment, User
 from tests.support.plans import Team
+from tests.support.query_plans import no_collection_scan
 
 FOLDER = Path(__file__).with_name("recorded")
 
@@ -50,5 +51,6 @@ def served(recording, services, folder, env=None):
     """An API, and no worker yet, on the recorded database."""
     with closing(Deployment(services, folder, {"LOOPPLAN_SECRET": recording["secret"], **(env or {})})) as deployment:
         restore(recording, deployment.mongo)
-        deployment.start_api(deployment.port)
-        yield deployment
+        with no_collection_scan(deployment):
+            deployment.start_api(deployment.port)
+            yield deployment
