@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from importlib.metadata import version
 from types import ModuleType
 from typing import Any
 
@@ -59,6 +60,7 @@ async def working(platform: Platform) -> AsyncIterator[None]:
         # Runs workflow code on the event loop: passing each step to a thread costs more than the step. It also drops
         # the two-second watchdog, which would wedge a run for good over one slow expression.
         debug_mode=True,
+        build_id=version("loopplan"),
         interceptors=[Observing(instruments.activities)],
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,

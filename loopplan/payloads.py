@@ -2,11 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
+from functools import cache
+from typing import Self, cast
 
 from temporalio.api.common.v1 import Payload
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import DataConverter, PayloadCodec, SerializationContext, WithSerializationContext
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import (
+    DataConverter,
+    PayloadCodec,
+    PayloadConverter,
+    SerializationContext,
+    WithSerializationContext,
+)
 
 from loopplan import limits
 from loopplan.store import blobs
@@ -55,4 +62,6 @@ class ReferenceCodec(PayloadCodec, WithSerializationContext):
 
 
 def data_converter(db: Database) -> DataConverter:
-    return dataclasses.replace(pydantic_data_converter, payload_codec=ReferenceCodec(db))
+    # The SDK would build a converter for each workflow and each call. It has no state but its cache of types.
+    shared = cast(type[PayloadConverter], cache(PydanticPayloadConverter))
+    return DataConverter(payload_converter_class=shared, payload_codec=ReferenceCodec(db))

@@ -13,6 +13,8 @@ from collections import defaultdict
 import uvicorn
 from fastapi import FastAPI
 
+from loopplan.process import settle_the_heap
+
 MODULES = {"floor": "floor", "temporal": "textbook", "langgraph": "graph", "dbos": "durable"}
 
 
@@ -61,6 +63,7 @@ async def serve(name, port):
     async def messages():
         return await engine.count_messages()
 
+    settle_the_heap()
     await uvicorn.Server(uvicorn.Config(app, port=port, log_level="warning", timeout_keep_alive=600)).serve()
 
 

@@ -64,6 +64,7 @@ class Engine(Records):
             workflows=[cls.workflow],
             activities=[engine.request_approval, engine.send_message, engine.send_all, engine.set_variable, engine.end],
             workflow_runner=UnsandboxedWorkflowRunner(),
+            debug_mode=True,
             workflow_task_poller_behavior=PollerBehaviorAutoscaling(),
             activity_task_poller_behavior=PollerBehaviorAutoscaling(),
         )

@@ -33,6 +33,7 @@ from loopplan.runs.starting import RPC_TIMEOUT
 from loopplan.runs.verdict import Verdict, checked_output, hash_token, judge
 from loopplan.shapes import Actor
 from loopplan.store import steps
+from loopplan.store.changes import SWEEP_SECONDS
 from loopplan.temporal_errors import is_missing
 
 Outcome = Literal["applied", "replayed", "pending"]
@@ -61,12 +62,10 @@ async def _answer(platform: Platform, step: StepRecord, actor: Actor, given: Ans
         if verdict is Verdict.APPLIED:
             if isinstance(given, Callback) and given.output is not None and isinstance(step.ask, CallbackAsk):
                 checked_output(step.ask.output, given.output)
-            step = await _send_and_wait(platform, step, given, request_id)
-            if step.status == "waiting":
-                return "pending"
-            if step.answer and step.answer.request_id == request_id:
-                return "applied"
-            verdict = _verdict(step, True, mark)
+            heard = await _send_and_wait(platform, step, given, request_id)
+            if not isinstance(heard, StepRecord):
+                return heard
+            step, verdict = heard, _verdict(heard, True, mark)
         if verdict is not Verdict.REPLAYED:
             raise verdict.refusal(_settled_by(step) if verdict is Verdict.CONFLICT else None)
     except Refused as refusal:
@@ -86,17 +85,23 @@ def _settled_by(step: StepRecord) -> dict[str, object]:
     return shown | {"comment": step.answer and step.answer.comment}
 
 
-async def _send_and_wait(platform: Platform, step: StepRecord, given: Answer, request_id: str) -> StepRecord:
-    db = platform.db
-    with db.changes.listen(topic := steps.step_topic(step.run_id, step.step_id)) as settled:
+async def _send_and_wait(platform: Platform, step: StepRecord, given: Answer, request_id: str) -> Outcome | StepRecord:
+    """The outcome, or the step if something else has closed it."""
+    db, topic = platform.db, steps.step_topic(step.run_id, step.step_id)
+    with db.changes.listen(topic) as settled, db.changes.listen(steps.applied_topic(request_id)) as applied:
         await send(platform, step, given, request_id)
         deadline = time.monotonic() + PENDING_AFTER_SECONDS
-        await settled.wait(1)
+        await settled.wait(SWEEP_SECONDS)
+    if applied.announced:
+        return "applied"
 
     async def read() -> StepRecord:
         return await steps.get(db, step.run_id, step.step_id) or step
 
-    return await db.changes.until(topic, read, lambda now: now.status != "waiting", deadline - time.monotonic())
+    step = await db.changes.until(topic, read, lambda now: now.status != "waiting", deadline - time.monotonic())
+    if step.status == "waiting":
+        return "pending"
+    return "applied" if step.answer and step.answer.request_id == request_id else step
 
 
 async def send(platform: Platform, step: StepRecord, given: Answer, request_id: str | None = None) -> None:

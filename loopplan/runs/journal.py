@@ -1,9 +1,10 @@
 """The way into a run's record. Writes that arrive while a transaction is in flight share the next one."""
 
-import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 
 from loopplan.agents.profiles import Agent
+from loopplan.batching import Batcher
 from loopplan.directory.documents import Listed, Member, Scope
 from loopplan.platform import Platform
 from loopplan.runs import tokens
@@ -13,7 +14,6 @@ from loopplan.runs.verdict import hash_token
 from loopplan.store import commits, directory
 from loopplan.store.commits import LookedUp, Note
 
-_Queued = tuple[Commit | Note, "asyncio.Future[Receipt]"]
 _EVENTS_PER_GROUP = 2000
 _KINDS: list[type[Listed]] = [Member, Scope, Agent]
 
@@ -21,41 +21,26 @@ _KINDS: list[type[Listed]] = [Member, Scope, Agent]
 class Journal:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
-        self._queue: list[_Queued] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._together = Batcher(self._store, _EVENTS_PER_GROUP, lambda write: len(write.events) + 10)
 
     async def note(self, run_id: str, key: str, *events: Event) -> None:
         """Add to a run's audit trail, also after its end. A key that the run has had before adds nothing."""
         await self.commit(Note(run_id, key, events))
 
     async def commit(self, write: Commit | Note) -> Receipt:
-        done: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._queue.append((write, done))
-        if self._writer is None or self._writer.done():
-            self._writer = self._platform.spawn(self._drain())
-        return await asyncio.shield(done)
+        # One write that cannot be stored must not hold up the runs that shared its transaction.
+        return await self._together(write) or (await self._store_all([write]))[0]
 
-    async def _drain(self) -> None:
-        while self._queue:
-            taken = weight = 0
-            while taken < len(self._queue) and weight < _EVENTS_PER_GROUP:
-                weight += len(self._queue[taken][0].events) + 10
-                taken += 1
-            group, self._queue = self._queue[:taken], self._queue[taken:]
-            await self._store(group)
-
-    async def _store(self, group: list[_Queued]) -> None:
+    async def _store(self, writes: list[Commit | Note]) -> Sequence[Receipt | None]:
         try:
-            receipts = await commits.store(self._platform.db, await self._look_up([write for write, _ in group]))
-        except Exception as error:
-            if len(group) == 1:
-                return group[0][1].set_exception(error)
-            # One write that cannot be stored must not hold up the runs that shared its transaction.
-            await asyncio.gather(*(self._store([queued]) for queued in group))
-            return None
-        for (_, done), receipt in zip(group, receipts, strict=True):
-            done.set_result(receipt)
-        return None
+            return await self._store_all(writes)
+        except Exception:
+            if len(writes) == 1:
+                raise
+            return [None] * len(writes)
+
+    async def _store_all(self, writes: list[Commit | Note]) -> list[Receipt]:
+        return await commits.store(self._platform.db, await self._look_up(writes))
 
     async def _look_up(self, writes: list[Commit | Note]) -> list[LookedUp | Note]:
         names: dict[str, set[str]] = defaultdict(set)

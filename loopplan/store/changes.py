@@ -29,6 +29,8 @@ SWEEP_SECONDS = 5.0
 class Listener:
     def __init__(self) -> None:
         self.event = asyncio.Event()
+        self.announced = False
+        """A committed transaction named the topic. The event is also set when a notice may have been missed."""
 
     async def wait(self, seconds: float) -> None:
         """Return once the topic has been announced since listening began, or after so many seconds."""
@@ -48,16 +50,17 @@ class Changes:
         notice = {"topics": list(topics), "from": self._process, "at": clock.now()}
         await self._notices.insert_one(notice, session=session)
 
-    def wake(self, topics: Iterable[str]) -> None:
+    def wake(self, topics: Iterable[str], *, announced: bool = True) -> None:
         """Wake this process's listeners."""
         for topic in topics:
             for listener in self._listeners.get(topic, ()):
+                listener.announced |= announced
                 listener.event.set()
 
     def drain(self) -> None:
         """End every long-poll with what it has, because the process is stopping."""
         self._draining = True
-        self.wake(self._listeners)
+        self.wake(self._listeners, announced=False)
 
     @property
     def draining(self) -> bool:
@@ -97,7 +100,7 @@ class Changes:
         while True:
             try:
                 async with await self._notices.watch(pipeline) as stream:
-                    self.wake(self._listeners)
+                    self.wake(self._listeners, announced=False)
                     async for change in stream:
                         self.wake(change["fullDocument"]["topics"])
             except PyMongoError as error:

@@ -99,6 +99,8 @@ class _Group:
             update = steps.closed(status, self._at, port=closed.port, answer=answer)
             self._changes["steps"].append(UpdateOne({"_id": digest}, update))
             self._tx.topics.add(steps.step_topic(commit.run_id, closed.step_id))
+            if closed.answer and closed.answer.request_id:
+                self._tx.topics.add(steps.applied_topic(closed.answer.request_id))
             if not closed.port:
                 self._fenced.append(digest)
         order = runs.next_order()

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from pymongo import AsyncMongoClient
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.collection import AsyncCollection
-from pymongo.errors import PyMongoError
+from pymongo.errors import BulkWriteError, PyMongoError
 from pymongo.read_concern import ReadConcern
 
+from loopplan.batching import Batcher
 from loopplan.shapes import Page
 from loopplan.store.abandoned import APP_NAME, Abandoned
 from loopplan.store.changes import Changes
@@ -19,6 +21,8 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 _CONFLICT_SECONDS = 1
+_AT_ONCE = 32
+_DUPLICATE_KEY = 11000
 
 StoreError = PyMongoError
 """MongoDB did not answer, or not in time. A write that raised this may or may not have happened."""
@@ -44,6 +48,8 @@ class Database:
         )
         self._database = self.client.get_default_database("loopplan")
         self._collections: dict[str, AsyncCollection[Document]] = {}
+        self._readers: dict[str, Batcher[str, Document | None]] = {}
+        self._inserters: dict[str, Batcher[Document, bool]] = {}
         self.changes = Changes(self["notices"])
         self._abandoned = Abandoned(self.client)
 
@@ -51,6 +57,34 @@ class Database:
         if name not in self._collections:
             self._collections[name] = self._database[name]
         return self._collections[name]
+
+    async def by_id(self, collection: str, identity: str) -> Document | None:
+        """Callers who ask at the same time share one query, and must not change what they are given."""
+        if collection not in self._readers:
+            self._readers[collection] = Batcher(partial(self._read, collection), _AT_ONCE)
+        return await self._readers[collection](identity)
+
+    async def _read(self, collection: str, identities: list[str]) -> list[Document | None]:
+        found = await self[collection].find({"_id": {"$in": identities}}).to_list()
+        by_identity = {document["_id"]: document for document in found}
+        return [by_identity.get(identity) for identity in identities]
+
+    async def insert(self, collection: str, document: Document) -> bool:
+        """False if a unique index refuses it. Callers who insert at the same time share one journal write."""
+        if collection not in self._inserters:
+            self._inserters[collection] = Batcher(partial(self._insert, collection), _AT_ONCE)
+        return await self._inserters[collection](document)
+
+    async def _insert(self, collection: str, documents: list[Document]) -> list[bool]:
+        refused = set()
+        try:
+            await self[collection].insert_many(documents, ordered=False)
+        except BulkWriteError as error:
+            problems = error.details["writeErrors"]
+            if error.details["writeConcernErrors"] or any(problem["code"] != _DUPLICATE_KEY for problem in problems):
+                raise
+            refused = {problem["index"] for problem in problems}
+        return [index not in refused for index in range(len(documents))]
 
     async def transact(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """Do work in one transaction. It may be called again, and each of its calls must pass `session=`."""

@@ -58,7 +58,7 @@ async def publish(
 
 
 async def current_version(db: Database, tenant: str, name: str) -> int | None:
-    head = await db["plans"].find_one({"_id": f"{tenant}/{name}"}, {"version": 1})
+    head = await db.by_id("plans", f"{tenant}/{name}")
     return head["version"] if head else None
 
 

@@ -10,7 +10,6 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from pymongo import IndexModel
-from pymongo.errors import DuplicateKeyError
 
 from loopplan import clock, jsontext
 from loopplan.runs.records import RunRecord, RunSummary
@@ -63,15 +62,12 @@ def _read(document: Document) -> RunRecord:
 async def insert(db: Database, run: RunRecord, due: datetime, *, claim: str | None, start_key: str | None) -> bool:
     """False if another run has the start key, or holds the claim. A run lets go of its claim unless it succeeds."""
     unique = {name: value for name, value in (("claim", claim), ("startKey", start_key)) if value}
-    try:
-        await db["runs"].insert_one(to_document(run, due) | unique)
-    except DuplicateKeyError:
-        return False
-    return True
+    return await db.insert("runs", to_document(run, due) | unique)
 
 
 async def get(db: Database, run_id: str) -> RunRecord | None:
-    return await _one(db, {"_id": run_id})
+    found = await db.by_id("runs", run_id)
+    return _read(found) if found else None
 
 
 async def by_start_key(db: Database, start_key: str) -> RunRecord | None:

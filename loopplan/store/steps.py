@@ -25,6 +25,11 @@ def step_topic(run_id: str, step_id: str) -> str:
     return f"step {step_digest(run_id, step_id)}"
 
 
+def applied_topic(request_id: str) -> str:
+    """Announced with the commit that takes this request's answer, which spares the request a read."""
+    return f"applied {request_id}"
+
+
 def inbox_name(tenant: str, actor: Actor) -> str:
     return f"{tenant}/{actor}"
 
@@ -51,7 +56,7 @@ def _read(document: Document) -> StepRecord:
 
 
 async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
-    found = await db["steps"].find_one({"_id": step_digest(run_id, step_id)})
+    found = await db.by_id("steps", step_digest(run_id, step_id))
     return _read(found) if found else None
 
 
