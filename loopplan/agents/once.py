@@ -57,7 +57,8 @@ async def run_once(
     if (earlier := await agent_runs.get(platform.db, claim.tenant, claim.subject)) and earlier.answer:
         return earlier.answer
     try:
-        work = await prepare()
+        # After a mark there is only its answer to collect, and a refusal now would throw a paid answer away.
+        work = None if earlier else await prepare()
     except Refused as refusal:
         return _failed(refusal)
     lease = await platform.part(Slots).wait_for(claim)
@@ -75,7 +76,7 @@ async def run_once(
         raise
 
 
-async def _under_lease(platform: Platform, claim: Claim, lease: Lease, work: Work, wanted: Wanted) -> Answer:
+async def _under_lease(platform: Platform, claim: Claim, lease: Lease, work: Work | None, wanted: Wanted) -> Answer:
     db, tenant, key = platform.db, claim.tenant, claim.subject
     try:
         if not await wanted():
@@ -83,8 +84,9 @@ async def _under_lease(platform: Platform, claim: Claim, lease: Lease, work: Wor
         mark = await _persistently(lambda: agent_runs.mark(db, tenant, key, lease.id))
         if mark.answer:
             return mark.answer
-        answer = await _ask(platform, tenant, work) if mark.holder == lease.id else Answer(error=_INTERRUPTED)
-        task, notes = (work.memory.task_id, work.memory.written) if work.memory and not answer.error else ("", {})
+        answer = await _ask(platform, tenant, work) if work and mark.holder == lease.id else Answer(error=_INTERRUPTED)
+        memory = work.memory if work and not answer.error else None
+        task, notes = (memory.task_id, memory.written) if memory else ("", {})
         return await _persistently(lambda: agent_runs.settle(db, tenant, key, answer, task, notes))
     finally:
         # Nobody needs to wait for this: whoever wants the same key next finds the answer first.

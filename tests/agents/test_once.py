@@ -6,8 +6,9 @@ import pytest
 from temporalio.client import Client
 
 from tests.support.deployment import eventually, run_async
+from tests.support.dialogue import add_facade
 from tests.support.model_server import Reply
-from tests.support.plans import TEXT, Team, edge, node, plan, ref
+from tests.support.plans import TEXT, Team, edge, literal, node, plan, ref
 
 ASK = plan(
     [node("ask", "call_model", {"prompt": "Well?"})],
@@ -37,8 +38,8 @@ def test_an_answer_outlasts_a_store_that_refuses_it_at_first(asking, deployment,
     assert (team.ended(run)["output"], len(model.requests)) == ({"text": "Paid for."}, 1)
 
 
-def test_a_call_goes_on_when_temporal_gives_its_attempt_up(asking, deployment, model, hold):
-    team, run = asking
+def lose_the_attempt(deployment, run):
+    """Has Temporal give the run's activity up, and returns when the next attempt has waited or ended the run."""
 
     async def give_up():
         client = await Client.connect(deployment.services.temporal_address)
@@ -49,14 +50,34 @@ def test_a_call_goes_on_when_temporal_gives_its_attempt_up(asking, deployment, m
     async def has_waited():
         client = await Client.connect(deployment.services.temporal_address)
         events = (await client.get_workflow_handle(run).fetch_history()).events
-        return any(event.HasField("timer_fired_event_attributes") for event in events)
+        signs = ("timer_fired_event_attributes", "workflow_execution_failed_event_attributes")
+        return any(event.HasField(sign) for event in events for sign in signs)
 
     run_async(give_up())
     # The next attempt finds the first one's lease and waits, long enough for the first to have been cancelled.
     eventually(lambda: run_async(has_waited()), every=0.3)
+
+
+def test_a_call_goes_on_when_temporal_gives_its_attempt_up(asking, deployment, model, hold):
+    team, run = asking
+    lose_the_attempt(deployment, run)
     assert model.open == 1
     hold.set()
     assert (team.ended(run)["output"], len(model.requests)) == ({"text": "Paid for."}, 1)
+
+
+def test_the_next_attempt_collects_the_answer_even_if_the_facade_could_not_run_now(admin, deployment, model, hold):
+    model.default = Reply("Paid for.", hold=hold)
+    team = Team(admin)
+    add_facade(admin, "desk")
+    nodes = [node("ask", "run_agent", {"agent": literal("desk")})]
+    run = team.start(plan(nodes, [edge("ask.completed > done", text=ref("output.text"))], output={"text": TEXT}))
+    eventually(lambda: model.open)
+    add_facade(admin, "desk", status="inactive")
+    lose_the_attempt(deployment, run)
+    hold.set()
+    ended = team.ended(run)
+    assert (ended["error"], ended["output"], len(model.requests)) == (None, {"text": "Paid for."}, 1)
 
 
 def test_a_killed_workers_call_is_not_made_again(asking, deployment, model):
