@@ -30,14 +30,16 @@ from loopplan.delivery.failures import Undelivered, bad_status, unreachable
 from loopplan.delivery.settings import delivery_settings
 from loopplan.directory.channels import origin
 from loopplan.platform import Platform
+from loopplan.recent import Recent
 
 _CARD_SECONDS, _MOST_CARDS = 60, 256
+_NO_CARD = 0, None
 _BINDINGS: list[str] = [TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON]
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
-def _cards(_platform: Platform) -> dict[Address, tuple[float, AgentCard]]:
-    return {}
+def _cards(_platform: Platform) -> Recent[Address, tuple[float, AgentCard | None]]:
+    return Recent(_MOST_CARDS)
 
 
 class RemoteAgent:
@@ -114,12 +116,10 @@ class RemoteAgent:
         # It holds no connection, so there is nothing to close.
         transport = GuardedTransport(self._dialler, self._address, self._seconds, seconds_to_post)
         http = httpx.AsyncClient(transport=transport, trust_env=False)
-        expires, card = self._cards.get(self._address, (0, None))
+        expires, card = self._cards.get(self._address) or _NO_CARD
         if card is None or expires < time.monotonic():
             card = await self._find_card(http)
-            if len(self._cards) >= _MOST_CARDS:
-                self._cards.clear()
-            self._cards[self._address] = time.monotonic() + _CARD_SECONDS, card
+            self._cards.keep(self._address, (time.monotonic() + _CARD_SECONDS, card))
         return ClientFactory(ClientConfig(httpx_client=http, supported_protocol_bindings=_BINDINGS)).create(card)
 
     async def _find_card(self, http: httpx.AsyncClient) -> AgentCard:
@@ -141,7 +141,7 @@ class RemoteAgent:
         try:
             yield
         except Exception as error:
-            self._cards.pop(self._address, None)
+            self._cards.keep(self._address, _NO_CARD)
             raise self._undelivered(error) from None
 
     def _undelivered(self, error: Exception) -> Undelivered:

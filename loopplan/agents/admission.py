@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopplan.agents import prompts
-from loopplan.agents.model_access import Models, Provider
+from loopplan.agents.model_access import Models
 from loopplan.agents.profiles import Agent, Skill
+from loopplan.agents.providers import Provider
 from loopplan.errors import Refused, not_found
 from loopplan.platform import Platform
 from loopplan.store import directory

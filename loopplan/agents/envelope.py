@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -103,7 +103,7 @@ def envelope_schema(data_schema: JsonObject | None) -> JsonObject:
     # A "#/$defs/…" reference is read from the root, which is now the envelope.
     hoisted: JsonObject = {keyword: data.pop(keyword) for keyword in ("$defs", "definitions") if keyword in data}
     properties = {
-        "status": {"type": "string", "enum": ["ok", "needs_input", "intake", "not_applicable"]},
+        "status": {"type": "string", "enum": list(get_args(Status))},
         "summary": {"type": "string"},
         "data": {keyword: rule for keyword, rule in data.items() if keyword not in ("$schema", "$id")},
         "follow_up": {"type": "array", "items": {"type": "string"}},

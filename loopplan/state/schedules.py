@@ -83,6 +83,5 @@ async def _asking_temporal() -> AsyncIterator[None]:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:
             raise
         raise Refused(422, "trigger.invalid", f"source.cron: {error.message}") from None
-    except (RuntimeError, TimeoutError):
-        # RuntimeError is what a client raises that has never been able to connect.
+    except TimeoutError:
         raise Refused(503, "temporal.unavailable", "Temporal is out of reach; try again", retry_after=1) from None

@@ -1,6 +1,6 @@
 """Dialogue sessions. The text is a document of its own, so that MongoDB expires it and the session's record stays."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from pymongo import IndexModel
 
@@ -31,15 +31,18 @@ async def turns(db: Database, session_id: str) -> list[Turn]:
 async def count_active(db: Database, tx: Transaction, tenant: str) -> int:
     # Counting alone conflicts with nothing, so two transactions could each see room for one more.
     await db["dialogue_quotas"].update_one({"_id": tenant}, {"$inc": {"asked": 1}}, upsert=True, session=tx.session)
-    return await db["dialogue_sessions"].count_documents(_active(tenant, clock.now()), session=tx.session)
+    return await db["dialogue_sessions"].count_documents(_active(tenant), session=tx.session)
 
 
 async def latest_active(
-    db: Database, tx: Transaction, tenant: str, creator: Actor, facts: dict[str, str | None]
-) -> Session | None:
-    query = _active(tenant, clock.now()) | {"creator.type": creator.type, "creator.id": creator.id} | facts
-    found = await db["dialogue_sessions"].find_one(query, sort=[("expiresAt", -1)], session=tx.session)
-    return Session.model_validate(found) if found else None
+    db: Database, tenant: str, creator: Actor, limit: int, facts: Document | None = None, tx: Transaction | None = None
+) -> list[Session]:
+    """The most recently used first."""
+    query = _active(tenant) | {"creator.type": creator.type, "creator.id": creator.id} | (facts or {})
+    found = db["dialogue_sessions"].find(
+        query, sort=[("expiresAt", -1)], limit=limit, session=tx.session if tx else None
+    )
+    return [Session.model_validate(session) async for session in found]
 
 
 async def add(db: Database, tx: Transaction, session: Session) -> None:
@@ -74,8 +77,8 @@ async def close(db: Database, session_id: str) -> None:
     await db.transact(work)
 
 
-def _active(tenant: str, now: datetime) -> Document:
-    return {"tenant": tenant, "done": False, "expiresAt": {"$gt": now}}
+def _active(tenant: str) -> Document:
+    return {"tenant": tenant, "done": False, "expiresAt": {"$gt": clock.now()}}
 
 
 def _record(session: Session) -> Document:

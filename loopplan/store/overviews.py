@@ -1,7 +1,6 @@
-"""Reads of runs, inboxes and sessions whose cost does not grow with what they look at."""
+"""Reads of runs and inboxes whose cost does not grow with what they look at."""
 
-from loopplan import clock, jsontext
-from loopplan.agents.dialogue.records import Session
+from loopplan import jsontext
 from loopplan.runs.records import StepRecord
 from loopplan.shapes import Actor
 from loopplan.store import steps
@@ -24,11 +23,3 @@ async def newest_in_inbox(db: Database, tenant: str, actor: Actor, limit: int) -
     query = {"inbox": steps.inbox_name(tenant, actor)}
     found = db["steps"].find(query, {"_id": 0, "order": 1}, sort=[("order", -1)], limit=limit)
     return [step["order"] async for step in found]
-
-
-async def active_sessions(db: Database, tenant: str, creator: Actor, limit: int) -> list[Session]:
-    """The most recently used first."""
-    active = {"tenant": tenant, "done": False, "expiresAt": {"$gt": clock.now()}}
-    query = active | {"creator.type": creator.type, "creator.id": creator.id}
-    found = db["dialogue_sessions"].find(query, sort=[("expiresAt", -1)], limit=limit)
-    return [Session.model_validate(session) async for session in found]

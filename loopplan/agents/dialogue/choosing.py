@@ -6,7 +6,7 @@ from loopplan.directory import operations
 from loopplan.directory.access import Caller
 from loopplan.platform import Platform
 from loopplan.shapes import Page
-from loopplan.store import overviews
+from loopplan.store import dialogues
 
 _SESSIONS_LISTED = 20
 
@@ -24,4 +24,4 @@ async def partners(platform: Platform, caller: Caller, cursor: str | None, limit
 
 async def own_active_sessions(platform: Platform, caller: Caller) -> list[Session]:
     caller.require("member", "guest")
-    return await overviews.active_sessions(platform.db, caller.tenant, caller.actor, _SESSIONS_LISTED)
+    return await dialogues.latest_active(platform.db, caller.tenant, caller.actor, _SESSIONS_LISTED)

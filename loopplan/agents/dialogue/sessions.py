@@ -1,8 +1,6 @@
 """Opening, reading and closing sessions. A session belongs to its creator, and does not exist for anyone else."""
 
-import asyncio
 import secrets
-from collections import defaultdict
 from datetime import timedelta
 
 from loopplan import clock
@@ -14,6 +12,7 @@ from loopplan.errors import Refused, not_found
 from loopplan.platform import Platform
 from loopplan.shapes import Name, Written
 from loopplan.state.paths import Segment
+from loopplan.state.turns import Turns
 from loopplan.store import dialogues, remote_tasks
 from loopplan.store.database import Transaction
 
@@ -28,8 +27,8 @@ def dialogue_settings(_platform: Platform) -> DialogueSettings:
     return DialogueSettings.load()
 
 
-def _opening_locks(_platform: Platform) -> defaultdict[str, asyncio.Lock]:
-    return defaultdict(asyncio.Lock)
+def _opening_locks(_platform: Platform) -> Turns:
+    return Turns()
 
 
 async def open_session(platform: Platform, caller: Caller, request: SessionRequest) -> OpenedSession:
@@ -54,8 +53,8 @@ async def open_session(platform: Platform, caller: Caller, request: SessionReque
     alike: dict[str, str | None] = {"agentId": agent.id, **({} if is_guest else {"taskId": request.task_id})}
 
     async def work(tx: Transaction) -> Session:
-        if request.reuse_active and (found := await dialogues.latest_active(db, tx, tenant, caller.actor, alike)):
-            return found
+        if request.reuse_active and (found := await dialogues.latest_active(db, tenant, caller.actor, 1, alike, tx)):
+            return found[0]
         if await dialogues.count_active(db, tx, tenant) >= (most := settings.max_sessions_per_tenant):
             message = f"the tenant has its {most} active sessions; close one, or wait until one expires"
             raise Refused(429, "dialogue_session_quota_exceeded", message, retry_after=60)
@@ -63,7 +62,7 @@ async def open_session(platform: Platform, caller: Caller, request: SessionReque
         return new
 
     # A tenant's openings conflict in MongoDB, and waiting here costs less than being rolled back there.
-    async with platform.part(_opening_locks)[tenant]:
+    async with platform.part(_opening_locks).take([tenant]):
         session = await db.transact(work)
     return OpenedSession(**view_of(session), reused=session is not new)
 
