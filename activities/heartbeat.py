@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 @asynccontextmanager
 async def heartbeating() -> AsyncIterator[None]:
     async def beat() -> None:
-        while True:
+        while not activity.info().is_local:
             await asyncio.sleep(1)
             activity.heartbeat()
 

@@ -23,14 +23,13 @@ def start(platform: Platform) -> list[Callable[..., Any]]:
 
     @activity.defn(name=messages.COMMIT)
     async def commit(commit: Commit) -> Receipt:
-        if activity.info().is_local:
-            return await journal.commit(commit)
         async with heartbeating():
             return await journal.commit(commit)
 
     @activity.defn(name=messages.RECORD_STRAYS)
     async def record_strays(strays: Strays) -> None:
-        await asyncio.gather(*(answering.record_stray(platform, strays.run_id, stray) for stray in strays.signals))
+        async with heartbeating():
+            await asyncio.gather(*(answering.record_stray(platform, strays.run_id, one) for one in strays.signals))
 
     @activity.defn(name=messages.CLOSE_RUN)
     async def close_run(request: CloseRun) -> bool:

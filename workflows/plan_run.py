@@ -3,6 +3,9 @@
 A commit is a local activity where that is safe, which spares a workflow task. A local activity can run and then be
 forgotten with its task, and the retried task may see more inputs. So a commit is local only if no other input could
 have changed it; where inputs race it is an ordinary activity, and the winner is in the history before anyone sees it.
+
+A slow local activity also splits its workflow task in two, which a replay takes as one, with the second's time and its
+advice to continue as new. So nothing that leads to a local activity may depend on the clock or on that advice.
 """
 
 import asyncio
@@ -56,7 +59,7 @@ class PlanRun:
         self._strays: list[Stray] = []
         self._timer: tuple[datetime, asyncio.Task[None]] | None = None
         self._rung = datetime.min.replace(tzinfo=UTC)
-        self._cancel_requested = self._cancel_handled = self._stirred = False
+        self._cancel_requested = self._cancel_handled = self._stirred = self._outgrown = False
 
     @workflow.signal(dynamic=True)
     def _on_signal(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -92,19 +95,22 @@ class PlanRun:
             kernel.advance()
             racing = self._take_inputs()
             if committing := kernel.has_commit:
-                await self._commit(kernel.take_commit(), local=not racing)
+                await self._commit(kernel.take_commit(), local=not (racing or kernel.next_timer()))
             if self._strays:
                 strays, self._strays = Strays(run_id=self._start.run.id, signals=self._strays), []
-                await _locally(messages.RECORD_STRAYS, strays, "record signals that changed nothing")
+                summary = "record signals that changed nothing"
+                await self._store(messages.RECORD_STRAYS, strays, summary, local=not kernel.next_timer())
                 continue
-            outgrown = workflow.info().is_continue_as_new_suggested() and not self._cancel_requested
+            if idle := not (committing or self._arrivals or self._results or self._due(self._now())):
+                self._take_advice()
+            outgrown = self._outgrown and not self._cancel_requested
             self._tend_jobs(launch=not outgrown)
             if state.ending and not (state.detached or self._arrivals):
                 workflow.set_current_details(describe(self._start.run.id, state))
                 return state.ending
             if outgrown and not self._running:
                 self._continue_as_new()
-            if not (committing or self._arrivals or self._results or self._due(self._now())):
+            if idle:
                 self._tend_timer()
                 workflow.set_current_details(describe(self._start.run.id, state))
                 await workflow.wait_condition(lambda: self._stirred)
@@ -157,19 +163,7 @@ class PlanRun:
         return False
 
     async def _commit(self, commit: Commit, *, local: bool) -> None:
-        summary = _summary(commit)
-        if local:
-            receipt = await _locally(messages.COMMIT, commit, summary, Receipt)
-        else:
-            receipt = await workflow.execute_activity(
-                messages.COMMIT,
-                commit,
-                result_type=Receipt,
-                summary=summary,
-                start_to_close_timeout=_STORE_TIMEOUT,
-                heartbeat_timeout=timedelta(seconds=5),
-                retry_policy=_FOR_EVER,
-            )
+        receipt = await self._store(messages.COMMIT, commit, _summary(commit), Receipt, local=local)
         if receipt.refused == "diverged":
             await self._close(_DIVERGED)
             self._kernel.abandon(_DIVERGED)
@@ -184,8 +178,22 @@ class PlanRun:
     async def _close(self, ending: Ending) -> None:
         """Close the record, unless a commit, perhaps a forgotten one, has already ended the run."""
         request = messages.CloseRun(run_id=self._start.run.id, ending=ending)
-        if await _locally(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool):
+        if await self._store(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool, local=True):
             self._kernel.abandon(ending)
+
+    async def _store(self, name: str, argument: Model, summary: str, kind: type | None = None, *, local: bool) -> Any:
+        options: dict[str, Any] = {"start_to_close_timeout": _STORE_TIMEOUT, "retry_policy": _FOR_EVER}
+        options |= {"summary": summary, "result_type": kind}
+        if local:
+            result = await workflow.execute_local_activity(name, argument, **options)
+            self._take_advice()
+            return result
+        self._take_advice()
+        return await workflow.execute_activity(name, argument, heartbeat_timeout=timedelta(seconds=5), **options)
+
+    def _take_advice(self) -> None:
+        """Only where no local activity can be the first thing that this workflow task does."""
+        self._outgrown = workflow.info().is_continue_as_new_suggested()
 
     def _tend_jobs(self, *, launch: bool) -> None:
         wanted = self._kernel.state.jobs
@@ -244,17 +252,6 @@ class PlanRun:
             results=list(self._results),
         )
         workflow.continue_as_new(self._start.model_copy(update={"carried": carried.model_dump_json()}))
-
-
-async def _locally(name: str, argument: Model, summary: str, result_type: type | None = None) -> Any:
-    return await workflow.execute_local_activity(
-        name,
-        argument,
-        result_type=result_type,
-        summary=summary,
-        start_to_close_timeout=_STORE_TIMEOUT,
-        retry_policy=_FOR_EVER,
-    )
 
 
 def _summary(commit: Commit) -> str:

@@ -18,4 +18,5 @@ class Caller:
     def require(self, *roles: Role) -> None:
         """Let the named roles pass. An admin always does."""
         if self.role != "admin" and self.role not in roles:
-            raise forbidden(f'the role "{self.role}" may not do this; it takes {" or ".join((*roles, "admin"))}')
+            needed = " or ".join(dict.fromkeys((*roles, "admin")))
+            raise forbidden(f'the role "{self.role}" may not do this; it takes {needed}')

@@ -35,8 +35,10 @@ async def put(platform: Platform, caller: Caller, name: str, document: L) -> L:
 
 
 async def read(platform: Platform, caller: Caller, kind: type[L], name: str) -> L:
-    caller.require("member")
-    if document := await directory.get(platform.db, caller.tenant, kind, name):
+    document = await directory.get(platform.db, caller.tenant, kind, name)
+    if not (caller.role == "agent" and isinstance(document, Scope) and caller.actor.id in document.agents):
+        caller.require("member")
+    if document:
         return document
     raise not_found(kind.kind_name().lower(), name)
 

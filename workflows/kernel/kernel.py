@@ -171,6 +171,8 @@ class Kernel:
             if not waiting.deliveries:
                 self._delivered(waiting)
         else:
+            if waiting.kind == "callback" and not result.error:
+                machine.record("answer.applied", waiting.step, actor=waiting.actor)
             tasks.complete(machine, waiting.step, result.output, result.error)
         return waiting is not None
 
