@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from api.console import assets, formats
+from loopplan.errors import Refused
 
 Language = Literal["en", "zh-CN"]
 
@@ -40,16 +41,29 @@ def url(*segments: str, **query: object) -> str:
 
 def translations(language: Language) -> dict[str, str]:
     """By the English text."""
-    return {} if language == "en" else json.loads((files("api.console") / f"{language}.json").read_bytes())
+    return _read(language, "json")
+
+
+def reasons(language: Language) -> dict[str, str]:
+    """By a refusal's code. Where the English message names the culprit, `{message}` keeps it."""
+    return _read(language, "refusals.json")
+
+
+def _read(language: Language, ending: str) -> dict[str, str]:
+    return {} if language == "en" else json.loads((files("api.console") / f"{language}.{ending}").read_bytes())
 
 
 @cache
 def _environment(language: Language) -> Environment:
-    catalogue = translations(language)
+    catalogue, by_code = translations(language), reasons(language)
 
     def translate(text: str, /, **values: object) -> str:
         found = catalogue.get(text, text)
         return found.format(**values) if values else found
+
+    def explain(refusal: Refused) -> str:
+        by_its_code = by_code.get(refusal.code, "{message}").replace("{message}", refusal.message)
+        return catalogue.get(refusal.message, by_its_code)
 
     environment = Environment(
         loader=PackageLoader("api.console"),
@@ -59,7 +73,9 @@ def _environment(language: Language) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(_=translate, language=language, url=url, asset=assets.address)
+    environment.globals.update(
+        _=translate, explain=explain, reasons=by_code, language=language, url=url, asset=assets.address
+    )
     environment.filters.update(formats.FILTERS)
     return environment
 

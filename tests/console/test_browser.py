@@ -128,7 +128,7 @@ def test_a_guest_holds_a_streamed_chat_and_gets_the_result(team, visit, model):
     model.script(Reply(status=500), Reply(["蓝牙耳机？", MARKUP], hold=rest))
     box.fill("Earphones")
     box.press("Enter")
-    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("HTTP 500")
     expect(box).to_have_value("Earphones")
     box.press("Enter")
     expect(said).to_have_text("蓝牙耳机？")
@@ -153,6 +153,15 @@ def test_a_guest_holds_a_streamed_chat_and_gets_the_result(team, visit, model):
     expect(page.get_by_text("This chat has ended.")).to_be_visible()
     expect(page.locator(".bubble")).to_have_count(0)
     expect(page.locator("#result")).to_contain_text("8518.30")
+
+
+def test_a_chat_gives_its_refusals_in_chinese(team, visit, model):
+    add_classifier(team.admin)
+    page = visit(team.ana, f"/chat/{Chat(team.ana, 'classifier').id}", locale="zh-CN")
+    model.script(Reply(status=500))
+    page.get_by_role("textbox").fill("耳机")
+    page.get_by_role("textbox").press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("模型调用失败（the model")
 
 
 def test_every_page_fits_a_phone_in_chinese(team, visit, model):

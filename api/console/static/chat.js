@@ -24,17 +24,21 @@ function addBubble(kind, text) {
 const toTheEnd = () => scrollTo(0, document.body.scrollHeight);
 const nearTheEnd = () => innerHeight + scrollY > document.body.scrollHeight - 120;
 
+function explain(form, { code, message }) {
+  return (JSON.parse(form.dataset.reasons)[code] ?? "{message}").replace("{message}", () => message);
+}
+
 // Gives the reason if the turn was not stored.
 async function streamInto(bubbles, form, body) {
   const response = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/event-stream" } });
-  if (!response.ok) return (await response.json()).message;
+  if (!response.ok) return explain(form, await response.json());
   let problem = form.dataset.broken;
   for await (const [name, data] of eventsOf(response)) {
     const keepUp = nearTheEnd();
     // The turn before may have been swapped in since this one was sent.
     if (name === "delta" && !bubbles[1].isConnected) turns.append(...bubbles);
     if (name === "delta") bubbles[1].append(data.delta);
-    if (name === "error") problem = data.message;
+    if (name === "error") problem = explain(form, data);
     if (name === "done") problem = null;
     if (keepUp) toTheEnd();
   }
