@@ -63,6 +63,7 @@ def expectations(things):
         "POST /api/runs/{id}/cancel": route(admins, id=things.running),
         "POST /api/runs/{id}/rerun": route(admins, {"force": False}, id=things.failed),
         "GET /api/inbox": route(workers),
+        "GET /api/scopes/{id}": route(workers, id="ops"),
         "GET /api/scopes/{id}/messages": route(workers, id="ops"),
         "POST /api/runs/{id}/steps/{stepId}/decision": route(
             members, answer[0] | {"decision": "approved"}, stepId="approve", **answer[1]
