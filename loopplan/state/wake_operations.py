@@ -6,7 +6,7 @@ from typing import Any
 
 from loopplan import clock
 from loopplan.directory.access import Caller
-from loopplan.errors import Refused
+from loopplan.errors import Refused, forbidden
 from loopplan.platform import Platform
 from loopplan.shapes import Actor, Failure, Model, Page
 from loopplan.state import operations, results
@@ -85,9 +85,8 @@ async def redrive(platform: Platform, caller: Caller, event_id: str, force: bool
     async def work(tx: Transaction) -> list[Wake]:
         failed = [wake for wake in await wakes.of_event(db, tenant, event_id, tx) if wake.status == "failed"]
         for wake in failed:
-            if wake.run_id and not force and await runs.has_handed_out_work(db, wake.run_id):
-                message = f"an agent was given work in {wake.run_id} and may have done it: look first, then use `force`"
-                raise Refused(409, "run.force_required", message)
+            if wake.run_id and await runs.has_handed_out_work(db, wake.run_id):
+                _check_repeat(caller, event.actor, wake.run_id, force)
         again = [await _next_attempt(platform, wake) for wake in failed]
         for wake in again:
             await wakes.replace(db, tx, wake)
@@ -99,6 +98,15 @@ async def redrive(platform: Platform, caller: Caller, event_id: str, force: bool
     return Redriven(
         event_id=event_id, items=[WakeView.of(wake) for wake in again], dispatch="started" if drained else "pending"
     )
+
+
+def _check_repeat(caller: Caller, starter: Actor, run_id: str, force: bool) -> None:
+    """Work that an agent may have done is repeated on the same terms as by a rerun."""
+    if not force:
+        message = f"an agent was given work in {run_id} and may have done it: look first, then use `force`"
+        raise Refused(409, "run.force_required", message)
+    if caller.role != "admin" and caller.actor != starter:
+        raise forbidden("only the run's starter or an admin may do this")
 
 
 async def _next_attempt(platform: Platform, wake: Wake) -> Wake:
