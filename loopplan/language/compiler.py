@@ -47,7 +47,7 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     routes: dict[str, dict[str, Route]] = {name: {} for name in draft.nodes}
     for link in edges:
         routes[link.source or ""][link.port] = route(link)
-    plan = Plan(
+    plan = Plan.model_construct(
         description=header.description,
         input=header.input,
         output=header.output,

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import field_validator
+from pydantic import ConfigDict, field_validator
 
 from loopplan.language.fields import FieldName, Fields, Id
 from loopplan.language.nodes import TaggedNode
@@ -33,10 +33,12 @@ class Edge(Written):
     bindings: Bindings = {}
 
 
-class Graph(Written):
+class Outline(Written):
+    """A graph whose nodes and edges are yet to be read, one by one."""
+
     entry: Entry
-    nodes: list[TaggedNode]
-    edges: list[Edge]
+    nodes: list[Any]
+    edges: list[Any]
     on_failure: Id | None = None
 
 
@@ -48,9 +50,7 @@ class Starters(Written):
         return actor.id in (self.agents if actor.type == "agent" else self.members)
 
 
-class PlanDocument(Written):
-    """A loopplan plan."""
-
+class Header(Written):
     api_version: Literal["loop.plan/v1"]
     kind: Literal["PlanVersion"]
     name: Name | None = None
@@ -59,9 +59,24 @@ class PlanDocument(Written):
     output: Fields = {}
     state: Fields = {}
     startable_by: Starters | None = None
-    graph: Graph
+    graph: Outline
 
     @field_validator("startable_by", mode="before", json_schema_input_type=list[Name] | Starters | None)
     @classmethod
     def _a_list_names_both_kinds(cls, written: Any) -> Any:
         return {"members": written, "agents": written} if isinstance(written, list) else written
+
+
+class Graph(Outline):
+    model_config = ConfigDict(defer_build=True)
+
+    nodes: list[TaggedNode]
+    edges: list[Edge]
+
+
+class PlanDocument(Header):
+    """A loopplan plan."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    graph: Graph

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from loopplan import limits
 from loopplan.language.diagnostics import Mistake, Path, suggest
-from loopplan.language.document import Edge, Entry, PlanDocument
+from loopplan.language.document import Edge, Entry, Header
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import NODE_TYPES, BaseNode, Node
 from loopplan.language.shape import parse
@@ -18,7 +18,7 @@ from loopplan.language.source import Source
 @dataclass
 class Draft:
     source: Source
-    header: PlanDocument | None = None
+    header: Header | None = None
     input: Fields | None = None
     output: Fields | None = None
     state: Fields | None = None
@@ -40,10 +40,10 @@ def read_draft(source: Source) -> Draft:
     draft, written = Draft(source), source.value
     graph = written.get("graph") if isinstance(written, dict) else None
     if not isinstance(graph, dict):
-        parse(PlanDocument, written, source)
+        parse(Header, written, source)
         return draft
     lists = {key: graph[key] for key in ("nodes", "edges") if isinstance(graph.get(key), list)}
-    draft.header = parse(PlanDocument, written | {"graph": graph | {key: [] for key in lists}}, source)
+    draft.header = parse(Header, written, source)
     if header := draft.header:
         draft.input, draft.output, draft.state = header.input, header.output, header.state
         draft.entry, draft.on_failure = header.graph.entry, header.graph.on_failure

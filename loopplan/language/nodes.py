@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, get_args
 
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, ConfigDict, StringConstraints
 from pydantic import Field as Constraint
 
 from loopplan import limits
@@ -22,7 +22,13 @@ Code = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
 Values = Annotated[list[Value], Constraint(max_length=100)]
 
 
-class Retry(Written):
+class _OnDemand(Written):
+    """A plan uses few of these models, and building them all is much of what `loopplan validate` would take."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Retry(_OnDemand):
     max_attempts: Annotated[int, Constraint(ge=1, le=100)]
     backoff: Duration
 
@@ -30,14 +36,14 @@ class Retry(Written):
 ONCE = Retry(max_attempts=1, backoff="PT1S")
 
 
-class RequestApproval(Written):
+class RequestApproval(_OnDemand):
     assignee: str
     summary: str
     retry: Retry = ONCE
     exclude: Values = []
 
 
-class SendMessage(Written):
+class SendMessage(_OnDemand):
     scope: Value
     text: str
     completion: Literal["sent", "callback"] = "sent"
@@ -49,85 +55,85 @@ class SendMessage(Written):
     mentions: Values = []
 
 
-class Assignment(Written):
+class Assignment(_OnDemand):
     state: FieldName
     value: Value
 
 
-class SetVariable(Written):
+class SetVariable(_OnDemand):
     assignments: Annotated[list[Assignment], Constraint(min_length=1)]
 
 
-class Wait(Written):
+class Wait(_OnDemand):
     until: Value
     timeout: Duration | None = None
     retry: Retry = ONCE
 
 
-class End(Written):
+class End(_OnDemand):
     outcome: Literal["succeeded", "failed"]
     code: Code | None = None
 
 
-class Case(Written):
+class Case(_OnDemand):
     port: Id
     when: str
 
 
-class Condition(Written):
+class Condition(_OnDemand):
     cases: Annotated[list[Case], Constraint(min_length=1)]
 
 
-class Parallel(Written):
+class Parallel(_OnDemand):
     branches: Annotated[list[Id], Constraint(min_length=1)]
     join: Id
 
 
-class FanOut(Written):
+class FanOut(_OnDemand):
     items: Value
     max_concurrency: Annotated[int, Constraint(ge=1, le=limits.FAN_OUT_ITEMS)] = 10
     join: Id
 
 
-class Join(Written):
+class Join(_OnDemand):
     mode: Literal["all", "any", "count"] = "all"
     count: Annotated[int, Constraint(ge=1, le=limits.FAN_OUT_ITEMS)] | None = None
     distinct_by: FieldName | None = None
 
 
-class Loop(Written):
+class Loop(_OnDemand):
     max_iterations: Annotated[int, Constraint(ge=1, le=limits.LOOP_PASSES)]
     while_: Annotated[str | None, Constraint(alias="while")] = None
 
 
-class CallPlan(Written):
+class CallPlan(_OnDemand):
     plan: Name
     version: Annotated[int, Constraint(ge=1, lt=2**31)] | None = None
 
 
-class RunAgent(Written):
+class RunAgent(_OnDemand):
     agent: Value
     task_id: Value | None = None
     output: Fields | None = None
 
 
-class CallModel(Written):
+class CallModel(_OnDemand):
     prompt: str
     model: str | None = None
     output: Fields | None = None
 
 
-class WriteState(Written):
+class WriteState(_OnDemand):
     path: str
     value: Value
 
 
-class ReadState(Written):
+class ReadState(_OnDemand):
     path: str
     output: Fields
 
 
-class BaseNode(Written):
+class BaseNode(_OnDemand):
     entrances: ClassVar[tuple[str, ...]] = ("in",)
 
     id: Id

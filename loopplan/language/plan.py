@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from loopplan.language.document import Bindings, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import TaggedNode
@@ -28,6 +30,8 @@ class Callee(Model):
 
 
 class Plan(Model):
+    model_config = ConfigDict(defer_build=True)
+
     format: Literal[1] = 1
     description: str | None = None
     input: Fields
