@@ -1,9 +1,11 @@
 """The base models, and the few shapes that every subject uses."""
 
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 from pydantic.alias_generators import to_camel
+
+from loopplan.errors import Refused
 
 T = TypeVar("T")
 
@@ -42,6 +44,10 @@ class Actor(Written):
 class Failure(Model):
     code: str
     message: str = ""
+
+    @classmethod
+    def of(cls, refusal: Refused) -> Self:
+        return cls(code=refusal.code, message=refusal.message)
 
 
 class Page(Model, Generic[T]):

@@ -1,12 +1,15 @@
 """Runs and their events."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from api.routing import Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
+from api.routing import Bearer, Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
+from loopplan.directory.keys import Callers
+from loopplan.errors import Refused
 from loopplan.runs import reading, starting, stopping
 from loopplan.runs.messages import Status
 from loopplan.runs.reading import RunFilter, RunView
@@ -14,6 +17,7 @@ from loopplan.runs.records import RunSummary, StoredEvent
 from loopplan.runs.starting import RunRequest
 from loopplan.runs.stopping import RerunRequest
 from loopplan.shapes import Key, Model, Page
+from loopplan.store.database import StoreError
 
 router = new_router("runs")
 
@@ -60,6 +64,7 @@ async def read_run(platform: ThePlatform, caller: TheCaller, id: str, wait: Wait
 async def read_events(
     platform: ThePlatform,
     caller: TheCaller,
+    key: Bearer,
     request: Request,
     id: str,
     wait: Wait,
@@ -73,8 +78,13 @@ async def read_events(
     await reading.read_summary(platform, caller, id)
 
     async def stream() -> AsyncIterator[ServerSentEvent]:
-        async for event in reading.follow_events(platform, caller.tenant, id, last_event_id or cursor):
-            yield ServerSentEvent(event.model_dump_json(), id=str(event.seq))
+        # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
+        with suppress(Refused, StoreError):
+            async for event in reading.follow_events(platform, caller.tenant, id, last_event_id or cursor):
+                # A run may last for months, and its stream must not outlive the key or the role that opened it.
+                if (now := await platform.part(Callers).by_key(key)) != caller:
+                    await reading.read_summary(platform, now, id)
+                yield ServerSentEvent(event.model_dump_json(), id=str(event.seq))
 
     return EventSourceResponse(stream())
 

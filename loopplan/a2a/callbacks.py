@@ -10,7 +10,7 @@ from loopplan.errors import Refused
 from loopplan.language.fields import Fields
 from loopplan.platform import Platform
 from loopplan.runs.asks import CallbackAsk
-from loopplan.runs.jobs import Job, JobResult
+from loopplan.runs.jobs import FENCED, Job, JobResult
 from loopplan.runs.reading import inbox_item
 from loopplan.runs.records import StepRecord, message_id
 from loopplan.runs.verdict import checked_output
@@ -20,8 +20,8 @@ from loopplan.store import remote_tasks, steps
 
 async def ask(platform: Platform, job: Job) -> JobResult:
     """Raises Crowded if the round has to wait."""
-    if (step := await _waiting_step(platform, job)) is None:
-        return JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))
+    if (step := await steps.if_waiting(platform.db, job.run_id, job.step_id)) is None:
+        return FENCED
     assert isinstance(step.ask, CallbackAsk)
     try:
         if task := await remote_tasks.look_at(platform.db, step.client_message_id):
@@ -38,17 +38,12 @@ async def ask(platform: Platform, job: Job) -> JobResult:
     try:
         return JobResult(output=checked_output(step.ask.output, _output(step.ask.output, progress)))
     except Refused as refusal:
-        return JobResult(error=Failure(code=refusal.code, message=refusal.message))
+        return JobResult(error=Failure.of(refusal))
 
 
 async def abandon(platform: Platform, job: Job) -> JobResult:
     await remote_tasks.abandon(platform.db, message_id(job.run_id, job.step_id))
     return JobResult()
-
-
-async def _waiting_step(platform: Platform, job: Job) -> StepRecord | None:
-    step = await steps.get(platform.db, job.run_id, job.step_id)
-    return step if step and step.status == "waiting" else None
 
 
 async def _begin(platform: Platform, job: Job, step: StepRecord) -> Progress | Later:
@@ -58,7 +53,7 @@ async def _begin(platform: Platform, job: Job, step: StepRecord) -> Progress | L
     question = Question(step.client_message_id, item.text, item.model_dump(mode="json", exclude={"token", "text"}))
 
     async def wanted() -> bool:
-        return await _waiting_step(platform, job) is not None
+        return await steps.if_waiting(platform.db, job.run_id, job.step_id) is not None
 
     async def taken(first: Progress) -> None:
         told = f"the agent took it as the task {first.task_id[:256]}" if first.task_id else "the agent answered"

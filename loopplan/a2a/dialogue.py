@@ -1,6 +1,7 @@
 """An A2A agent as the other side of a dialogue. A session is one A2A context, and the agent keeps the history."""
 
 import asyncio
+import logging
 import secrets
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from loopplan.delivery.failures import Undelivered
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.store import remote_tasks
+
+log = logging.getLogger(__name__)
 
 
 class ExternalTurn:
@@ -52,6 +55,12 @@ class ExternalTurn:
             never_arrived = isinstance(error, Undelivered) and error.retryable
             if not never_arrived:
                 await self._give_up()
+            if isinstance(error, Undelivered):
+                # The cause names the agent's host, which is no business of a guest's.
+                log.warning("a dialogue did not reach %s: %s", self._errand.agent_id, error.message)
+                raise Refused(
+                    502, error.code, "the agent could not be reached; the server's log has the cause"
+                ) from None
             if not isinstance(error, TimeoutError):
                 raise
             run.stop_reason = "deadline"

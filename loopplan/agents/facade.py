@@ -11,9 +11,11 @@ from loopplan.agents.envelope import envelope_schema, read_envelope, read_fields
 from loopplan.agents.once import Answer, Later, Wanted, Work, always, run_once
 from loopplan.agents.runtime import Run
 from loopplan.agents.tools import Memory
+from loopplan.errors import Refused
 from loopplan.language.fields import Fields, json_schema
 from loopplan.platform import Platform
 from loopplan.shapes import JsonObject
+from loopplan.state import contracts
 from loopplan.store.leases import Claim
 
 __all__ = ["Answer", "Assignment", "Later", "run_facade"]
@@ -34,6 +36,8 @@ class Assignment:
     """What the envelope's `data` must hold, in place of the first skill's `output_schema`."""
     structured: bool = True
     """If not, the output is `{text}` and no envelope."""
+    for_step: bool = False
+    """A wake has its delivery mode from its own snapshot of the contract; a plan's step has none."""
 
 
 async def run_facade(platform: Platform, assignment: Assignment, wanted: Wanted = always) -> Answer | Later:
@@ -41,6 +45,9 @@ async def run_facade(platform: Platform, assignment: Assignment, wanted: Wanted 
 
     async def prepare() -> Work:
         agent = await admission.active_agent(platform, tenant, assignment.agent_id)
+        contract = await contracts.in_force(platform, tenant, agent) if assignment.for_step else None
+        if contract and contract.delivery.mode == "intake-only":
+            raise Refused(409, "agent.intake", f'"{agent.id}" is intake-only, so it does no work for a plan')
         facade = await admission.admit(platform, tenant, agent, assignment.skill_ids)
         memory = Memory(task_id) if task_id else None
         run = _run(facade, assignment)

@@ -10,7 +10,7 @@ from loopplan.agents.runtime import Run
 from loopplan.language.fields import json_schema
 from loopplan.platform import Platform
 from loopplan.runs.asks import AgentAsk, CallbackAsk, ModelAsk
-from loopplan.runs.jobs import Job, JobResult
+from loopplan.runs.jobs import FENCED, Job, JobResult
 from loopplan.runs.records import StepRecord, step_digest
 from loopplan.shapes import Failure, JsonObject
 from loopplan.state import paths
@@ -19,15 +19,11 @@ from loopplan.store.leases import Claim
 
 
 async def answer_step(platform: Platform, job: Job) -> JobResult:
-    async def waiting_step() -> StepRecord | None:
-        step = await steps.get(platform.db, job.run_id, job.step_id)
-        return step if step and step.status == "waiting" else None
-
     async def wanted() -> bool:
-        return await waiting_step() is not None
+        return await steps.if_waiting(platform.db, job.run_id, job.step_id) is not None
 
-    if (step := await waiting_step()) is None:
-        return JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))
+    if (step := await steps.if_waiting(platform.db, job.run_id, job.step_id)) is None:
+        return FENCED
     match step.ask:
         case ModelAsk():
             result = await _call_model(platform, step, step.ask, wanted)
@@ -63,6 +59,7 @@ async def _ask_facade(
         task_id=task_id,
         data_fields=ask.output,
         structured=isinstance(ask, CallbackAsk) or bool(ask.output),
+        for_step=True,
     )
     result = await run_facade(platform, assignment, wanted)
     if isinstance(result, Later) or result.output is None or not assignment.structured:

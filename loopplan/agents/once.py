@@ -60,7 +60,7 @@ async def run_once(
         # After a mark there is only its answer to collect, and a refusal now would throw a paid answer away.
         work = None if earlier else await prepare()
     except Refused as refusal:
-        return _failed(refusal)
+        return Answer(error=Failure.of(refusal))
     lease = await platform.part(Slots).wait_for(claim)
     if isinstance(lease, Later):
         return lease
@@ -97,12 +97,8 @@ async def _ask(platform: Platform, tenant: str, work: Work) -> Answer:
     try:
         await AgentRuntime(work.model, platform.part(Figures).recorder(tenant)).run(work.run)
     except Refused as refusal:
-        return _failed(refusal)
+        return Answer(error=Failure.of(refusal))
     return Answer(output=work.run.output)
-
-
-def _failed(refusal: Refused) -> Answer:
-    return Answer(error=Failure(code=refusal.code, message=refusal.message))
 
 
 async def _persistently(write: Callable[[], Awaitable[T]]) -> T:

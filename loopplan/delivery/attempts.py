@@ -15,6 +15,7 @@ from loopplan.runs.journal import Journal
 from loopplan.runs.lookups import GATEWAY
 from loopplan.runs.messages import Event
 from loopplan.runs.records import StepRecord
+from loopplan.shapes import Failure
 from loopplan.store import directory, steps
 
 
@@ -42,7 +43,7 @@ def _is_due(job: Job, step: StepRecord) -> bool:
 
 async def record_failure(platform: Platform, job: Job, step: StepRecord, error: Undelivered) -> JobResult:
     await record(platform, job, step, "failed", error.message, error.code)
-    return JobResult(error=error.failure, retryable=error.retryable)
+    return JobResult(error=Failure.of(error), retryable=error.retryable)
 
 
 async def record(

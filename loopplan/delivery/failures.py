@@ -3,7 +3,6 @@
 from http import HTTPStatus
 
 from loopplan.errors import Refused
-from loopplan.shapes import Failure
 
 
 class Undelivered(Refused):
@@ -12,10 +11,6 @@ class Undelivered(Refused):
     def __init__(self, code: str, message: str, *, retryable: bool = False) -> None:
         super().__init__(502, code, message)
         self.retryable = retryable
-
-    @property
-    def failure(self) -> Failure:
-        return Failure(code=self.code, message=self.message)
 
 
 def unreachable(message: str) -> Undelivered:

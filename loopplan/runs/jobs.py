@@ -42,3 +42,6 @@ class JobResult(Model):
     """The error used up one of the node's `retry` attempts, and another may be made."""
     again_after: float | None = None
     """Not finished: run the same attempt again in so many seconds. A run can continue as new only between jobs."""
+
+
+FENCED = JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))

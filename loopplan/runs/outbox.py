@@ -69,8 +69,7 @@ class Outbox:
                 raise
 
     async def _report(self, run: RunRecord, parent: Parent) -> None:
-        step = await steps.get(self._platform.db, parent.run_id, parent.step_id)
-        if step and step.status == "waiting":
+        if step := await steps.if_waiting(self._platform.db, parent.run_id, parent.step_id):
             error = ReportedError(code=run.error.code, message=run.error.message[:10_000]) if run.error else None
             await answering.send(self._platform, step, Callback(output=run.output, error=error, idempotency_key="end"))
 

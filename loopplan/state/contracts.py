@@ -99,6 +99,14 @@ async def _plan(platform: Platform, tenant: str, agent: Agent) -> ContractPlan:
 
 async def _check(platform: Platform, tenant: str, agent: Agent, contract: StateContract) -> None:
     await plan_delivery.check(platform, tenant, agent, contract.delivery.plan, "contract.invalid")
+    pattern, given = contract.trigger.pattern, {"agentId", "eventId", "requestId"}
+    if paths.overlap(pattern, "/tasks/*/**"):
+        given.add("taskId")
+    if paths.overlap(pattern, paths.as_pattern(contract.input.path)):
+        given.update(paths.placeholders(contract.input.path))
+    if unknown := [name for name in paths.placeholders(contract.output.path) if name not in given]:
+        message = f"output.path: no write that matches {pattern} gives {{{unknown[0]}}} a value"
+        raise Refused(422, "contract.invalid", message)
     if contract.delivery.mode == "local-skill":
         found = {skill.id for skill in await directory.named(platform.db, tenant, agent.skill_ids, [Skill])}
         if missing := [name for name in agent.skill_ids if name not in found]:

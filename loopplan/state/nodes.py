@@ -7,7 +7,7 @@ from loopplan.language.fields import Field, Nonconforming, conform_fields
 from loopplan.language.typing_rules import record
 from loopplan.platform import Platform
 from loopplan.runs.asks import ReadAsk, WriteAsk
-from loopplan.runs.jobs import Job, JobResult
+from loopplan.runs.jobs import FENCED, Job, JobResult
 from loopplan.runs.records import StepRecord
 from loopplan.shapes import Actor, Failure, JsonObject
 from loopplan.state import paths, writing
@@ -16,9 +16,8 @@ from loopplan.store import state, steps
 
 
 async def carry_out(platform: Platform, job: Job) -> JobResult:
-    step = await steps.get(platform.db, job.run_id, job.step_id)
-    if step is None or step.status != "waiting":
-        return JobResult(error=Failure(code="step.fenced", message="the step is no longer waiting"))
+    if (step := await steps.if_waiting(platform.db, job.run_id, job.step_id)) is None:
+        return FENCED
     try:
         match step.ask:
             case WriteAsk():
@@ -26,7 +25,7 @@ async def carry_out(platform: Platform, job: Job) -> JobResult:
             case ReadAsk():
                 return JobResult(output=await _read(platform, step, step.ask))
     except Refused as refusal:
-        return JobResult(error=Failure(code=refusal.code, message=refusal.message))
+        return JobResult(error=Failure.of(refusal))
     raise TypeError(f"a step of the kind {step.ask.kind} does not use the state layer")
 
 

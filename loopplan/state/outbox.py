@@ -16,11 +16,11 @@ from datetime import timedelta
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from loopplan.locks import Locks
 from loopplan.platform import Platform
 from loopplan.state import plan_delivery
 from loopplan.state.messages import WAKE_WORKFLOW, WakeCall
 from loopplan.state.records import Wake
-from loopplan.state.turns import Turns
 from loopplan.store import wakes
 from loopplan.store.database import StoreError
 
@@ -38,7 +38,7 @@ class Outbox:
         self._platform = platform
         self._db = platform.db
         self._holder = secrets.token_hex(8)
-        self._turns = Turns()
+        self._locks = Locks()
         self._slots = asyncio.Semaphore(_LANES_AT_ONCE)
         self._draining: set[str] = set()
         self._asked_again: set[str] = set()
@@ -52,7 +52,7 @@ class Outbox:
         async def drain(namespace: str) -> None:
             lane = wakes.lane_of(tenant, namespace)
             try:
-                async with slots, self._turns.take([lane]):
+                async with slots, self._locks.take([lane]):
                     while await self._start_some(lane, through[namespace]):
                         pass
                 drained.add(namespace)

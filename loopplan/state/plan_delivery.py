@@ -10,10 +10,10 @@ from loopplan.runs.records import RunRecord
 from loopplan.runs.starting import Origin, RunRequest
 from loopplan.shapes import Failure, Model
 from loopplan.state import checks, event_values, results
-from loopplan.state.records import StateEvent, Wake
+from loopplan.state.records import Outcome, StateEvent, Wake
 from loopplan.state.snapshots import Snapshots
 from loopplan.state.triggers import Trigger
-from loopplan.store import wakes
+from loopplan.store import runs, wakes
 
 
 class ReplyTo(Model):
@@ -67,6 +67,16 @@ async def report(platform: Platform, run: RunRecord) -> None:
         code = run.error.code if run.error else f"run.{run.status}"
         message = (run.error and run.error.message) or f'the plan "{run.plan}" ended as {run.status}'
         await results.fail(platform, wake, Failure(code=code, message=message), run.run_id)
+
+
+async def outcome_of(platform: Platform, tenant: str, agent_id: str, run_id: str) -> Outcome | None:
+    """What has come of the request that a run delivers for this agent."""
+    run = await runs.get(platform.db, run_id)
+    reply_to = ReplyTo.model_validate(run.reply_to) if run and run.reply_to else None
+    wake = await wakes.get(platform.db, reply_to.wake_id) if reply_to else None
+    if not (reply_to and wake and wake.subscriber.id == agent_id):
+        return None
+    return await results.outcome(platform, tenant, wake.event_id, agent_id, reply_to.path, 0)
 
 
 async def _start(

@@ -53,12 +53,12 @@ async def succeed(platform: Platform, wake: Wake, path: str, output: JsonObject,
     try:
         return await writing.in_turn(platform, wake.tenant, [path], work)
     except Refused as refusal:
-        return await fail(platform, wake, Failure(code=refusal.code, message=refusal.message), run_id)
+        return await fail(platform, wake, Failure.of(refusal), run_id)
 
 
 async def refuse(platform: Platform, wake: Wake, refusal: Refused) -> Wake:
     holder = refusal.details["runId"] if refusal.code == "run.duplicate" else None
-    return await fail(platform, wake, Failure(code=refusal.code, message=refusal.message), holder)
+    return await fail(platform, wake, Failure.of(refusal), holder)
 
 
 async def fail(platform: Platform, wake: Wake, failure: Failure, run_id: str | None = None) -> Wake:

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from loopplan import clock, jsontext
 from loopplan.errors import Refused, forbidden
+from loopplan.locks import Locks
 from loopplan.platform import Platform
 from loopplan.shapes import Actor
 from loopplan.state import paths
 from loopplan.state.matching import Matcher
 from loopplan.state.records import Entry, Receipt, StateEvent
-from loopplan.state.turns import Turns
 from loopplan.store import state, wakes
 from loopplan.store.database import Transaction
 
@@ -48,7 +48,7 @@ async def in_turn(
 ) -> T:
     """Do a transaction that writes at these paths."""
     # Writes to one namespace conflict in MongoDB, and waiting here costs less than being rolled back there.
-    async with platform.part(_turns).take(tenant + paths.namespace(path) for path in places):
+    async with platform.part(_locks).take(tenant + paths.namespace(path) for path in places):
         return await platform.db.transact(work)
 
 
@@ -131,8 +131,8 @@ async def _store(
     return {event.event_id: event for event in events}
 
 
-def _turns(_platform: Platform) -> Turns:
-    return Turns()
+def _locks(_platform: Platform) -> Locks:
+    return Locks()
 
 
 def _admitted(actor: Actor, item: Write) -> str:

@@ -60,6 +60,11 @@ async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
     return _read(found) if found else None
 
 
+async def if_waiting(db: Database, run_id: str, step_id: str) -> StepRecord | None:
+    step = await get(db, run_id, step_id)
+    return step if step and step.status == "waiting" else None
+
+
 async def inbox(
     db: Database, tenant: str, actor: Actor, run_id: str | None, cursor: str | None, limit: int
 ) -> Page[StepRecord]:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.deployment import eventually, ok
-from tests.support.dialogue import add_facade
+from tests.support.dialogue import add_classifier, add_facade
 from tests.support.model_server import Reply, envelope
 from tests.support.plans import COUNT, TEXT, Team, approval, edge, fan_out, literal, node, plan, ref, review, wait
 
@@ -47,6 +47,12 @@ def test_a_facade_as_the_worker_calls_back_by_itself(team, model):
     assert request["response_format"] == {"type": "json_object"}
     assert '"required":["result"]' in request["messages"][0]["content"]
     assert json.loads(request["messages"][1]["content"])["text"] == team.messages()[0]["text"] == "Please check"
+    assert [e["actor"]["id"] for e in team.events(run) if e["type"] == "answer.applied"] == ["ana", "helper"]
+
+
+def test_an_intake_only_facade_does_no_work_for_a_plan(team, model):
+    add_classifier(team.admin, delivery={"mode": "intake-only"})
+    assert (cause(outcome(team, run_agent("classifier"))), model.requests) == ("agent.intake", [])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from temporalio.client import Client
 from tests.support.deployment import User, eventually, ok, refusal, run_async
 from tests.support.dialogue import REQUEST, Chat, add_classifier, names, until
 from tests.support.model_server import Reply, envelope
+from tests.support.plans import Team, review
 
 INTAKE = {"mode": "intake-only"}
 
@@ -56,6 +57,24 @@ def test_the_same_request_is_the_same_submission_and_a_changed_one_is_new(admin,
     assert '{"product":"tea"}' in model.requests[-1]["messages"][0]["content"]
     result = ok(admin.get(f"{chat.path}/result?wait=60"))
     assert (result["submission"], result["output"]["status"]) == (submissions[2], "intake")
+
+
+def test_a_guest_who_amends_a_request_still_hears_what_came_of_the_first(admin, model):
+    team = Team(admin)
+    team.publish(review())
+    add_classifier(admin, delivery={"mode": "plan", "plan": "p"})
+    chat = Chat(admin.member("visitor", role="guest"), "classifier")
+    model.script(submitting(product="tea"))
+    chat.say("Yes")
+    run = ok(team.ana.get("/api/inbox?wait=60"))["items"][0]["runId"]
+    model.script(submitting(product="coffee"))
+    chat.say("Make that coffee")
+    amended = ok(chat.user.get(f"{chat.path}/result?wait=60"))
+    assert (amended["error"]["code"], amended["standing"]["status"]) == ("run.duplicate", "pending")
+    team.approve(run)
+    team.work(run)
+    output = eventually(lambda: ok(chat.user.get(f"{chat.path}/result"))["standing"]["output"])
+    assert output["data"] == {"result": "fine"}
 
 
 def test_nothing_is_submitted_without_a_task_or_against_the_schema(admin, model):

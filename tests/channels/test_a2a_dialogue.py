@@ -68,7 +68,8 @@ def test_the_deadline_ends_a_turn(admin, supplier, hold):
 
 def test_a_failure_is_an_error_and_the_session_goes_on(admin, supplier):
     chat, supplier.outage = chat_with(admin, f"{supplier.url}/streaming"), 503
-    assert refusal(chat.send()) == (502, "delivery.failed")
+    failed = chat.send()
+    assert (refusal(failed), "127.0.0.1" in failed.text) == ((502, "delivery.failed"), False)
     supplier.outage, supplier.behave = None, lambda task, _: task.failed()
     assert names(chat.stream()) == ["start", "error"]
     supplier.reply = "Hello"

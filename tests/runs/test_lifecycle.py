@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import worker
 from loopplan.runs import messages
 from loopplan.runs.jobs import JobKind
-from tests.support.deployment import eventually, ok, refusal
+from tests.support.deployment import User, eventually, ok, refusal
 from tests.support.plans import TEXT, review
 from tests.support.temporal import event_types, temporal
 
@@ -156,6 +156,17 @@ def test_events_stream_until_the_end_and_resume_by_last_event_id(team):
         streamed = [json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:")]
     assert streamed == team.events(run)[1:]
     assert streamed[-1]["type"] == "run.succeeded"
+
+
+def test_a_stream_of_events_ends_with_its_key(team):
+    run, admin = team.start(review()), team.admin
+    team.item(team.ana, run)
+    key = ok(admin.post("/api/keys", json={"actor": {"type": "member", "id": "admin"}}))
+    headers = {"Accept": "text/event-stream", "Last-Event-ID": str(len(team.events(run)))}
+    with User(admin.url, key["key"]).stream("GET", f"/api/runs/{run}/events", headers=headers) as stream:
+        ok(admin.delete(f"/api/keys/{key['id']}"))
+        ok(admin.post(f"/api/runs/{run}/cancel"))
+        assert (stream.status_code, [line for line in stream.iter_lines() if "data" in line]) == (200, [])
 
 
 async def test_the_worker_registers_every_activity_that_a_run_calls_by_name(deployment, monkeypatch):

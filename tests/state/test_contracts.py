@@ -32,7 +32,7 @@ def test_a_contract_changes_nothing_until_it_is_applied(admin):
 
 def test_a_plan_shows_overlaps_and_warns_of_an_agent_that_wakes_itself(admin):
     subscribe(admin, "near")
-    subscribe(admin, "far", trigger={"pattern": "/orders/**"})
+    subscribe(admin, "far", trigger={"pattern": "/orders/**"}, output={"path": "/results/{eventId}"})
     declare(admin, trigger={"pattern": "/tasks/**"})
     ana = admin.member("ana")
     planned = ok(ana.post("/api/agents/hs/contract/plan"))
@@ -48,6 +48,7 @@ def test_a_plan_shows_overlaps_and_warns_of_an_agent_that_wakes_itself(admin):
         ({"output": {"path": "/tasks/{taskId}/agents/rival/x"}}, "rival"),
         ({"trigger": {"pattern": "/tasks/**", "when": "event.vaule > 1"}}, 'did you mean "value"'),
         ({"trigger": {"pattern": "/tasks/**", "when": "event.path"}}, "true or false"),
+        ({"trigger": {"pattern": "/orders/*/request"}}, "{taskId}"),
         ({"delivery": {"mode": "plan", "plan": "absent"}}, 'no plan "absent"'),
         ({"profile": {"skillIds": ["absent"]}}, 'no skill "absent"'),
         ({"profile": {"external": True}}, "outside agent"),

@@ -9,10 +9,10 @@ from loopplan.agents.dialogue.records import OpenedSession, Session, SessionBudg
 from loopplan.agents.settings import DialogueSettings
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, not_found
+from loopplan.locks import Locks
 from loopplan.platform import Platform
 from loopplan.shapes import Name, Written
 from loopplan.state.paths import Segment
-from loopplan.state.turns import Turns
 from loopplan.store import dialogues, remote_tasks
 from loopplan.store.database import Transaction
 
@@ -27,8 +27,8 @@ def dialogue_settings(_platform: Platform) -> DialogueSettings:
     return DialogueSettings.load()
 
 
-def _opening_locks(_platform: Platform) -> Turns:
-    return Turns()
+def _opening_locks(_platform: Platform) -> Locks:
+    return Locks()
 
 
 async def open_session(platform: Platform, caller: Caller, request: SessionRequest) -> OpenedSession:

@@ -14,7 +14,8 @@ from loopplan.directory.access import Caller
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.shapes import Failure, JsonObject, Model
-from loopplan.state import contracts, paths, results, writing
+from loopplan.state import contracts, paths, plan_delivery, results, writing
+from loopplan.state.records import Outcome
 from loopplan.store.database import StoreError, Transaction
 
 
@@ -28,6 +29,8 @@ class Result(Model):
     output: Any = Field(None, exclude_if=_unless_there)
     error: Failure | None = Field(None, exclude_if=_unless_there)
     run_id: str | None = Field(None, exclude_if=_unless_there)
+    standing: Outcome | None = Field(None, exclude_if=_unless_there)
+    """After an amendment that failed with `run.duplicate`: what has come of the earlier request, which goes on."""
 
 
 @dataclass(slots=True)
@@ -95,4 +98,7 @@ async def result_in_time(platform: Platform, session: Session, submission: Submi
 async def _result_of(platform: Platform, session: Session, submission: Submission, seconds: float) -> Result:
     event_id, path = submission.event_id, submission.result_path
     outcome = await results.outcome(platform, session.tenant, event_id, session.agent_id, path, seconds)
-    return Result(submission=submission, **dict(outcome))
+    standing = None
+    if outcome.error and outcome.error.code == "run.duplicate" and outcome.run_id:
+        standing = await plan_delivery.outcome_of(platform, session.tenant, session.agent_id, outcome.run_id)
+    return Result(submission=submission, standing=standing, **dict(outcome))
