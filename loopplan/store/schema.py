@@ -34,9 +34,9 @@ async def open_database(uri: str) -> AsyncIterator[Database]:
     async with db.client:
         try:
             await _check(db)
+            await asyncio.gather(*(db[name].create_indexes(some) for name, some in declared_indexes().items() if some))
         except (ConnectionFailure, OperationFailure) as error:
             raise Refused(503, "store.unavailable", f"cannot use MongoDB at LOOPPLAN_MONGO_URI: {error}") from None
-        await asyncio.gather(*(db[name].create_indexes(found) for name, found in declared_indexes().items() if found))
         yield db
 
 
