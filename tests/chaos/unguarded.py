@@ -1,11 +1,18 @@
 """The real `loopplan` command with some of its guards taken out, to show that the checker notices."""
 
+from types import SimpleNamespace
+
 from cli.main import main
+from loopplan.agents import once
 from loopplan.runs import answering, starting
 from loopplan.runs.verdict import Verdict
 from loopplan.store import agent_runs, steps
 
 mark, judge, closed, start_run = agent_runs.mark, answering.judge, steps.closed, starting.start_run
+
+
+async def never_marked(*_):
+    return None
 
 
 async def mark_as_if_first(db, tenant, key, holder):
@@ -26,7 +33,7 @@ def start_run_without_the_key(platform, caller, request, _key):
 
 
 if __name__ == "__main__":
-    agent_runs.mark = mark_as_if_first
+    once.agent_runs = SimpleNamespace(get=never_marked, mark=mark_as_if_first, settle=agent_runs.settle)
     answering.judge = judge_without_conflicts
     steps.closed = closed_but_still_in_the_inbox
     starting.start_run = start_run_without_the_key
