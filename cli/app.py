@@ -6,10 +6,14 @@ import typer
 
 app = typer.Typer(
     name="loopplan",
-    help="Durable orchestration for work that people and AI agents share.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.callback()
+def _group() -> None:
+    """Durable orchestration for work that people and AI agents share."""

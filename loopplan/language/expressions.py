@@ -17,6 +17,7 @@ from cel_expr_python.ext import ext_lists, ext_math, ext_strings
 from loopplan.language import times
 from loopplan.language.comprehensions import QUOTED, in_pieces, on_lists_only
 from loopplan.language.diagnostics import Mistake
+from loopplan.language.evaluation import MISSING, EvaluationFailed, dig
 from loopplan.language.fields import Field, Fields, FieldType
 from loopplan.language.typing_rules import ANY, BOOLEAN, is_any, required, resolve
 
@@ -45,20 +46,6 @@ _RESULTS: dict[str, FieldType] = {
     "LIST": "array",
     "MAP": "object",
 }
-MISSING: Any = object()
-
-
-class EvaluationFailed(Exception):
-    """A value could not be worked out from this run's data."""
-
-
-def dig(data: Mapping[str, Any], path: list[str]) -> Any:
-    value: Any = data
-    for name in path:
-        if not isinstance(value, dict) or name not in value:
-            return MISSING
-        value = value[name]
-    return value
 
 
 @dataclass(frozen=True)

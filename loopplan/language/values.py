@@ -8,13 +8,15 @@ from pydantic import model_serializer, model_validator
 
 from loopplan import jsontext, limits
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.expressions import MISSING, EvaluationFailed, Expression, dig
+from loopplan.language.evaluation import MISSING, EvaluationFailed, dig
 from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
 from loopplan.language.typing_rules import BOOLEAN, is_any, literal_type, misfit, resolve
 from loopplan.shapes import JsonObject, Written
 
 if TYPE_CHECKING:
     from pydantic import GetJsonSchemaHandler
+
+    from loopplan.language.expressions import Expression
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)*")
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
@@ -126,7 +128,10 @@ class Environment:
             raise Mistake("ref.unknown", f'"{path}" is not a path', hint)
         return resolve(self._scope, path.split("."))
 
-    def _expression(self, source: str) -> Expression:
+    def _expression(self, source: str) -> "Expression":
         if source not in self._expressions:
+            # Many plans have no expression, and need not wait for CEL to load.
+            from loopplan.language.expressions import Expression
+
             self._expressions[source] = Expression(source, self._scope)
         return self._expressions[source]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from loopplan import jsontext
 from loopplan.errors import Refused
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Fields
 from loopplan.language.typing_rules import ANY, STRING, record, required
 from loopplan.language.values import Environment, Value

@@ -1,9 +1,10 @@
 """Decides, at the write, whom an event wakes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from loopplan.agents.profiles import Agent
-from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed
 from loopplan.platform import Platform
 from loopplan.shapes import Failure
 from loopplan.state import event_values, paths
@@ -12,28 +13,35 @@ from loopplan.state.settings import StateSettings
 from loopplan.store import directory, subscriptions
 
 
+class _Known(NamedTuple):
+    revision: int
+    subscriptions: list[Subscription]
+    active_agents: set[str]
+
+
 class Matcher:
     def __init__(self, platform: Platform) -> None:
         self._db = platform.db
         self._max_depth = StateSettings.load().max_trigger_depth
-        self._known: dict[str, tuple[int, list[Subscription]]] = {}
+        self._known: dict[str, _Known] = {}
 
     async def subscriptions(self, tenant: str) -> list[Subscription]:
+        return (await self._current(tenant)).subscriptions
+
+    async def _current(self, tenant: str) -> _Known:
         # The revision is read for every write: one that follows an apply in another process must not miss it.
         revision = await subscriptions.revision(self._db, tenant)
-        known = self._known.get(tenant, (0, []))
-        if known[0] != revision:
-            known = self._known[tenant] = revision, await subscriptions.of_tenant(self._db, tenant)
-        return known[1]
+        if not (known := self._known.get(tenant)) or known.revision != revision:
+            found = await subscriptions.of_tenant(self._db, tenant)
+            agents = await directory.named(self._db, tenant, {one.subscriber.id for one in found}, [Agent])
+            active = {agent.id for agent in agents if agent.status == "active"}
+            known = self._known[tenant] = _Known(revision, found, active)
+        return known
 
     async def match(self, tenant: str, events: Sequence[StateEvent]) -> tuple[list[StateEvent], list[Wake]]:
         """The events with `woke` and `skipped` filled in, and their wakes."""
-        known = await self.subscriptions(tenant)
+        _, known, active = await self._current(tenant)
         reached = [[one for one in known if _reaches(event, one)] for event in events]
-        names = {one.subscriber.id for found in reached for one in found if one.subscriber.kind == "agent"}
-        agents = await directory.named(self._db, tenant, names, [Agent]) if names else []
-        active = {agent.id for agent in agents if agent.status == "active"}
-
         decided, owed = [], []
         for event, found in zip(events, reached, strict=True):
             woke, skipped = [], []

@@ -8,6 +8,7 @@ from pymongo import IndexModel
 from loopplan import clock
 from loopplan.directory.documents import Listed
 from loopplan.shapes import Page
+from loopplan.store import subscriptions
 from loopplan.store.database import Database, Transaction
 
 L = TypeVar("L", bound=Listed)
@@ -29,6 +30,9 @@ async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> N
     place = {"_id": _place(tenant, type(document), document.id)}
     await db["directory"].replace_one(place, record, upsert=True, session=tx.session)
     tx.topics.add(ACCESS_TOPIC)
+    if document.kind == "Agent":
+        # Whether it is active decides whom a state write wakes.
+        await subscriptions.revise(db, tx, tenant)
 
 
 async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed], name: str) -> bool:

@@ -21,17 +21,17 @@ async def put(db: Database, tx: Transaction, tenant: str, subscription: Subscrip
     place = {"_id": f"{tenant}/{subscription.subscriber}"}
     record = {"tenant": tenant, **subscription.model_dump()}
     await db["subscriptions"].replace_one(place, record, upsert=True, session=tx.session)
-    await _revise(db, tx, tenant)
+    await revise(db, tx, tenant)
 
 
 async def remove(db: Database, tx: Transaction, tenant: str, subscriber: Subscriber) -> None:
     await db["subscriptions"].delete_one({"_id": f"{tenant}/{subscriber}"}, session=tx.session)
-    await _revise(db, tx, tenant)
+    await revise(db, tx, tenant)
 
 
 async def revision(db: Database, tenant: str) -> int:
-    """Goes up with every change to the tenant's subscriptions."""
-    found = await db["subscription_revisions"].find_one({"_id": tenant})
+    """Goes up with every change to the tenant's subscriptions or agents."""
+    found = await db.by_id("subscription_revisions", tenant)
     return int(found["revision"]) if found else 0
 
 
@@ -52,6 +52,6 @@ async def snapshot(db: Database, name: str) -> str:
     return str(found["body"])
 
 
-async def _revise(db: Database, tx: Transaction, tenant: str) -> None:
+async def revise(db: Database, tx: Transaction, tenant: str) -> None:
     change = {"$inc": {"revision": 1}}
     await db["subscription_revisions"].update_one({"_id": tenant}, change, upsert=True, session=tx.session)

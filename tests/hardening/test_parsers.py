@@ -12,7 +12,7 @@ from loopplan import jsontext
 from loopplan.agents.envelope import BadOutput, read_envelope
 from loopplan.language.compiler import compile_plan
 from loopplan.language.diagnostics import Mistake, has_errors
-from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.source import read_one
 from loopplan.language.times import format_duration, format_timestamp, parse_until
 from loopplan.language.typing_rules import STRING, record

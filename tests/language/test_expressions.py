@@ -1,6 +1,6 @@
 import pytest
 
-from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.typing_rules import INTEGER, record, required
 from loopplan.language.values import Environment, Value
 

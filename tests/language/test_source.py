@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from loopplan.language.compiler import compile_plan
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.source import read_all, read_one
 from loopplan.language.times import format_duration, parse_duration, parse_until
 from loopplan.language.typing_rules import STRING, record

@@ -127,7 +127,9 @@ def test_a_wake_that_ended_lately_keeps_its_request_and_its_result(deployment, d
 
 
 def test_a_worker_sweeps_when_the_settings_say_so(deployment, db, team):
-    # By its event: the worker also takes up the recording's pending wake, which fails and is listed in its place.
+    # Other tests start the recording's owed work on this same Temporal, where each workflow id can be used only once.
+    db.runs.delete_many({"due": {"$exists": True}})
+    db.wakes.delete_many({"status": "pending"})
     [failed] = team.all_of("/api/state/wakes")
     deployment.start_worker({"LOOPPLAN_RUN_RETENTION_DAYS": "9", "LOOPPLAN_EVENT_RETENTION_DAYS": "9"})
     eventually(lambda: not team.all_of("/api/runs", plan="tasks"))

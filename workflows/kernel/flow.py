@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from loopplan.language.expressions import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Nonconforming
 from loopplan.language.nodes import JoinNode, LoopNode
 from loopplan.language.plan import Route
