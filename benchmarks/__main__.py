@@ -11,7 +11,20 @@ import psutil
 
 from cli.stack.services import running_services
 
-SECTIONS = ["runs", "state", "dialogue", "runtime", "doors", "growth", "startup", "routes", "pages", "parked", "steady"]
+SECTIONS = [
+    "counts",
+    "runs",
+    "state",
+    "dialogue",
+    "runtime",
+    "doors",
+    "growth",
+    "startup",
+    "routes",
+    "pages",
+    "parked",
+    "steady",
+]
 
 chosen = sys.argv[1:] or SECTIONS
 if unknown := set(chosen) - set(SECTIONS):
