@@ -15,6 +15,12 @@ def settle_the_heap() -> None:
     gc.set_threshold(50_000)
 
 
+def take_sigterm_as_ctrl_c() -> None:
+    """asyncio turns Ctrl-C into a cancellation of the main task, which then stops in order what it has started."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+
+
 def run_until_stopped(service: Callable[[], AbstractAsyncContextManager[object]]) -> None:
     set_up_logging()
 

@@ -1,7 +1,6 @@
 """`demo`"""
 
 import os
-import signal
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +26,7 @@ def demo(
     from cli.stack.dev import dev_stack
     from cli.stack.local_model import local_model
     from loopplan.agents.settings import AgentSettings
+    from loopplan.process import take_sigterm_as_ctrl_c
 
     async def play() -> None:
         stopping = threading.Event()
@@ -39,7 +39,7 @@ def demo(
             finally:
                 stopping.set()
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    take_sigterm_as_ctrl_c()
     why_no_model = "--no-model was given"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopplan-demo-")))

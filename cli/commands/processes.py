@@ -1,6 +1,5 @@
 """The commands that keep running: `dev`, `serve` and `worker`."""
 
-import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
@@ -27,7 +26,7 @@ def dev(
     from cli.stack.dev import dev_stack
     from cli.stack.local_model import local_model
     from loopplan.directory.sign_in import one_time_link
-    from loopplan.process import run_until_stopped
+    from loopplan.process import run_until_stopped, take_sigterm_as_ctrl_c
 
     folder = (data_dir or data_folder()).resolve()
 
@@ -46,7 +45,7 @@ def dev(
             yield
 
     # While starting, too, SIGTERM must stop what has been started.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    take_sigterm_as_ctrl_c()
     with local_model(folder) if with_model else nullcontext[dict[str, str]]({}) as model_settings:
         run_until_stopped(lambda: announced(model_settings))
 

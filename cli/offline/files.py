@@ -172,11 +172,12 @@ def as_json(documents: Iterable[Document]) -> list[dict[str, Any]]:
 
 def one_plan(path: Path) -> Plan:
     """The plan in a file, or its diagnostics and an exit."""
-    documents = [document for document in read_documents([path]) if document.kind == PLAN]
-    if len(documents) != 1:
-        raise Refused(422, "file.invalid", f"{path} holds {len(documents)} plans, and one is expected")
+    documents = read_documents([path])
     Checker(documents)
-    if not isinstance(documents[0].parsed, Plan):
+    if not are_sound(documents):
         report(documents)
         raise Refused(422, "plan.invalid", f"{path} has mistakes")
-    return documents[0].parsed
+    plans = [document.parsed for document in documents if isinstance(document.parsed, Plan)]
+    if len(plans) != 1:
+        raise Refused(422, "file.invalid", f"{path} holds {len(plans)} plans, and one is expected")
+    return plans[0]

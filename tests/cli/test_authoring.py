@@ -92,3 +92,5 @@ def test_graph_draws_every_route(starter):
     assert lines[:3] == ["flowchart TD", "  start((start)) --> n0", '  n0["approve<br/>request_approval"]']
     assert '  n0 -->|"rejected"| n3' in lines
     assert sum("|" in line for line in lines) == 5
+    edit(starter / "expense.yaml", "kind: PlanVersion", "kind: planVersion")
+    assert 'did you mean "PlanVersion"?' in loopplan("graph", starter / "expense.yaml").stdout

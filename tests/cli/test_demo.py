@@ -1,4 +1,8 @@
-from tests.support.deployment import loopplan
+import subprocess
+
+import psutil
+
+from tests.support.deployment import LOOPPLAN, loopplan
 from tests.support.model_server import ModelServer, envelope
 
 
@@ -9,3 +13,15 @@ def test_the_demo_runs_every_part_on_the_configured_model(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count('output:  {"report": "3 changes, of which 1 breaking"}') == 2
     assert done.stdout.count('{"report": "Search is better."}') == len(model.requests) == 2
+
+
+def test_the_demo_can_leave_a_run_waiting_and_then_stops_everything_on_sigterm(tmp_path):
+    demo = subprocess.Popen([LOOPPLAN, "demo", "--no-model", "--keep"], stdout=subprocess.PIPE, text=True, cwd=tmp_path)
+    try:
+        assert any("Approve it in the console" in line for line in demo.stdout)
+        started = psutil.Process(demo.pid).children()
+        demo.terminate()
+        demo.communicate(timeout=90)
+    finally:
+        demo.kill()
+    assert (len(started), [process for process in started if process.is_running()]) == (3, [])
