@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -18,13 +19,16 @@ from loopplan.errors import Refused
 
 HOST = "127.0.0.1"
 _PR_SET_PDEATHSIG = 1
+# Below the ports that the system lends to outgoing connections, one of which could take ours before it is bound.
+_SPARE_PORTS = range(10_000, 32_000)
 
 
 def free_port(preferred: int = 0, taken: Collection[int] = ()) -> int:
-    with suppress(OSError), socket.create_server((HOST, preferred)) as probe:
-        if (port := int(probe.getsockname()[1])) not in taken:
-            return port
-    return free_port(0, taken)
+    for port in (preferred, *(secrets.choice(_SPARE_PORTS) for _ in range(100))):
+        if port and port not in taken:
+            with suppress(OSError), socket.create_server((HOST, port)):
+                return port
+    raise Refused(500, "port.taken", f"no free port was found on {HOST}")
 
 
 def accepts(port: int) -> bool:
