@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 
 from loopplan.logs import set_up_logging
 
@@ -32,4 +32,6 @@ def run_until_stopped(service: Callable[[], AbstractAsyncContextManager[object]]
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             await stop.wait()
 
-    asyncio.run(live())
+    # Being stopped while still starting is no failure either.
+    with suppress(KeyboardInterrupt):
+        asyncio.run(live())
