@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from cli.stack.services import running_services
 from tests.support.deployment import Deployment
+from tests.support.model_server import ModelServer
 from tests.support.query_plans import no_collection_scan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -54,3 +55,15 @@ def deploy(services, tmp_path):
 
     with ExitStack() as stack:
         yield make
+
+
+@pytest.fixture(scope="session")
+def model_server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def model(model_server):
+    model_server.reset()
+    return model_server

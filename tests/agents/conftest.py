@@ -6,7 +6,6 @@ import pytest
 
 from cli.stack.daemon import free_port
 from tests.support.deployment import Deployment
-from tests.support.model_server import ModelServer
 
 MODELS = """
 [models.deepseek]
@@ -34,18 +33,6 @@ api_base = "{url}"
 model = "openai/absent"
 api_base = "http://127.0.0.1:{closed_port}/v1"
 """
-
-
-@pytest.fixture(scope="session")
-def model_server():
-    with ModelServer() as server:
-        yield server
-
-
-@pytest.fixture
-def model(model_server):
-    model_server.reset()
-    return model_server
 
 
 @pytest.fixture

@@ -8,22 +8,10 @@ from playwright.sync_api import expect
 from tests.console.support import MARKUP, chromium, expense, long_plan
 from tests.support.deployment import Deployment, ok
 from tests.support.dialogue import Chat, add_classifier
-from tests.support.model_server import ModelServer, Reply, envelope
+from tests.support.model_server import Reply, envelope
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def model_server():
-    with ModelServer() as server:
-        yield server
-
-
-@pytest.fixture
-def model(model_server):
-    model_server.reset()
-    return model_server
 
 
 @pytest.fixture(scope="module")
