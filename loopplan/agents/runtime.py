@@ -68,6 +68,8 @@ class Run:
 
     text: str = field(default="", init=False)
     """All that the model said, in every step."""
+    transcript: list[Message] = field(default_factory=list, init=False)
+    """The messages that this run has added to the conversation, in the form in which the provider wants them back."""
     output: JsonObject | None = field(default=None, init=False)
     tokens: int = field(default=0, init=False)
     stop_reason: StopReason | None = field(default=None, init=False)

@@ -108,6 +108,12 @@ class ConfigCheck:
 
     def _end(self, node: nodes.EndNode) -> None:
         self._only_with("outcome: failed", node.end.outcome == "failed", "code", node.end.code)
+        if reply := node.end.reply:
+            with self._checking("reply", "text"):
+                self._environment.check_text(reply.text)
+            if reply.status == "ok" and node.end.outcome == "failed":
+                message = "a failing end cannot tell the requester that all went well"
+                self._draft.report((*self._at, "reply", "status"), "field.invalid", message, "write `declined`")
         if node.end.outcome == "succeeded" and node.input and self._signatures.plan_output not in (None, node.input):
             message = "a succeeding end takes the plan's `output` as its input"
             self._draft.report((*self._at[:-1], "input"), "field.invalid", message, "remove this `input`")

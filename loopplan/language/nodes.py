@@ -70,9 +70,21 @@ class Wait(_OnDemand):
     retry: Retry = ONCE
 
 
+ReplyStatus = Literal["ok", "declined", "needs_input", "not_applicable"]
+
+
+class EndReply(_OnDemand):
+    """What this end means to the person who asked for the run."""
+
+    status: ReplyStatus | None = None
+    """Left out, it is `ok` for a succeeding end and `declined` for a failing one."""
+    text: str
+
+
 class End(_OnDemand):
     outcome: Literal["succeeded", "failed"]
     code: Code | None = None
+    reply: EndReply | None = None
 
 
 class Case(_OnDemand):

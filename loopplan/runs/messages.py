@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 
 from loopplan import jsontext
+from loopplan.language.nodes import ReplyStatus
 from loopplan.runs.asks import Ask
 from loopplan.runs.jobs import JobKind
 from loopplan.shapes import Actor, Failure, JsonObject, Key, Model, Written
@@ -102,10 +103,18 @@ class RunError(Failure):
     cause: Cause | None = None
 
 
+class RunReply(Model):
+    """What the run's outcome means to the person who asked for it, in the words of the plan's `end`."""
+
+    status: ReplyStatus
+    text: str
+
+
 class Ending(Model):
     status: Status
     output: JsonObject | None = None
     error: RunError | None = None
+    reply: RunReply | None = None
 
 
 class Event(Model):

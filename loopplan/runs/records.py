@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from loopplan.runs.asks import Ask
-from loopplan.runs.messages import Accepted, Event, RunError, RunFacts, Status
+from loopplan.runs.messages import Accepted, Event, RunError, RunFacts, RunReply, Status
 from loopplan.shapes import Actor, JsonObject, Model
 
 
@@ -24,6 +24,7 @@ class RunSummary(Model):
     started_at: datetime
     ended_at: datetime | None = None
     error: RunError | None = None
+    reply: RunReply | None = None
     parent: Parent | None = None
     rerun_of: str | None = None
 

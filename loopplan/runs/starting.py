@@ -66,7 +66,7 @@ async def start(platform: Platform, origin: Origin, request: RunRequest) -> RunR
     return run
 
 
-async def record(platform: Platform, origin: Origin, request: RunRequest) -> RunRecord:
+async def record(platform: Platform, origin: Origin, request: RunRequest, guard: runs.Guard | None = None) -> RunRecord:
     """Accept a run, or find the one that this idempotency key was given before."""
     db = platform.db
     jsontext.check_size(request.input, "the input")
@@ -82,7 +82,8 @@ async def record(platform: Platform, origin: Origin, request: RunRequest) -> Run
                 raise Refused(409, "idempotency.conflict", "this idempotency key was used with another request")
             return earlier
         run = await _new_run(platform, origin, request, request_digest)
-        if await runs.insert(db, run, run.started_at + _LEFT_TO_THE_STARTER, claim=claim, start_key=start_key):
+        due = run.started_at + _LEFT_TO_THE_STARTER
+        if await runs.insert(db, run, due, claim=claim, start_key=start_key, guard=guard):
             return run
         holder = claim and await runs.by_claim(db, claim)
         if holder and not (start_key and await runs.by_start_key(db, start_key)):

@@ -23,6 +23,8 @@ def ended(tx: Transaction, run: Document, ending: Ending, at: datetime, *, outsi
     change: Document = {"$set": {"status": ending.status, "endedAt": at}, "$unset": {"lease": 1}}
     if ending.output is not None:
         change["$set"]["output"] = jsontext.dumps(ending.output)
+    if ending.reply:
+        change["$set"]["reply"] = ending.reply.model_dump()
     if ending.error:
         change["$set"]["error"] = ending.error.model_dump()
         change["$unset"]["claim"] = 1
@@ -37,16 +39,19 @@ def ended(tx: Transaction, run: Document, ending: Ending, at: datetime, *, outsi
 
 async def close(db: Database, run_id: str, ending: Ending, by: Actor | None = None) -> tuple[bool, Status | None]:
     """End a run and all below it, and fence their steps. Gives whether this call did it, and the run's status."""
+    return await db.transact(lambda tx: close_in(db, tx, run_id, ending, by))
 
-    async def work(tx: Transaction) -> tuple[bool, Status | None]:
-        run = await db["runs"].find_one({"_id": run_id}, HEAD, session=tx.session)
-        if not run or run["status"] != "running":
-            return False, run["status"] if run else None
-        await _close_all(db, tx, [run], ending, by)
-        await close_descendants(db, tx, [run_id])
-        return True, ending.status
 
-    return await db.transact(work)
+async def close_in(
+    db: Database, tx: Transaction, run_id: str, ending: Ending, by: Actor | None = None
+) -> tuple[bool, Status | None]:
+    """Like `close`, as part of the caller's transaction."""
+    run = await db["runs"].find_one({"_id": run_id}, HEAD, session=tx.session)
+    if not run or run["status"] != "running":
+        return False, run["status"] if run else None
+    await _close_all(db, tx, [run], ending, by)
+    await close_descendants(db, tx, [run_id])
+    return True, ending.status
 
 
 async def close_descendants(db: Database, tx: Transaction, ancestors: list[str]) -> None:

@@ -54,7 +54,8 @@ async def add_turn(db: Database, tx: Transaction, session: Session, all_turns: l
     before = {"_id": session.session_id, "turnCount": session.turn_count - 1, "closed": False}
     if not (await db["dialogue_sessions"].replace_one(before, _record(session), session=tx.session)).matched_count:
         return False
-    text = {"turns": jsontext.dumps(all_turns), "expiresAt": session.expires_at}
+    stored = [turn.model_dump() | {"transcript": turn.transcript} for turn in all_turns]
+    text = {"turns": jsontext.dumps(stored), "expiresAt": session.expires_at}
     await db["dialogue_texts"].replace_one({"_id": session.session_id}, text, upsert=True, session=tx.session)
     return True
 

@@ -6,15 +6,16 @@ cancellation, a report of its end), and the record itself tells what.
 
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime, timedelta
 
 from pymongo import IndexModel
+from pymongo.errors import DuplicateKeyError
 
 from loopplan import clock, jsontext
 from loopplan.runs.records import RunRecord, RunSummary
 from loopplan.shapes import Page
-from loopplan.store.database import Database, Document
+from loopplan.store.database import Database, Document, Transaction
 
 INDEXES = {
     "runs": [
@@ -31,6 +32,8 @@ INDEXES = {
     ]
 }
 DUE_TOPIC = "runs-due"
+Guard = Callable[[Transaction, RunRecord], Awaitable[None]]
+"""Runs in the transaction that stores a new run. If it raises, nothing is stored."""
 _AS_TEXT = ("input", "state", "output", "replyTo")
 _BRIEF = dict.fromkeys(_AS_TEXT, 0)
 
@@ -59,10 +62,24 @@ def _read(document: Document) -> RunRecord:
     return RunRecord.model_validate(document | {k: jsontext.loads(document[k]) for k in _AS_TEXT if k in document})
 
 
-async def insert(db: Database, run: RunRecord, due: datetime, *, claim: str | None, start_key: str | None) -> bool:
+async def insert(
+    db: Database, run: RunRecord, due: datetime, *, claim: str | None, start_key: str | None, guard: Guard | None = None
+) -> bool:
     """False if another run has the start key, or holds the claim. A run lets go of its claim unless it succeeds."""
     unique = {name: value for name, value in (("claim", claim), ("startKey", start_key)) if value}
-    return await db.insert("runs", to_document(run, due) | unique)
+    document = to_document(run, due) | unique
+    if guard is None:
+        return await db.insert("runs", document)
+
+    async def work(tx: Transaction) -> None:
+        await guard(tx, run)
+        await db["runs"].insert_one(document, session=tx.session)
+
+    try:
+        await db.transact(work)
+    except DuplicateKeyError:
+        return False
+    return True
 
 
 async def get(db: Database, run_id: str) -> RunRecord | None:

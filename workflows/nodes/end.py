@@ -1,23 +1,35 @@
 """`end`"""
 
 from loopplan.language.nodes import EndNode
-from loopplan.runs.messages import Cause, Ending
-from loopplan.shapes import Failure
+from loopplan.runs.messages import Cause, Ending, RunError, RunReply
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
 
+_LONGEST_REPLY = 10_000
+
 
 def enter(machine: Machine, step: Step, node: EndNode) -> None:
+    reply = _reply(machine, step, node)
     if node.end.code:
         machine.record("step.completed", step)
-        machine.fail_run(Failure(code=node.end.code, message=node.description or _story(node, step.cause)), step.cause)
+        error = RunError(code=node.end.code, message=node.description or _story(node, step.cause), cause=step.cause)
+        machine.end(Ending(status="failed", error=error, reply=reply))
         return
     # The edge has left any loops, so a frame here is a branch.
     if step.place.frame:
         raise StepFailed("run.invalid_branch_terminal", f'"{node.id}" was reached inside "{step.place.frame}"')
     machine.hold(machine.weigh(step.input))
     machine.record("step.completed", step)
-    machine.end(Ending(status="succeeded", output=step.input))
+    machine.end(Ending(status="succeeded", output=step.input, reply=reply))
+
+
+def _reply(machine: Machine, step: Step, node: EndNode) -> RunReply | None:
+    if (reply := node.end.reply) is None:
+        return None
+    text = machine.text(step, reply.text)
+    if len(text) > _LONGEST_REPLY:
+        text = text[: _LONGEST_REPLY - 1] + "…"
+    return RunReply(status=reply.status or ("declined" if node.end.code else "ok"), text=text)
 
 
 def _story(node: EndNode, cause: Cause | None) -> str:

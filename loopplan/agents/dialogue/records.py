@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from loopplan.agents.profiles import Budget
 from loopplan.agents.runtime import StopReason
 from loopplan.errors import Refused
@@ -72,6 +74,8 @@ class Turn(Model):
     submission: Submission | None = None
     request: JsonObject | None = None
     """What was submitted."""
+    transcript: list[JsonObject] = Field([], exclude=True)
+    """The runtime's own messages, which later calls send back to the model. They are stored, and never shown."""
 
 
 class SessionView(Model):

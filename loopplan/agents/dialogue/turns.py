@@ -178,6 +178,7 @@ class ActiveTurn:
             tokens=run.tokens,
             submission=await submitter.stage(self._platform, tx) if submitter and request is not None else None,
             request=without_platform_keys(request),
+            transcript=run.transcript,
         )
         changes = {
             "turn_count": before.turn_count + 1,
