@@ -13,7 +13,10 @@ from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunn
 
 import activities
 import workflows
+from activities.failures import BugsAreFinal
+from activities.fairness import TakingTurns
 from activities.observing import Observing
+from loopplan.fairness import FairShare
 from loopplan.metrics import Instruments
 from loopplan.platform import Platform, connect
 from loopplan.process import run_until_stopped
@@ -61,7 +64,8 @@ async def working(platform: Platform) -> AsyncIterator[None]:
         # the two-second watchdog, which would wedge a run for good over one slow expression.
         debug_mode=True,
         build_id=version("loopplan"),
-        interceptors=[Observing(instruments.activities)],
+        interceptors=[TakingTurns(platform.part(FairShare)), BugsAreFinal(), Observing(instruments.activities)],
+        max_concurrent_workflow_tasks=100,
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,
         workflow_task_poller_behavior=PollerBehaviorAutoscaling(),

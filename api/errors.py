@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
 from loopplan.errors import Refused
-from loopplan.shapes import Model
+from loopplan.shapes import Model, describe_problem
 from loopplan.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def _invalid(error: RequestValidationError) -> Refused:
     if isinstance(error.body, bytes):
         return Refused(422, "request.invalid", "send the body as JSON, with `Content-Type: application/json`")
     # The offending input is left out: it may be large, or a secret.
-    fields = [{"path": ".".join(map(str, e["loc"])), "message": e["msg"]} for e in error.errors()[:50]]
+    fields = [{"path": ".".join(map(str, e["loc"])), "message": describe_problem(e)} for e in error.errors()[:50]]
     return Refused(422, "request.invalid", "; ".join(f"{f['path']}: {f['message']}" for f in fields[:5]), fields)
 
 

@@ -15,12 +15,14 @@ from loopplan import jsontext, limits
 from loopplan.directory.access import Caller
 from loopplan.directory.keys import Callers
 from loopplan.errors import Refused
+from loopplan.fairness import SMALL_TASK, FairShare
 from loopplan.platform import Platform
 
 # A user's value may sit a few levels down in a body, and has the whole nesting limit to itself.
 _BODY_NESTING = limits.NESTING + 3
 _FEW_BYTES = 256 * limits.KIB
 _MOST_MISTAKES = 10_000
+_SECONDS_PER_BYTE = 2e-7
 
 
 class BoundedRequest(Request):
@@ -88,7 +90,11 @@ async def bearer_of(credentials: _Credentials) -> str:
 
 
 async def caller_of(request: Request, credentials: _Credentials) -> Caller:
-    return await (await platform_of(request)).part(Callers).by_key(await bearer_of(credentials))
+    platform = await platform_of(request)
+    caller = await platform.part(Callers).by_key(await bearer_of(credentials))
+    body_bytes = len(getattr(request, "_body", b""))
+    await platform.part(FairShare).wait_turn(caller.tenant, SMALL_TASK / 2 + body_bytes * _SECONDS_PER_BYTE)
+    return caller
 
 
 ThePlatform = Annotated[Platform, Depends(platform_of)]

@@ -23,6 +23,7 @@ SECTIONS = [
     "routes",
     "pages",
     "parked",
+    "neighbour",
     "steady",
 ]
 

@@ -43,6 +43,18 @@ def size(value: Any) -> int:
     return len(to_json(value))
 
 
+def size_up_to(value: Any, most: int) -> int:
+    """The size, or any number above `most`. An object may name one large value a thousand times."""
+    if not isinstance(value, dict) or len(value) < 8:
+        return size(value)
+    total = 1
+    for item in value.items():
+        # `["key",value]` is one byte longer than `"key":value,`.
+        if (total := total + size(item) - 1) > most:
+            break
+    return total
+
+
 def check_size(value: Any, what: str) -> None:
     if (found := size(value)) > limits.VALUE_BYTES:
         raise Refused(413, "limit.value_size", f"{what} is {found:,} bytes of JSON; the limit is 1 MiB")

@@ -8,17 +8,20 @@ V = TypeVar("V")
 
 
 class Recent(Generic[K, V]):
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._items: OrderedDict[K, V] = OrderedDict()
+    def __init__(self, capacity: int) -> None:
+        self._free = capacity
+        self._items: OrderedDict[K, tuple[V, int]] = OrderedDict()
 
     def get(self, key: K) -> V | None:
-        return self._items.get(key)
+        return self._items[key][0] if key in self._items else None
 
-    def keep(self, key: K, value: V) -> V:
-        """Make it the most recent, and forget the least recent if there are too many."""
-        self._items[key] = value
-        self._items.move_to_end(key)
-        if len(self._items) > self._size:
-            self._items.popitem(last=False)
+    def items(self) -> list[tuple[K, V]]:
+        return [(key, value) for key, (value, _) in self._items.items()]
+
+    def keep(self, key: K, value: V, size: int = 1) -> V:
+        """Make it the most recent, and forget the least recent ones until the sizes fit the capacity."""
+        self._free += self._items.pop(key, (value, 0))[1] - size
+        self._items[key] = value, size
+        while self._free < 0 and len(self._items) > 1:
+            self._free += self._items.popitem(last=False)[1][1]
         return value

@@ -1,5 +1,6 @@
 """The base models, and the few shapes that every subject uses."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
@@ -12,6 +13,21 @@ T = TypeVar("T")
 JsonObject = dict[str, Any]
 
 NAME_PATTERN = r"^\w[\w.@+-]*$"
+ID_PATTERN = r"^[A-Za-z_][A-Za-z0-9_-]*$"
+FIELD_NAME_PATTERN = r"^\w[\w-]*$"
+CODE_PATTERN = r"^\w[\w.-]*$"
+_PATTERNS_IN_WORDS = {
+    NAME_PATTERN: "a name is letters, digits and `_ . @ + -`, with no spaces",
+    ID_PATTERN: "an id is ASCII letters, digits, `_` and `-`, and starts with a letter or `_`",
+    FIELD_NAME_PATTERN: "a field's name is letters, digits, `_` and `-`, with no spaces or dots",
+    CODE_PATTERN: "a code is letters, digits and `_ . -`, with no spaces",
+    r"\S": "it cannot be blank",
+    r"^[\w-]+$": "expected letters, digits, `_` and `-` only",
+    r"^[!-~]+$": "expected printable ASCII characters, with no spaces",
+}
+STORED = "stored"
+"""The context of validation for what loopplan has stored. A check that may have become stricter since is skipped."""
+
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=128)]
 """What a tenant, member, agent, scope, skill, trigger or plan is called. Any script will do."""
 
@@ -23,6 +39,11 @@ class Model(BaseModel):
     """Something we wrote: a record, a message or a response. Its JSON keys are camelCase."""
 
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True)
+
+    @classmethod
+    def from_stored(cls, text: str | bytes) -> Self:
+        """Read what this or another release has stored. Keys that this release does not know are ignored."""
+        return cls.model_validate_json(text, extra="ignore", context=STORED)
 
 
 class Written(Model):
@@ -53,3 +74,10 @@ class Failure(Model):
 class Page(Model, Generic[T]):
     items: list[T]
     next: str | None = None
+
+
+def describe_problem(problem: Mapping[str, Any]) -> str:
+    """pydantic's message for one problem, but with words where it would quote a regular expression."""
+    if problem["type"] == "string_pattern_mismatch":
+        return _PATTERNS_IN_WORDS.get(problem["ctx"]["pattern"], "it has a character that is not allowed here")
+    return str(problem["msg"])

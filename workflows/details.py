@@ -18,16 +18,16 @@ _WAITS_FOR = {
 }
 
 
-def describe(run_id: str, state: RunState) -> str:
+def describe(run_id: str, namespace: str, state: RunState) -> str:
     if state.ending:
         return f"The run has ended: {state.ending.status}."
-    parts = [_describe(run_id, waiting) for waiting in itertools.islice(state.waiting.values(), _MOST_SHOWN)]
+    parts = [_describe(run_id, namespace, waiting) for waiting in itertools.islice(state.waiting.values(), _MOST_SHOWN)]
     if (more := len(state.waiting) - _MOST_SHOWN) > 0:
         parts.append(f"{more:,} more steps are waiting.")
     return "\n\n".join(parts)
 
 
-def _describe(run_id: str, waiting: Waiting) -> str:
+def _describe(run_id: str, namespace: str, waiting: Waiting) -> str:
     step, actor = _code(waiting.step.id), _code(waiting.actor.id if waiting.actor else "")
     if waiting.kind == "call_plan":
         return f"Step {step} is waiting for the child run {actor}."
@@ -39,7 +39,12 @@ def _describe(run_id: str, waiting: Waiting) -> str:
     else:
         wanted, name, answer = f"the agent {actor} to call back", CALLBACK, answer | {"output": {}}
     argument = json.dumps(answer, separators=(",\n           ", ": "))
-    lines = [f"temporal workflow signal --name {name}", f"-w {shlex.quote(run_id)}", f"--input {shlex.quote(argument)}"]
+    lines = [
+        f"temporal workflow signal --name {name}",
+        f"--namespace {shlex.quote(namespace)}",
+        f"-w {shlex.quote(run_id)}",
+        f"--input {shlex.quote(argument)}",
+    ]
     command = " \\\n  ".join(lines)
     return (
         f"**Step {step} is waiting for {wanted}:** {_code(waiting.label)}\n\n"

@@ -21,11 +21,12 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from loopplan.errors import Refused
 from loopplan.runs import messages
-from loopplan.runs.jobs import HEARTBEAT_TIMEOUT, LONGEST_JOB, Job, JobResult
-from loopplan.runs.messages import Commit, Ending, Receipt, RunError, RunStart, Stray, Strays, fingerprint
+from loopplan.runs.jobs import HEARTBEAT_TIMEOUT, INTERNAL, LONGEST_JOB, Job, JobResult
+from loopplan.runs.messages import Commit, Ending, Receipt, RunError, RunStart, SignalRange, Stray, Strays, fingerprint
 from loopplan.runs.verdict import hash_token
 from loopplan.shapes import Failure, JsonObject, Model
 from workflows.details import describe
+from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.program import load_program
 from workflows.kernel.state import RunState
@@ -33,6 +34,8 @@ from workflows.signals import Arrival, read_signal
 
 JOBS_AT_ONCE = 200
 _STRAYS_AT_ONCE = 200
+_EFFORT_PER_EXECUTION = 250_000
+"""A run continues as new after this much work, so that replaying its history fits in one workflow task."""
 _FOR_EVER = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5))
 _STORE_TIMEOUT = timedelta(seconds=60)
 
@@ -50,10 +53,16 @@ class Carried(Model):
 class PlanRun:
     @workflow.init
     def __init__(self, start: RunStart) -> None:
-        carried = Carried.model_validate_json(start.carried) if start.carried else Carried()
-        self._start = start
-        self._kernel = Kernel(load_program(start.plan), start.run, start.input, carried.state)
-        self._arrivals, self._signals_seen = deque(carried.arrivals), carried.signals_seen
+        # An exception here fails only the workflow task, which leaves a run that is too new to a newer worker.
+        if start.engine not in ENGINES:
+            raise RuntimeError(f"the run needs engine {start.engine}, which is newer than this worker")
+        carried = Carried.from_stored(start.carried) if start.carried else Carried()
+        self._start, self._engine = start, ENGINES[start.engine]
+        self._kernel = Kernel(load_program(start.plan), start.run, start.input, carried.state, engine=self._engine)
+        self._arrivals = deque(carried.arrivals)
+        self._first_signal = self._signals_seen = carried.signals_seen
+        self._effort = 0
+        self._commits_when_idle: int | None = None
         self._results = deque(carried.results)
         self._running: dict[Job, asyncio.Task[None]] = {}
         self._strays: list[Stray] = []
@@ -63,13 +72,18 @@ class PlanRun:
 
     @workflow.signal(dynamic=True)
     def _on_signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        self._arrivals.append(read_signal(self._signals_seen, name, arguments))
+        self._arrivals.append(read_signal(self._signals_seen, name, arguments, self._engine))
         self._signals_seen += 1
         self._stirred = True
 
+    @workflow.query(name=messages.COMMITS_QUERY)
+    def _commits(self) -> int | None:
+        """How many commits the run has stored, for comparing with its record. None while it is busy."""
+        return self._commits_when_idle
+
     @workflow.run
     async def run(self, start: RunStart) -> JsonObject:
-        loop = asyncio.create_task(self._drive())
+        loop = asyncio.create_task(self._drive_or_fail())
         while not loop.done():
             try:
                 # Shielded, so that a cancellation queues behind a commit in flight.
@@ -85,6 +99,16 @@ class PlanRun:
             raise ApplicationError(error.message, error.cause, type=error.code, non_retryable=True)
         return ending.output or {}
 
+    async def _drive_or_fail(self) -> Ending:
+        """A bug in the kernel, or a commit that cannot be stored, would otherwise be retried for ever in silence."""
+        try:
+            return await self._drive()
+        except Exception:
+            workflow.logger.exception("the run cannot go on, and fails with `internal`")
+            request = messages.CloseRun(run_id=self._start.run.id, ending=_BROKEN)
+            await self._store(messages.CLOSE_RUN, request, "close the record: internal", bool, local=False)
+            return _BROKEN
+
     async def _drive(self) -> Ending:
         kernel, state = self._kernel, self._kernel.state
         while True:
@@ -97,23 +121,26 @@ class PlanRun:
             if committing := kernel.has_commit:
                 await self._commit(kernel.take_commit(), local=not (racing or kernel.next_timer()))
             if self._strays:
-                strays, self._strays = Strays(run_id=self._start.run.id, signals=self._strays), []
-                summary = "record signals that changed nothing"
-                await self._store(messages.RECORD_STRAYS, strays, summary, local=not kernel.next_timer())
+                await self._record_strays()
+                continue
+            if self._needs_signal_times():
+                await self._look_up_signal_times()
                 continue
             if idle := not (committing or self._arrivals or self._results or self._due(self._now())):
                 self._take_advice()
-            outgrown = self._outgrown and not self._cancel_requested
+            outgrown = (self._outgrown or self._effort > _EFFORT_PER_EXECUTION) and not self._cancel_requested
             self._tend_jobs(launch=not outgrown)
             if state.ending and not (state.detached or self._arrivals):
-                workflow.set_current_details(describe(self._start.run.id, state))
+                workflow.set_current_details(describe(self._start.run.id, workflow.info().namespace, state))
                 return state.ending
             if outgrown and not self._running:
                 self._continue_as_new()
             if idle:
                 self._tend_timer()
-                workflow.set_current_details(describe(self._start.run.id, state))
+                workflow.set_current_details(describe(self._start.run.id, workflow.info().namespace, state))
+                self._commits_when_idle = state.commits
                 await workflow.wait_condition(lambda: self._stirred)
+                self._commits_when_idle = None
 
     def _take_inputs(self) -> bool:
         """Feed the kernel what may go into the next commit, and say whether other inputs raced for it."""
@@ -132,13 +159,11 @@ class PlanRun:
         """Feed inputs until one concerns a waiting step. Signals go last: only they can be caused by a commit."""
         kernel = self._kernel
         while len(self._strays) < _STRAYS_AT_ONCE:
-            now = moment = self._now()
-            # Temporal hands over signals before timers whatever their order was, so a race goes by the time of sending.
-            if racing and self._arrivals and (signal := self._arrivals[0].signal) and signal.sent_at:
-                moment = min(now, signal.sent_at)
             if self._results:
-                concerned = kernel.job_done(*self._results.popleft(), now)
-            elif self._due(moment):
+                concerned = kernel.job_done(*self._results.popleft(), self._now())
+            elif self._needs_signal_times():
+                return False
+            elif self._due(self._time_of_next_signal(racing=racing)):
                 concerned = kernel.fire_timer()
             elif self._arrivals:
                 concerned = self._answer(self._arrivals.popleft())
@@ -147,6 +172,50 @@ class PlanRun:
             if concerned:
                 return True
         return False
+
+    def _needs_signal_times(self) -> bool:
+        """Whether a deadline has passed while the next signal was waiting, so that only their times can order them.
+
+        Temporal hands a worker all signals before all timers, whatever their real order was.
+        """
+        if not (self._arrivals and self._arrivals[0].received_at is None and self._due(self._now())):
+            return False
+        timer = self._kernel.next_timer()
+        return not self._replays_senders_times() and timer is not None and timer[3] is None
+
+    def _replays_senders_times(self) -> bool:
+        """Asked anew for each signal, so that an old run stops believing senders as soon as its replay is over."""
+        arrival = self._arrivals[0]
+        may_have = self._engine.believed_senders_times and arrival.received_at is None
+        return may_have and not workflow.patched(f"server-time-of-signal-{arrival.number}")
+
+    def _time_of_next_signal(self, *, racing: bool) -> datetime:
+        now = self._now()
+        if not (self._arrivals and self._due(now)):
+            return now
+        arrival = self._arrivals[0]
+        if self._replays_senders_times():
+            return min(now, arrival.signal.sent_at or now) if racing and arrival.signal else now
+        return min(now, arrival.received_at or now)
+
+    async def _look_up_signal_times(self) -> None:
+        wanted = SignalRange(
+            run_id=self._start.run.id,
+            execution_id=workflow.info().run_id,
+            first_in_execution=self._first_signal,
+            start=self._arrivals[0].number,
+            end=self._signals_seen,
+        )
+        summary = "order signals and a deadline"
+        found = await self._store(messages.SIGNAL_TIMES, wanted, summary, list[datetime], local=False)
+        timed = [self._arrivals.popleft().model_copy(update={"received_at": at}) for at in found]
+        self._arrivals.extendleft(reversed(timed))
+
+    async def _record_strays(self) -> None:
+        strays = Strays(run_id=self._start.run.id, signals=self._strays, commits=self._kernel.state.commits)
+        self._strays = []
+        summary = "record signals that changed nothing"
+        await self._store(messages.RECORD_STRAYS, strays, summary, local=not self._kernel.next_timer())
 
     def _answer(self, arrival: Arrival) -> bool:
         stray = Stray(number=arrival.number, problem=arrival.problem)
@@ -163,6 +232,7 @@ class PlanRun:
         return False
 
     async def _commit(self, commit: Commit, *, local: bool) -> None:
+        self._effort += commit.effort if self._engine.bounds_work else 0
         receipt = await self._store(messages.COMMIT, commit, _summary(commit), Receipt, local=local)
         if receipt.refused == "diverged":
             await self._close(_DIVERGED)
@@ -181,7 +251,7 @@ class PlanRun:
         if await self._store(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool, local=True):
             self._kernel.abandon(ending)
 
-    async def _store(self, name: str, argument: Model, summary: str, kind: type | None = None, *, local: bool) -> Any:
+    async def _store(self, name: str, argument: Model, summary: str, kind: Any = None, *, local: bool) -> Any:
         options: dict[str, Any] = {"start_to_close_timeout": _STORE_TIMEOUT, "retry_policy": _FOR_EVER}
         options |= {"summary": summary, "result_type": kind}
         if local:
@@ -218,7 +288,10 @@ class PlanRun:
                 retry_policy=_FOR_EVER,
             )
         except ActivityError as error:
-            result = JobResult(error=Failure(code="job.failed", message=str(error.cause)[:1000]))
+            is_bug = isinstance(error.cause, ApplicationError) and error.cause.type == INTERNAL.code
+            result = JobResult(
+                error=INTERNAL if is_bug else Failure(code="job.failed", message=str(error.cause)[:1000])
+            )
         if self._running.pop(job, None):
             self._results.append((job, result))
             self._stirred = True
@@ -262,9 +335,7 @@ def _summary(commit: Commit) -> str:
 
 
 _CANCELLED = Ending(status="cancelled", error=RunError(code="run.cancelled", message="cancelled through Temporal"))
-_DIVERGED = Ending(
-    status="failed",
-    error=RunError(code="run.diverged", message="the workflow no longer matches its record; was it reset?"),
-)
+_DIVERGED = Ending(status="failed", error=messages.DIVERGED)
+_BROKEN = Ending(status="failed", error=RunError(code=INTERNAL.code, message=INTERNAL.message))
 
 WORKFLOWS = [PlanRun]

@@ -1,13 +1,16 @@
 """Reads whatever was sent as a signal. Nothing here raises: failing the workflow task would wedge the run."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from pydantic import ValidationError
+from pydantic.config import ExtraValues
 from temporalio.common import RawValue
 
 from loopplan import jsontext, limits
 from loopplan.runs.messages import CALLBACK, DECIDE, CallbackSignal, DecideSignal, Signal
 from loopplan.shapes import Model
+from workflows.kernel.engines import Engine
 
 
 class Arrival(Model):
@@ -16,18 +19,21 @@ class Arrival(Model):
     number: int
     signal: Signal | None = None
     problem: str | None = None
+    received_at: datetime | None = None
+    """When Temporal stored it. This is looked up only when a deadline has passed as well."""
 
 
-def read_signal(number: int, name: str, arguments: Sequence[RawValue]) -> Arrival:
+def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: Engine) -> Arrival:
     """The problem never quotes the signal, which may hold a token."""
     if name not in (DECIDE, CALLBACK):
         return Arrival(number=number, problem=f"the signal's name is neither {DECIDE} nor {CALLBACK}")
     if len(arguments) != 1:
         return Arrival(number=number, problem=f"{name} takes one JSON argument, and got {len(arguments)}")
     text = arguments[0].payload.data
+    extra: ExtraValues = "ignore" if engine.ignores_unknown_signal_keys else "forbid"
     try:
         jsontext.parse(text, 2 * limits.NESTING)
-        signal = (DecideSignal if name == DECIDE else CallbackSignal).model_validate_json(text)
+        signal = (DecideSignal if name == DECIDE else CallbackSignal).model_validate_json(text, extra=extra)
     except ValidationError as error:
         problems = (
             "it has an unknown key"

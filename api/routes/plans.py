@@ -55,3 +55,8 @@ async def list_versions(
     platform: ThePlatform, caller: TheCaller, name: str, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[VersionSummary]:
     return await plans.list_versions(platform, caller, name, cursor, limit)
+
+
+@router.post("/plans/{name}/retire")
+async def retire_plan(platform: ThePlatform, caller: TheCaller, name: str) -> VersionSummary:
+    return await plans.retire(platform, caller, name)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import Header, Query, Request
+from fastapi import Header, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from api.routing import Bearer, Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
@@ -59,7 +59,12 @@ async def read_run(platform: ThePlatform, caller: TheCaller, id: str, wait: Wait
 
 
 @router.get(
-    "/runs/{id}/events", response_model=Page[StoredEvent], responses={200: {"content": {"text/event-stream": {}}}}
+    "/runs/{id}/events",
+    response_model=Page[StoredEvent],
+    responses={
+        200: {"content": {"text/event-stream": {}}},
+        204: {"description": "For a stream: the run has ended, and has no later event"},
+    },
 )
 async def read_events(
     platform: ThePlatform,
@@ -75,12 +80,16 @@ async def read_events(
     """With `Accept: text/event-stream`, the events as they happen, until the run ends."""
     if "text/event-stream" not in request.headers.get("accept", ""):
         return await reading.read_events(platform, caller, id, cursor, limit, wait)
-    await reading.read_summary(platform, caller, id)
+    after = last_event_id or cursor
+    run = await reading.read_summary(platform, caller, id)
+    if run.status != "running" and not (await reading.read_events(platform, caller, id, after, 1)).items:
+        # A browser's EventSource reconnects for ever unless it gets this.
+        return Response(status_code=204)
 
     async def stream() -> AsyncIterator[ServerSentEvent]:
         # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
         with suppress(Refused, StoreError):
-            async for event in reading.follow_events(platform, caller.tenant, id, last_event_id or cursor):
+            async for event in reading.follow_events(platform, caller.tenant, id, after):
                 # A run may last for months, and its stream must not outlive the key or the role that opened it.
                 if (now := await platform.part(Callers).by_key(key)) != caller:
                     await reading.read_summary(platform, now, id)

@@ -42,6 +42,7 @@ def inbox(
 
 def _show(item: dict[str, Any], temporal: str, address: list[str]) -> None:
     run_id, step_id = item["runId"], item["stepId"]
+    address = [*address, "--namespace", item["temporalNamespace"]]
     say(f"{item['kind']}  {run_id}  {step_id}  since {item['createdAt'][:19]}")
     # Marked line by line, so that a summary cannot pass itself off as one of the commands below.
     for line in [

@@ -21,7 +21,7 @@ def run(
     inputs: Annotated[
         list[str] | None, typer.Option("--input", "-i", metavar="K=V", help="V is JSON, unless K is declared as text.")
     ] = None,
-    version: Annotated[int | None, typer.Option(help="The current one, unless given.")] = None,
+    version: Annotated[int | None, typer.Option(help="The current one, unless an admin names another.")] = None,
     key: Annotated[str | None, typer.Option(help="A business key, such as refund:order-7.")] = None,
     wait: Wait = False,
     as_json: AsJson = False,
@@ -39,8 +39,8 @@ def run(
 @app.command(rich_help_panel=PANEL)
 def rerun(
     run_id: RunId,
-    force: Annotated[bool, typer.Option("--force", help="Even though an agent was given work.")] = False,
-    version: Annotated[int | None, typer.Option(help="The first run's, unless given.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even though an agent may have acted.")] = False,
+    version: Annotated[int | None, typer.Option(help="The current one, unless an admin names another.")] = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
@@ -113,3 +113,12 @@ def cancel(run_id: RunId, as_json: AsJson = False) -> None:
 
     cancelled = connect().call("POST", f"{run_path(run_id)}/cancel")
     return say_json(cancelled) if as_json else say(f"{run_id}: {cancelled['status']}")
+
+
+@app.command(rich_help_panel=PANEL)
+def retire(plan: str, as_json: AsJson = False) -> None:
+    """Start no more runs of a plan, until it is published again. Its open runs go on."""
+    from cli.client import connect, segment
+
+    retired = connect().call("POST", f"/api/plans/{segment(plan)}/retire")
+    return say_json(retired) if as_json else say(f"{plan}: retired")

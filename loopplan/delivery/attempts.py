@@ -6,7 +6,7 @@ from loopplan.delivery import notices, webhooks
 from loopplan.delivery.failures import Undelivered
 from loopplan.delivery.notifiers import Notifiers
 from loopplan.delivery.shares import Shares
-from loopplan.directory.channels import WebhookChannel, origin
+from loopplan.directory.channels import Channel, WebhookChannel, channel_identity, origin
 from loopplan.directory.documents import Member, Scope
 from loopplan.platform import Platform
 from loopplan.runs.asks import Post
@@ -43,7 +43,7 @@ def _is_due(job: Job, step: StepRecord) -> bool:
 
 async def record_failure(platform: Platform, job: Job, step: StepRecord, error: Undelivered) -> JobResult:
     await record(platform, job, step, "failed", error.message, error.code)
-    return JobResult(error=Failure.of(error), retryable=error.retryable)
+    return JobResult(error=Failure.of(error), retryable=error.retryable, retry_after=error.retry_after)
 
 
 async def record(
@@ -78,20 +78,26 @@ async def _to_gateway(platform: Platform, step: StepRecord) -> str | None:
 
 
 async def _to_channel(platform: Platform, step: StepRecord, target: str) -> str | None:
-    kind, name, index = target.split("/")
+    kind, name, identity = target.split("/")
     owner: Member | Scope | None
     if kind == Member.kind_name():
         owner = await directory.get(platform.db, step.tenant, Member, name)
     else:
         owner = await directory.get(platform.db, step.tenant, Scope, name)
-    if owner is None or int(index) >= len(owner.channels):
+    if owner is None or (channel := _channel_of(owner, identity)) is None:
         return None
-    channel, notice = owner.channels[int(index)], notices.notice(platform.settings, step, owner)
+    notice = notices.notice(platform.settings, step, owner)
     if isinstance(channel, WebhookChannel):
         return await _post(platform, step, channel.webhook, channel.secret, notice.model_dump_json())
     with platform.part(Shares).take("notifier", channel.notifier):
         await platform.part(Notifiers).send(channel, notice.title, notice.prose)
     return f'the notifier "{channel.notifier}" took it'
+
+
+def _channel_of(owner: Member | Scope, identity: str) -> Channel | None:
+    # The runs of release 0.1.0 name a channel by its place in the list.
+    named = ((channel, (channel_identity(channel), str(place))) for place, channel in enumerate(owner.channels))
+    return next((channel for channel, names in named if identity in names), None)
 
 
 async def _post(platform: Platform, step: StepRecord, url: str, secret: str | None, body: str) -> str:

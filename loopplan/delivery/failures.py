@@ -2,14 +2,15 @@
 
 from http import HTTPStatus
 
+from loopplan import clock, retries
 from loopplan.errors import Refused
 
 
 class Undelivered(Refused):
     """Its message goes into events and histories, so it never holds more of a URL than the origin."""
 
-    def __init__(self, code: str, message: str, *, retryable: bool = False) -> None:
-        super().__init__(502, code, message)
+    def __init__(self, code: str, message: str, *, retryable: bool = False, retry_after: int | None = None) -> None:
+        super().__init__(502, code, message, retry_after=retry_after)
         self.retryable = retryable
 
 
@@ -17,8 +18,10 @@ def unreachable(message: str) -> Undelivered:
     return Undelivered("delivery.failed", message, retryable=True)
 
 
-def bad_status(who: str, status: int) -> Undelivered:
+def bad_status(who: str, status: int, retry_after: str | None = None) -> Undelivered:
     message = f"{who} answered {status}"
     if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
-        return unreachable(message)
+        return Undelivered(
+            "delivery.failed", message, retryable=True, retry_after=retries.read_retry_after(retry_after, clock.now())
+        )
     return Undelivered("delivery.rejected", message + (", and no redirect is followed" if status < 400 else ""))

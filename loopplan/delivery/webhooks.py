@@ -25,4 +25,4 @@ async def post(platform: Platform, url: str, secret: str | None, message_id: str
     seconds = platform.part(delivery_settings).delivery_timeout_seconds
     async with platform.part(Dialler).request("POST", url, headers, body.encode(), seconds) as response:
         if not 200 <= response.status < 300:
-            raise bad_status(origin(url), response.status)
+            raise bad_status(origin(url), response.status, response.headers.get("retry-after"))

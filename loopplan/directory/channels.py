@@ -14,6 +14,7 @@ from pydantic import (
     field_serializer,
 )
 
+from loopplan import jsontext
 from loopplan.shapes import Name, Written
 
 SHOWN = "shown"
@@ -95,3 +96,10 @@ Channel = Annotated[
         custom_error_message="expected {webhook: URL, secret: SECRET} or {notifier: NAME, to: ADDRESS}",
     ),
 ]
+
+
+def channel_identity(channel: Channel) -> str:
+    """Names a channel by where it leads, whatever its place in a list and its secret, and gives nothing of it away."""
+    if isinstance(channel, WebhookChannel):
+        return f"webhook-{jsontext.digest(channel.webhook)[:10]}"
+    return f"notifier-{jsontext.digest([channel.notifier, channel.to])[:10]}"

@@ -7,7 +7,7 @@ from typing import assert_never
 from pydantic.alias_generators import to_camel
 
 from loopplan import limits
-from loopplan.language import nodes
+from loopplan.language import nodes, presence
 from loopplan.language.diagnostics import Mistake, suggest
 from loopplan.language.draft import Draft
 from loopplan.language.fields import Field
@@ -24,7 +24,8 @@ class ConfigCheck:
     def __init__(self, draft: Draft, signatures: Signatures, wiring: Wiring, node: nodes.Node) -> None:
         self._draft, self._signatures, self._wiring, self._node = draft, signatures, wiring, node
         self._at = (*draft.places[node.id], to_camel(node.type))
-        self._environment = signatures.at(node)
+        self._known = wiring.presence.at(node.id)
+        self._environment = signatures.at(node).knowing(self._known)
 
     def run(self) -> None:
         match node := self._node:
@@ -119,12 +120,15 @@ class ConfigCheck:
             self._draft.report((*self._at[:-1], "input"), "field.invalid", message, "remove this `input`")
 
     def _cases(self, cases: list[nodes.Case]) -> None:
+        known, environment = self._known, self._environment
         for index, case in enumerate(cases):
             if case.port in ("default", "failed"):
                 message = f'every condition has a port "{case.port}" of its own'
                 self._draft.report((*self._at, "cases", index, "port"), "field.invalid", message, "pick another name")
             with self._checking("cases", index, "when"):
-                self._environment.check_test(case.when)
+                environment.check_test(case.when)
+            known = presence.together(known, presence.shown_by(case.when, False))
+            environment = environment.knowing(known)
 
     def _opener(self, join: str) -> None:
         at = (*self._at, "join")

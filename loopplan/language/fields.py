@@ -1,19 +1,20 @@
 """Fields: how a plan declares data, and how a value is held to a declaration."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field as Constraint
 from pydantic import StringConstraints, ValidationInfo, field_validator
 
 from loopplan import jsontext, limits
+from loopplan.language.evaluation import Meter, TooCostly
 from loopplan.language.times import parse_duration, parse_timestamp
-from loopplan.shapes import JsonObject, Model, Written
+from loopplan.shapes import FIELD_NAME_PATTERN, ID_PATTERN, JsonObject, Model, Written
 
 T = TypeVar("T")
 
-ID_PATTERN = r"^[A-Za-z_][A-Za-z0-9_-]*$"
 Id = Annotated[str, StringConstraints(pattern=ID_PATTERN, max_length=64)]
-FieldName = Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$", max_length=128)]
+FieldName = Annotated[str, StringConstraints(pattern=FIELD_NAME_PATTERN, max_length=128)]
 
 FieldType = Literal[
     "string", "integer", "number", "boolean", "object", "array", "duration", "timestamp", "member", "agent", "scope"
@@ -21,6 +22,16 @@ FieldType = Literal[
 DIRECTORY_TYPES = ("member", "agent", "scope")
 TEXT_TYPES = ("string", "duration", "timestamp", *DIRECTORY_TYPES)
 _MOST_PROBLEMS = 50
+_ITEM_COST = 3
+_SURE_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("string", *DIRECTORY_TYPES), (str,)),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "object": (dict,),
+    "array": (list,),
+}
+"""The Python types that conform to a type of field with no further look."""
 
 
 class Field(Written):
@@ -71,21 +82,30 @@ class Nonconforming(ValueError):
         self.problems = problems
 
 
-def conform(field: Field, value: Any, path: str = "") -> Any:
+def conform(field: Field, value: Any, path: str = "", meter: Meter | None = None) -> Any:
     """The value with its defaults filled in and 3.0 read as 3 where an integer is due, or Nonconforming."""
-    walk = _Walk()
+    walk = _Walk(meter)
     return walk.finish(walk.value(field, value, path))
 
 
-def conform_fields(fields: Fields, value: Any, path: str = "") -> JsonObject:
-    walk = _Walk()
-    return walk.finish(walk.object(fields, value, path))
+def conform_fields(
+    fields: Fields, value: Any, *, meter: Meter | None = None, sound: Collection[str] = ()
+) -> JsonObject:
+    """The fields named in `sound` are known to conform already."""
+    walk = _Walk(meter)
+    return walk.finish(walk.object(fields, value, "", sound))
 
 
 class _Walk:
-    def __init__(self) -> None:
+    """Its work grows with the value and not with the declaration, and is charged to a meter."""
+
+    def __init__(self, meter: Meter | None) -> None:
+        self._meter = meter or Meter()
         self._problems: list[FieldProblem] = []
         self._filled_in = 0
+        self._choices: dict[int, set[Any]] = {}
+        self._layouts: dict[int, tuple[dict[str, int], set[str]]] = {}
+        self._default_sizes: dict[int, int] = {}
 
     def finish(self, result: T) -> T:
         if self._problems:
@@ -96,30 +116,53 @@ class _Walk:
         if field.properties is not None:
             value = self.object(field.properties, value, path)
         elif field.items is not None and isinstance(value, list):
-            value = [self.value(field.items, item, f"{path}[{index}]") for index, item in enumerate(value)]
-        else:
+            value = self._list(field.items, value, path)
+        elif type(value) not in _SURE_TYPES.get(field.type, ()):
+            self._charge(_ITEM_COST, path)
             try:
                 value = _plain(field.type, value)
             except ValueError as error:
                 self._note(path, str(error))
                 return value
-        if field.enum is not None and value not in field.enum:
+        if field.enum is not None and not self._is_among(field.enum, value, path):
             self._note(path, f"expected one of {jsontext.dumps(field.enum[:20])[:200]}")
         return value
 
-    def object(self, fields: Fields, value: Any, path: str) -> JsonObject:
+    def _list(self, item: Field, values: list[Any], path: str) -> list[Any]:
+        self._charge(len(values) // 2, path)
+        is_plain = item.enum is None and item.properties is None and item.items is None
+        if is_plain and set(map(type, values)).issubset(_SURE_TYPES.get(item.type, ())):
+            return values
+        self._charge(_ITEM_COST * len(values), path)
+        return [self.value(item, value, f"{path}[{index}]") for index, value in enumerate(values)]
+
+    def _is_among(self, choices: list[Any], value: Any, path: str) -> bool:
+        if isinstance(value, list | dict):
+            self._charge(len(choices) * (1 + jsontext.size(value) // 64), path)
+            return value in choices
+        if id(choices) not in self._choices:
+            self._charge(len(choices), path)
+            self._choices[id(choices)] = {choice for choice in choices if not isinstance(choice, list | dict)}
+        return value in self._choices[id(choices)]
+
+    def object(self, fields: Fields, value: Any, path: str, sound: Collection[str] = ()) -> JsonObject:
         if not isinstance(value, dict):
             self._note(path, f"expected object, got {type_name(value)}")
             return {}
         prefix = f"{path}." if path else ""
+        names = self._worth_a_look(fields, value) if len(fields) > 2 * len(value) + 8 else fields
+        self._charge(_ITEM_COST * len(names), path)
         result = {}
-        for name, field in fields.items():
+        for name in names:
+            field = fields[name]
             # Many clients write null for what they do not have, so it counts as left out.
             if (given := value.get(name)) is not None:
-                result[name] = self.value(field, given, prefix + name)
+                result[name] = given if name in sound else self.value(field, given, prefix + name)
             elif field.default is not None:
                 result[name] = field.default
-                self._filled_in += len(name) + jsontext.size(field.default)
+                if id(field) not in self._default_sizes:
+                    self._default_sizes[id(field)] = jsontext.size(field.default)
+                self._filled_in += len(name) + self._default_sizes[id(field)]
             elif field.required:
                 self._note(prefix + name, "is required")
         # A small array of empty objects could otherwise grow without bound.
@@ -129,6 +172,20 @@ class _Walk:
             if name not in fields:
                 self._note(prefix + name[:128], "is not a declared field")
         return result
+
+    def _worth_a_look(self, fields: Fields, value: JsonObject) -> list[str]:
+        """Of many fields, those that are given or always there, in the order of their declaration."""
+        if id(fields) not in self._layouts:
+            always = {name for name, field in fields.items() if field.always_there}
+            self._layouts[id(fields)] = {name: place for place, name in enumerate(fields)}, always
+        places, always = self._layouts[id(fields)]
+        return sorted(always.union(name for name in value if name in places), key=places.__getitem__)
+
+    def _charge(self, operations: int, path: str) -> None:
+        try:
+            self._meter.charge(operations)
+        except TooCostly as error:
+            raise Nonconforming([FieldProblem(path=path, message=str(error))]) from None
 
     def _note(self, path: str, message: str) -> None:
         self._problems.append(FieldProblem(path=path, message=message))
@@ -141,7 +198,8 @@ def _plain(wanted: FieldType, value: Any) -> Any:
     if wanted == "integer" and found == "number" and value.is_integer():
         return int(value)
     if found != ("string" if wanted in TEXT_TYPES else wanted) and (wanted, found) != ("number", "integer"):
-        raise ValueError(f"expected {wanted}, got {found}")
+        quotable = wanted in TEXT_TYPES and found in ("integer", "number", "boolean")
+        raise ValueError(f"expected {wanted}, got {found}" + ("; put it in quotes" if quotable else ""))
     if wanted == "duration":
         parse_duration(value)
     elif wanted == "timestamp":

@@ -9,7 +9,7 @@ from loopplan import limits
 from loopplan.language.fields import FieldName, Fields, Id
 from loopplan.language.times import parse_duration
 from loopplan.language.values import Value
-from loopplan.shapes import Name, Written
+from loopplan.shapes import CODE_PATTERN, Name, Written
 
 
 def _a_duration(text: str) -> str:
@@ -18,7 +18,7 @@ def _a_duration(text: str) -> str:
 
 
 Duration = Annotated[str, AfterValidator(_a_duration)]
-Code = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
+Code = Annotated[str, StringConstraints(pattern=CODE_PATTERN, max_length=128)]
 Values = Annotated[list[Value], Constraint(max_length=100)]
 
 
@@ -33,13 +33,10 @@ class Retry(_OnDemand):
     backoff: Duration
 
 
-ONCE = Retry(max_attempts=1, backoff="PT1S")
-
-
 class RequestApproval(_OnDemand):
     assignee: str
     summary: str
-    retry: Retry = ONCE
+    retry: Retry | None = None
     exclude: Values = []
 
 
@@ -51,7 +48,7 @@ class SendMessage(_OnDemand):
     work_scope: Value | None = None
     related_scopes: Values = []
     callback_output: Fields | None = None
-    retry: Retry = ONCE
+    retry: Retry | None = None
     mentions: Values = []
 
 
@@ -67,7 +64,7 @@ class SetVariable(_OnDemand):
 class Wait(_OnDemand):
     until: Value
     timeout: Duration | None = None
-    retry: Retry = ONCE
+    retry: Retry | None = None
 
 
 ReplyStatus = Literal["ok", "declined", "needs_input", "not_applicable"]

@@ -1,13 +1,25 @@
-"""A compiled plan. This is a stored format: published versions and Temporal's histories hold it."""
+"""A compiled plan. This is a stored format: published versions and Temporal's histories hold it.
 
-from typing import Literal
+Three rules keep the format stable. A key that is added later is optional and has no default, so a plan that does not
+use it is stored as before, and keeps its digest. A reader ignores the keys that it does not know. A change that an
+older reader must not ignore raises FORMAT, and such a reader then leaves the plan to a newer process.
+"""
+
+from collections.abc import Iterator
+from typing import Self
 
 from pydantic import ConfigDict
 
+from loopplan import jsontext
+from loopplan.errors import Refused
 from loopplan.language.document import Bindings, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import TaggedNode
-from loopplan.shapes import Model
+from loopplan.shapes import JsonObject, Model
+
+FORMAT = 2
+_ONE_ATTEMPT = {"maxAttempts": 1, "backoff": "PT1S"}
+"""Format 1 differs from format 2 only in that it has this wherever a `retry` was left out."""
 
 
 class Route(Model):
@@ -32,7 +44,7 @@ class Callee(Model):
 class Plan(Model):
     model_config = ConfigDict(defer_build=True)
 
-    format: Literal[1] = 1
+    format: int = FORMAT
     description: str | None = None
     input: Fields
     output: Fields
@@ -50,3 +62,32 @@ class Plan(Model):
 
     def text(self) -> str:
         return self.model_dump_json(exclude_none=True)
+
+    @classmethod
+    def load(cls, text: str) -> Self:
+        stored = jsontext.loads(text)
+        if stored["format"] > FORMAT:
+            message = f"the plan is stored in format {stored['format']}, and this release reads up to {FORMAT}"
+            raise Refused(503, "plan.too_new", message, retry_after=1)
+        if stored["format"] == 1:
+            for config in _configs_with_retry(stored):
+                if config["retry"] == _ONE_ATTEMPT:
+                    del config["retry"]
+            text = jsontext.dumps(stored)
+        return cls.from_stored(text)
+
+    def digest(self) -> str:
+        return jsontext.digest(jsontext.loads(self.text()))
+
+    def digest_in_format_1(self) -> tuple[str, bool]:
+        """The digest that release 0.1.0 gave this plan, and whether that format holds all that the plan says."""
+        stored, is_whole = jsontext.loads(self.text()) | {"format": 1}, True
+        for config in _configs_with_retry(stored):
+            is_whole &= config.get("retry") != _ONE_ATTEMPT
+            config.setdefault("retry", _ONE_ATTEMPT)
+        return jsontext.digest(stored), is_whole
+
+
+def _configs_with_retry(stored: JsonObject) -> Iterator[JsonObject]:
+    for node in stored["nodes"].values():
+        yield from (node[key] for key in ("requestApproval", "sendMessage", "wait") if key in node)

@@ -6,9 +6,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from loopplan.language.diagnostics import Mistake, Path, suggest
-from loopplan.language.fields import ID_PATTERN, type_name
+from loopplan.language.fields import type_name
 from loopplan.language.source import Source
-from loopplan.shapes import NAME_PATTERN
+from loopplan.shapes import describe_problem
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -16,10 +16,6 @@ _RACE = (
     "only `wait` has a timeout. For a deadline, race this node against a `wait`: put the two in the branches of a "
     "`parallel` whose `join` has `mode: any`"
 )
-_PATTERNS = {
-    ID_PATTERN: "an id is ASCII letters, digits, `_` and `-`, and starts with a letter or `_`",
-    NAME_PATTERN: "a name is letters, digits and `_ . @ + -`, with no spaces",
-}
 _EXPECTED = {
     "model_type": "an object",
     "dict_type": "an object",
@@ -73,7 +69,7 @@ def _mistake(model: type[BaseModel], problem: ErrorDetails, path: Path) -> Mista
         quotable = kind == "string_type" and isinstance(problem["input"], int | float)
         message = f'"{key}" must be {_EXPECTED[kind]}, not {type_name(problem["input"])}'
         return Mistake("field.invalid", message, "put it in quotes" if quotable else None)
-    return Mistake("field.invalid", f'"{key}": {_PATTERNS.get(context.get("pattern", ""), problem["msg"])}')
+    return Mistake("field.invalid", f'"{key}": {describe_problem(problem)}')
 
 
 def _keys_at(model: type[BaseModel], path: Path) -> list[str]:

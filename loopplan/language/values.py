@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import model_serializer, model_validator
 
 from loopplan import jsontext, limits
+from loopplan.language import number_text
+from loopplan.language.cel.checker import Known
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.evaluation import MISSING, EvaluationFailed, dig
+from loopplan.language.evaluation import MISSING, EvaluationFailed, Meter, dig
+from loopplan.language.expressions import Expression
 from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
 from loopplan.language.typing_rules import BOOLEAN, is_any, literal_type, misfit, resolve
 from loopplan.shapes import JsonObject, Written
@@ -16,9 +19,9 @@ from loopplan.shapes import JsonObject, Written
 if TYPE_CHECKING:
     from pydantic import GetJsonSchemaHandler
 
-    from loopplan.language.expressions import Expression
-
-_PATH = re.compile(r"[\w-]+(\.[\w-]+)*")
+# Python's \w leaves out the vowel signs that many scripts write their words with.
+_NAME = r"(?:[\w-]|[^\s\x00-\x7f])++"
+_PATH = re.compile(rf"{_NAME}(\.{_NAME})*")
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 Data = Mapping[str, Any]
 
@@ -59,17 +62,25 @@ class Value(Written):
 class Environment:
     """The paths that can be read at one place. Checks raise Mistake, and evaluations raise EvaluationFailed."""
 
-    def __init__(self, scope: Fields) -> None:
-        self._scope = scope
+    def __init__(self, scope: Fields, known: Known = frozenset()) -> None:
+        self._scope, self._known = scope, known
         self._expressions: dict[str, Expression] = {}
+
+    def knowing(self, known: Known) -> "Environment":
+        """The same place, where these optional values have been shown to be there."""
+        return Environment(self._scope, known) if known != self._known else self
 
     def type_of(self, value: Value) -> Field:
         if value.ref is not None:
             return self._resolve(value.ref)
-        return literal_type(value.value) if value.expr is None else self._expression(value.expr).type
+        return literal_type(value.value) if value.expr is None else self._expression(value.expr).type.as_field()
 
-    def check(self, value: Value, wanted: Field) -> None:
+    def check(self, value: Value, wanted: Field | None = None) -> None:
+        if value.expr is not None and (mistakes := self._expression(value.expr).mistakes):
+            raise mistakes[0]
         found = self.type_of(value)
+        if wanted is None:
+            return
         if value.ref is None and value.expr is None and value.value is not None and not is_any(wanted):
             try:
                 conform(wanted, value.value)
@@ -82,42 +93,60 @@ class Environment:
             raise Mistake("type.mismatch", f'"{value.ref or "null"}" may be absent, but a value is required here', hint)
 
     def check_text(self, text: str) -> None:
-        for path in _PLACEHOLDER.findall(text):
-            self._resolve(path.strip())
+        for path in placeholders(text):
+            self._resolve(path)
         if "{{" in _PLACEHOLDER.sub("", text):
             raise Mistake("field.invalid", "a {{ is never closed", "a placeholder is {{ PATH }}")
 
     def check_test(self, test: str) -> None:
-        if reason := misfit(self._expression(test).type, BOOLEAN):
+        self.check(value := Value(expr=test))
+        if reason := misfit(self.type_of(value), BOOLEAN):
             raise Mistake("expr.invalid", f"a test must be true or false: {reason}")
 
-    def evaluate(self, value: Value, data: Data) -> Any:
+    def evaluate(self, value: Value, data: Data, meter: Meter) -> Any:
         """None if it refers to something optional that is absent."""
         if value.ref is not None:
             found = dig(data, value.ref.split("."))
             return None if found is MISSING else found
-        return value.value if value.expr is None else self._expression(value.expr).evaluate(data)
+        return value.value if value.expr is None else self._expression(value.expr).evaluate(data, meter)
 
-    def bind(self, bindings: Mapping[str, Value], fields: Fields, data: Data) -> JsonObject:
+    def bind(self, bindings: Mapping[str, Value], fields: Fields, data: Data, meter: Meter) -> JsonObject:
         """An input: the bindings worked out, and held to the fields."""
+        values = {name: self.evaluate(value, data, meter) for name, value in bindings.items()}
+        large = (name for name, value in values.items() if isinstance(value, list | dict))
+        sound = {name for name in large if self.has_conformed(bindings[name], fields.get(name))}
         try:
-            return conform_fields(fields, {name: self.evaluate(value, data) for name, value in bindings.items()})
+            return conform_fields(fields, values, meter=meter, sound=sound)
         except Nonconforming as error:
             raise EvaluationFailed(str(error)) from None
 
-    def render(self, text: str, data: Data) -> str:
-        """What is filled in is never expanded again. Something optional that is absent leaves nothing."""
+    def has_conformed(self, value: Value, wanted: Field | None) -> bool:
+        """Whether a value is one that the run has already held to the same declaration, and need not walk again."""
+        if wanted is None or value.ref is None or not value.ref.startswith(("plan.", "state.", "input.")):
+            return False
+        found = self._resolve(value.ref)
+        return all(getattr(found, key) == getattr(wanted, key) for key in ("type", "items", "properties", "enum"))
+
+    def render(self, text: str, data: Data, meter: Meter, *, exact: bool = False) -> str:
+        """What is filled in is never expanded again. Something optional that is absent leaves nothing.
+
+        Text that names something, such as a key or a path, is `exact`: its numbers are written as in JSON, unrounded.
+        """
         pieces = _PLACEHOLDER.split(text)
         length = len(text)
         for index in range(1, len(pieces), 2):
             found = dig(data, pieces[index].strip().split("."))
-            pieces[index] = found if isinstance(found, str) else "" if found is MISSING else jsontext.dumps(found)
-            if (length := length + len(pieces[index])) > limits.VALUE_BYTES:
+            piece = found if isinstance(found, str) else "" if found is MISSING else jsontext.dumps(found)
+            if meter.numbers_for_people and not exact and isinstance(found, float | list | dict):
+                meter.charge(len(piece))
+                piece = number_text.in_json(piece)
+            pieces[index] = piece
+            if (length := length + len(piece)) > limits.VALUE_BYTES:
                 raise EvaluationFailed("the text would be longer than the limit of 1 MiB")
         return "".join(pieces)
 
-    def test(self, test: str, data: Data) -> bool:
-        result = self._expression(test).evaluate(data)
+    def test(self, test: str, data: Data, meter: Meter) -> bool:
+        result = self._expression(test).evaluate(data, meter)
         if not isinstance(result, bool):
             raise EvaluationFailed("the test gave neither true nor false")
         return result
@@ -128,10 +157,11 @@ class Environment:
             raise Mistake("ref.unknown", f'"{path}" is not a path', hint)
         return resolve(self._scope, path.split("."))
 
-    def _expression(self, source: str) -> "Expression":
+    def _expression(self, source: str) -> Expression:
         if source not in self._expressions:
-            # Many plans have no expression, and need not wait for CEL to load.
-            from loopplan.language.expressions import Expression
-
-            self._expressions[source] = Expression(source, self._scope)
+            self._expressions[source] = Expression(source, self._scope, self._known)
         return self._expressions[source]
+
+
+def placeholders(text: str) -> list[str]:
+    return [path.strip() for path in _PLACEHOLDER.findall(text)]

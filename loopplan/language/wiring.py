@@ -6,6 +6,7 @@ from loopplan.language.diagnostics import Mistake, Path, suggest
 from loopplan.language.document import Bindings, Entrance
 from loopplan.language.draft import Draft
 from loopplan.language.nodes import ConditionNode, EndNode, Node, ParallelNode
+from loopplan.language.presence import Presence
 from loopplan.language.signatures import Signatures, cannot_fire
 from loopplan.language.values import Environment
 
@@ -27,6 +28,7 @@ class Link:
 class Wiring:
     def __init__(self, draft: Draft, signatures: Signatures) -> None:
         self._draft, self._signatures = draft, signatures
+        self.presence = Presence(draft)
         self.links: list[Link] = []
         self.whole = not (draft.edges_lost or draft.nodes_lost) and len(draft.nodes) == len(draft.places)
         """Every way through the plan is among the links."""
@@ -66,7 +68,8 @@ class Wiring:
             target = self._target(edge.target, (*at, "target"))
             if source and target:
                 self.links.append(Link(at, source.id, port, target.id, edge.target.port, edge.bindings))
-                self._check_bindings(self.links[-1], (*at, "bindings"), self._signatures.at(source, port))
+                environment = self._signatures.at(source, port).knowing(self.presence.at(source.id, port))
+                self._check_bindings(self.links[-1], (*at, "bindings"), environment)
             else:
                 self.whole = False
 
@@ -117,10 +120,7 @@ class Wiring:
                     mistake = Mistake("binding.unknown", f'"{link.target}" takes no input "{name}"')
                     mistake.hint = suggest(name, wanted, "inputs")
                     self._draft.source.report((*at, name), mistake, at_key=True)
-                if wanted and name in wanted:
-                    environment.check(value, wanted[name])
-                else:
-                    environment.type_of(value)
+                environment.check(value, wanted.get(name) if wanted else None)
             except Mistake as mistake:
                 self._draft.source.report((*at, name, *value.model_fields_set), mistake)
         for name, field in (wanted or {}).items():

@@ -7,12 +7,11 @@ from typing import Literal
 from temporalio.common import RawValue
 from temporalio.service import RPCError
 
-from loopplan import clock
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused
 from loopplan.payloads import signal_payload
 from loopplan.platform import Platform
-from loopplan.runs import stopping, tokens
+from loopplan.runs import reconcile, tokens
 from loopplan.runs.asks import CallbackAsk
 from loopplan.runs.journal import Journal
 from loopplan.runs.messages import (
@@ -108,7 +107,7 @@ async def send(platform: Platform, step: StepRecord, given: Answer, request_id: 
     """Signal an answer in the name of the step's actor."""
     name, model = (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
     token = tokens.token_of(platform.settings, step)
-    signal = model(**dict(given), step_id=step.step_id, token=token, request_id=request_id, sent_at=clock.now())
+    signal = model(**dict(given), step_id=step.step_id, token=token, request_id=request_id)
     argument = RawValue(signal_payload(signal.model_dump_json(exclude_none=True).encode()))
     try:
         await platform.temporal.get_workflow_handle(step.run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
@@ -116,7 +115,7 @@ async def send(platform: Platform, step: StepRecord, given: Answer, request_id: 
         if not is_missing(error):
             raise
         # The workflow is over. Either its last commit has closed the step, or it was terminated.
-        await stopping.close_if_lost(platform, step.run_id)
+        await reconcile.close_if_lost(platform, step.run_id)
 
 
 async def record_stray(platform: Platform, run_id: str, stray: Stray) -> None:

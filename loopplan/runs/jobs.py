@@ -1,8 +1,8 @@
 """Jobs: the work that a run hands to ordinary activities. Pure.
 
 A job names its step and nothing else: the activity reads the step's record, so the history stays small. Temporal
-repeats an activity that raises or whose worker dies, without end and without using up an attempt. What the outside
-world answered is therefore returned, never raised.
+repeats an activity that meets an outage or whose worker dies, without end and without using up an attempt. What the
+outside world answered is therefore returned, never raised.
 """
 
 from datetime import timedelta
@@ -40,8 +40,11 @@ class JobResult(Model):
     error: Failure | None = None
     retryable: bool = False
     """The error used up one of the node's `retry` attempts, and another may be made."""
+    retry_after: float | None = None
+    """The seconds that the receiver asked us to wait before another attempt."""
     again_after: float | None = None
     """Not finished: run the same attempt again in so many seconds. A run can continue as new only between jobs."""
 
 
 FENCED = JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))
+INTERNAL = Failure(code="internal", message="loopplan met a fault of its own; the worker's log has the cause")

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from loopplan import limits
 from loopplan.agents.profiles import Agent
 from loopplan.batching import Batcher
 from loopplan.directory.documents import Listed, Member, Scope
 from loopplan.platform import Platform
 from loopplan.runs import tokens
+from loopplan.runs.asks import PlanAsk
 from loopplan.runs.lookups import Directory, names_in
-from loopplan.runs.messages import Commit, Event, Receipt
+from loopplan.runs.messages import Commit, Event, Lookup, Receipt
 from loopplan.runs.verdict import hash_token
-from loopplan.store import commits, directory
+from loopplan.shapes import Failure
+from loopplan.store import commits, directory, runs
 from loopplan.store.commits import LookedUp, Note
 
 _EVENTS_PER_GROUP = 2000
@@ -51,7 +54,20 @@ class Journal:
             tenant: Directory(await directory.named(self._platform.db, tenant, wanted, _KINDS) if wanted else ())
             for tenant, wanted in names.items()
         }
-        return [self._resolve(w, directories[w.tenant]) if isinstance(w, Commit) else w for w in writes]
+        resolved = [self._resolve(w, directories[w.tenant]) if isinstance(w, Commit) else w for w in writes]
+        for looked_up in resolved:
+            if isinstance(looked_up, LookedUp):
+                await self._limit_children(looked_up)
+        return resolved
+
+    async def _limit_children(self, write: LookedUp) -> None:
+        """Each run limits its own open steps, but plans that call plans multiply them."""
+        if calls := [opening.step_id for opening in write.commit.opened if isinstance(opening.ask, PlanAsk)]:
+            room = max(limits.OPEN_CHILD_RUNS - await runs.open_in_family(self._platform.db, write.run_id), 0)
+            message = f"the run would have more than the limit of {limits.OPEN_CHILD_RUNS:,} runs open below it"
+            write.lookups.update(
+                dict.fromkeys(calls[room:], Lookup(error=Failure(code="limit.open_runs", message=message)))
+            )
 
     def _resolve(self, commit: Commit, known: Directory) -> LookedUp:
         looked_up = LookedUp(commit, {}, {})

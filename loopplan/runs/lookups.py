@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from loopplan.agents.profiles import Agent
+from loopplan.directory.channels import channel_identity
 from loopplan.directory.documents import Listed, Member, Scope
 from loopplan.runs.asks import ApprovalAsk, Ask, CallbackAsk, PlanAsk, Post, TimerAsk
 from loopplan.runs.jobs import JobKind
@@ -12,23 +13,19 @@ from loopplan.runs.records import child_run_id
 from loopplan.shapes import Actor, Failure
 
 GATEWAY = "gateway"
-"""The delivery target that stands for the responder's own webhook. Others are `KIND/ID/INDEX`: see `channel_target`."""
+"""The delivery target that stands for the responder's own webhook. Others are `KIND/ID/CHANNEL`."""
 _WORK: dict[str, JobKind] = {"facade": "run_agent", "a2a": "ask_a2a"}
 
 
 def names_in(ask: Ask) -> list[str]:
     match ask:
         case ApprovalAsk():
-            return [ask.assignee, *ask.exclude]
+            return [ask.assignee, *(name.strip() for name in ask.exclude)]
         case CallbackAsk():
             return [ask.scope, ask.work_scope, ask.responder, *ask.related_scopes, *ask.mentions]
         case Post():
             return [ask.scope, *ask.mentions]
     return []
-
-
-def channel_target(owner: Member | Scope, index: int) -> str:
-    return f"{owner.kind}/{owner.id}/{index}"
 
 
 class Directory:
@@ -40,7 +37,7 @@ class Directory:
         self._agents: dict[str, Agent] = {}
         for document in documents:
             if isinstance(document, Member):
-                for name in set(document.names()):
+                for name in {name.casefold() for name in document.names()}:
                     self._members[name].append(document)
             elif isinstance(document, Scope):
                 self._scopes[document.id] = document
@@ -65,13 +62,18 @@ class Directory:
                 return Lookup()
         return Lookup(work=ask.kind)
 
+    def _named(self, name: str) -> list[Member]:
+        """The members who go by a name. Only if nobody does is it read in another letter case."""
+        in_any_case = self._members[name.casefold()]
+        return [member for member in in_any_case if name in member.names()] or in_any_case
+
     def _approval(self, ask: ApprovalAsk) -> Lookup:
         # A guest has no inbox, so an approval for one would wait for ever.
-        people = [member for member in self._members[ask.assignee] if member.on_duty and member.role != "guest"]
+        people = [member for member in self._named(ask.assignee) if member.on_duty and member.role != "guest"]
         if len(people) != 1:
             who = f"{len(people)} on-duty members go" if people else "no on-duty member goes"
             return _failed("approval.assignee_unresolved", f'{who} by "{ask.assignee[:256]}"')
-        if any(people[0] in self._members[name] for name in ask.exclude):
+        if any(people[0] in self._named(name.strip()) for name in ask.exclude):
             return _failed("approval.assignee_excluded", f'"{people[0].id}" is excluded from this approval')
         return Lookup(actor=Actor(type="member", id=people[0].id), nudges=_channels(people))
 
@@ -91,12 +93,13 @@ class Directory:
         )
 
     def _nudges(self, post: Post) -> list[str]:
-        mentioned = {member.id: member for name in post.mentions for member in self._members[name]}
+        mentioned = {member.id: member for name in post.mentions for member in self._named(name)}
         return _channels(member for member in mentioned.values() if member.role != "guest")
 
 
 def _channels(owners: Iterable[Member | Scope]) -> list[str]:
-    return [channel_target(owner, index) for owner in owners for index in range(len(owner.channels))]
+    targets = (f"{owner.kind}/{owner.id}/{channel_identity(one)}" for owner in owners for one in owner.channels)
+    return list(dict.fromkeys(targets))
 
 
 def _failed(code: str, message: str) -> Lookup:

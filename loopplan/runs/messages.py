@@ -12,7 +12,10 @@ from loopplan.runs.jobs import JobKind
 from loopplan.shapes import Actor, Failure, JsonObject, Key, Model, Written
 
 RUN_WORKFLOW = "PlanRun"
-COMMIT, RECORD_STRAYS, CLOSE_RUN = "commit", "record_strays", "close_run"
+COMMIT, RECORD_STRAYS, CLOSE_RUN, SIGNAL_TIMES = "commit", "record_strays", "close_run", "signal_times"
+COMMITS_QUERY = "commits"
+ENGINE = 2
+"""The version of the kernel's behaviour that new runs get. A run keeps its own to the end, so that it replays."""
 DECIDE, CALLBACK = "decide", "callback"
 
 Status = Literal["running", "succeeded", "failed", "cancelled"]
@@ -68,7 +71,7 @@ class Addressed(Written):
     request_id: Key | None = None
     """Lets a REST request tell its own signal from an identical one."""
     sent_at: AwareDatetime | None = None
-    """Puts the answer before or after a deadline that passed while no worker ran."""
+    """The sender's word for when it was sent. It is read only to replay what release 0.1.0 made of it."""
 
 
 class DecideSignal(Addressed, Decision):
@@ -101,6 +104,12 @@ class Cause(Model):
 
 class RunError(Failure):
     cause: Cause | None = None
+
+
+DIVERGED = RunError(
+    code="run.diverged",
+    message="the workflow no longer matches its record: it was reset, or a database was restored from a backup",
+)
 
 
 class RunReply(Model):
@@ -156,6 +165,8 @@ class Commit(Model):
     state: JsonObject | None
     """The run's variables, if they changed."""
     ending: Ending | None
+    effort: int = 0
+    """How much work the kernel did for it, in small steps."""
 
 
 class Lookup(Model):
@@ -193,6 +204,18 @@ class Stray(Model):
 class Strays(Model):
     run_id: str
     signals: Annotated[list[Stray], Field(min_length=1)]
+    commits: int = 0
+    """How many commits the workflow has stored. If the record has fewer, it has lost some."""
+
+
+class SignalRange(Model):
+    """The signals whose times are wanted. A run numbers its signals from 0, through all of its executions."""
+
+    run_id: str
+    execution_id: str
+    first_in_execution: int
+    start: int
+    end: int
 
 
 class CloseRun(Model):
@@ -218,5 +241,6 @@ class RunStart(Model):
     input: JsonObject
     plan: str
     """The compiled plan, as JSON text."""
+    engine: int = 1
     carried: str | None = None
     """Where the run stood when it continued as new, in the workflow's own terms."""

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from temporalio.service import RPCError
 
-from loopplan import clock
+from loopplan.fairness import FairShare
+from loopplan.outages import log_failure
 from loopplan.platform import Platform
-from loopplan.runs import answering, stopping
-from loopplan.runs.messages import RUN_WORKFLOW, Callback, ReportedError
+from loopplan.runs import answering
+from loopplan.runs.messages import Callback, ReportedError
 from loopplan.runs.records import Parent, RunRecord
 from loopplan.runs.starting import RPC_TIMEOUT, launch
 from loopplan.store import runs, steps
@@ -21,32 +22,47 @@ log = logging.getLogger(__name__)
 OnEnd = Callable[[Platform, RunRecord], Awaitable[None]]
 _AT_ONCE = 32
 _LEASE = timedelta(seconds=8)
-_VISIBILITY_LAG = timedelta(minutes=5)
 
 
 class Outbox:
     def __init__(self, platform: Platform, on_end: Sequence[OnEnd]) -> None:
         """`on_end` is called at least once for a run that has a `reply_to` or a parent, or was cancelled."""
         self._platform, self._on_end = platform, on_end
-        self._swept: datetime | None = None
+        self._draining: set[str] = set()
+        self._asked_again: set[str] = set()
 
     def start(self) -> None:
-        self._platform.repeat(self._drain, 2, runs.DUE_TOPIC)
-        self._platform.repeat(self._sweep_terminated, 10)
+        self._platform.repeat(self._sweep, 2, runs.DUE_TOPIC)
 
-    async def _drain(self) -> None:
-        while True:
-            lease, due = await runs.lease_due(self._platform.db, _AT_ONCE, _LEASE)
-            if not due:
-                return
-            done = await asyncio.gather(*map(self._try, due))
-            await runs.settle_due(self._platform.db, lease, [run_id for run_id in done if run_id])
+    async def _sweep(self) -> None:
+        """Each tenant has a drain of its own, so none waits behind another's backlog."""
+        for tenant in await runs.tenants_with_due(self._platform.db):
+            self._asked_again.add(tenant)
+            if tenant not in self._draining:
+                self._draining.add(tenant)
+                self._platform.spawn(self._drain(tenant))
+
+    async def _drain(self, tenant: str) -> None:
+        db = self._platform.db
+        try:
+            while tenant in self._asked_again:
+                self._asked_again.discard(tenant)
+                lease, due = await runs.lease_due(db, tenant, _AT_ONCE, _LEASE)
+                if due:
+                    self._asked_again.add(tenant)
+                    done = await asyncio.gather(*map(self._try, due))
+                    await runs.settle_due(db, lease, [run_id for run_id in done if run_id])
+        except Exception as error:
+            log_failure(log, "a tenant's outbox could not be drained, and will be tried again", error)
+        finally:
+            self._draining.discard(tenant)
 
     async def _try(self, run: RunRecord) -> str | None:
+        await self._platform.part(FairShare).wait_turn(run.tenant)
         try:
             await self._serve(run)
         except Exception as error:
-            log.warning("run %s stays in the outbox: %r", run.run_id, error)
+            log_failure(log, f"run {run.run_id} stays in the outbox", error)
             return None
         return run.run_id
 
@@ -72,13 +88,3 @@ class Outbox:
         if step := await steps.if_waiting(self._platform.db, parent.run_id, parent.step_id):
             error = ReportedError(code=run.error.code, message=run.error.message[:10_000]) if run.error else None
             await answering.send(self._platform, step, Callback(output=run.output, error=error, idempotency_key="end"))
-
-    async def _sweep_terminated(self) -> None:
-        began, queue = clock.now(), self._platform.settings.task_queue
-        query = f"WorkflowType = '{RUN_WORKFLOW}' AND ExecutionStatus = 'Terminated' AND TaskQueue = '{queue}'"
-        if self._swept:
-            query += f" AND CloseTime > '{(self._swept - _VISIBILITY_LAG).isoformat()}'"
-        found = {flow.id async for flow in self._platform.temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)}
-        for run_id in await runs.still_running(self._platform.db, found) if found else ():
-            await stopping.close_if_lost(self._platform, run_id)
-        self._swept = began

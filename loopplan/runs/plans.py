@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from loopplan import jsontext
+from loopplan import limits
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, not_found
 from loopplan.language.compiler import Compiled, compile_plan
@@ -13,13 +13,12 @@ from loopplan.language.fields import Fields
 from loopplan.language.nodes import CallPlan
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.source import read_one
+from loopplan.locks import Locks
 from loopplan.platform import Platform
 from loopplan.recent import Recent
 from loopplan.shapes import Page
 from loopplan.store import plans
 from loopplan.store.plans import VersionSummary
-
-_VERSIONS_REMEMBERED = 256
 
 
 class PlanView(VersionSummary):
@@ -40,17 +39,22 @@ class Library:
 
     def __init__(self, platform: Platform) -> None:
         self._db = platform.db
-        self._recent = Recent[tuple[str, str, int], Published](_VERSIONS_REMEMBERED)
+        self._recent = Recent[tuple[str, str, int], Published](limits.CACHED_PLAN_BYTES)
 
     async def find(self, tenant: str, name: str, version: int | None = None) -> Published | None:
-        if not (version := version or await plans.current_version(self._db, tenant, name)):
+        """With no version, the current one, whose record says whether the plan is retired."""
+        head = None if version else await plans.current(self._db, tenant, name)
+        if not (version := head.version if head else version):
             return None
         key = tenant, name, version
         if not (found := self._recent.get(key)):
             if not (record := await plans.get(self._db, *key)):
                 return None
-            found = Published(record, Plan.model_validate_json(record.compiled))
-        return self._recent.keep(key, found)
+            found = Published(record, Plan.load(record.compiled))
+        self._recent.keep(key, found, len(found.record.compiled))
+        if head and head.retired_at:
+            return Published(found.record.model_copy(update={"retired_at": head.retired_at}), found.plan)
+        return found
 
     async def get(self, tenant: str, name: str, version: int | None = None) -> Published:
         if found := await self.find(tenant, name, version):
@@ -72,17 +76,16 @@ async def publish(platform: Platform, caller: Caller, name: str, source: bytes) 
         raise Refused(422, "plan.invalid", message, [found.model_dump() for found in compiled.diagnostics])
     if compiled.name not in (None, name):
         raise Refused(422, "plan.name_mismatch", f'the plan is named "{compiled.name}", but the URL has "{name}"')
-    text = compiled.plan.text()
     return await plans.publish(
-        platform.db,
-        caller.tenant,
-        name,
-        digest=jsontext.digest(jsontext.loads(text)),
-        description=compiled.plan.description,
-        source=source.decode("utf-8-sig"),
-        compiled=text,
-        by=caller.actor,
+        platform.db, caller.tenant, name, compiled.plan, source.decode("utf-8-sig"), caller.actor
     )
+
+
+async def retire(platform: Platform, caller: Caller, name: str) -> VersionSummary:
+    """No run of the plan starts until it is published again. Its open runs go on."""
+    caller.require("admin")
+    await plans.retire(platform.db, caller.tenant, name, caller.actor)
+    return VersionSummary(**dict((await read_published(platform, caller, name)).record))
 
 
 async def read_published(platform: Platform, caller: Caller, name: str, version: int | None = None) -> Published:
@@ -109,12 +112,21 @@ async def list_versions(
 
 
 async def _compile(platform: Platform, tenant: str, source: bytes) -> Compiled:
-    """On a thread, because a large plan takes seconds."""
+    """On a thread, because a large plan takes seconds. A tenant gets one thread, and so one plan's worth of memory."""
     loop = asyncio.get_running_loop()
 
     def find_callee(call: CallPlan) -> Callee | None:
         finding = platform.part(Library).find(tenant, call.plan, call.version)
         found = asyncio.run_coroutine_threadsafe(finding, loop).result()
-        return found.plan.as_callee(found.record.version) if found else None
+        return found.plan.as_callee(found.record.version) if found and not found.record.retired_at else None
 
-    return await asyncio.to_thread(lambda: compile_plan(read_one(source), find_callee))
+    async def in_turn() -> Compiled:
+        async with platform.part(_compiler_locks).take([tenant]):
+            return await asyncio.to_thread(lambda: compile_plan(read_one(source), find_callee))
+
+    # A thread cannot be stopped, so the lock is held to its end even if the request is cancelled.
+    return await asyncio.shield(in_turn())
+
+
+def _compiler_locks(_platform: Platform) -> Locks:
+    return Locks()

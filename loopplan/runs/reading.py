@@ -42,6 +42,7 @@ class InboxItem(Model):
     text: str
     input: JsonObject
     token: str
+    temporal_namespace: str
     client_message_id: str
     created_at: datetime
     scope: str | None = None
@@ -55,6 +56,7 @@ def inbox_item(settings: Settings, step: StepRecord) -> InboxItem:
     ask = step.ask
     assert isinstance(ask, ApprovalAsk | CallbackAsk)
     item = dict(step) | dict(ask) | {"token": tokens.token_of(settings, step), "input": step.input}
+    item["temporal_namespace"] = settings.temporal_namespace
     schema = json_schema(ask.output) if isinstance(ask, CallbackAsk) else None
     return InboxItem(**item, client_message_id=step.client_message_id, output_schema=schema)
 

@@ -15,10 +15,11 @@ from temporalio.service import RPCError
 from loopplan import clock, jsontext
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, forbidden
+from loopplan.fairness import FairShare
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.platform import Platform
-from loopplan.runs.messages import RUN_WORKFLOW, RunStart
-from loopplan.runs.plans import Library
+from loopplan.runs.messages import ENGINE, RUN_WORKFLOW, RunStart
+from loopplan.runs.plans import Library, Published
 from loopplan.runs.records import RunRecord
 from loopplan.shapes import Actor, JsonObject, Key, Name, Written
 from loopplan.store import runs
@@ -45,16 +46,18 @@ class Origin:
     actor: Actor
     idempotency_key: str | None = None
     """With the same actor and key, a start gives the same run for good."""
-    direct: bool = False
-    """Only a direct start is held to the plan's `startableBy`."""
+    caller: Caller | None = None
+    """Who asked for it, unless it is the state layer. Only a start that someone asks for is held to `startableBy`."""
     trigger_depth: int | None = None
     reply_to: JsonObject | None = None
     rerun_of: str | None = None
+    first_attempt: str | None = None
+    """For a rerun: the run at the head of its chain of reruns."""
 
 
 async def start_run(platform: Platform, caller: Caller, request: RunRequest, idempotency_key: str | None) -> RunRecord:
     caller.require("member", "agent")
-    return await start(platform, Origin(caller.tenant, caller.actor, idempotency_key, direct=True), request)
+    return await start(platform, Origin(caller.tenant, caller.actor, idempotency_key, caller), request)
 
 
 async def start(platform: Platform, origin: Origin, request: RunRequest) -> RunRecord:
@@ -72,10 +75,11 @@ async def record(platform: Platform, origin: Origin, request: RunRequest, guard:
     jsontext.check_size(request.input, "the input")
     start_key = request_digest = claim = None
     if origin.idempotency_key:
-        start_key = jsontext.digest([origin.tenant, str(origin.actor), origin.direct, origin.idempotency_key])
+        start_key = jsontext.digest([origin.tenant, str(origin.actor), bool(origin.caller), origin.idempotency_key])
         request_digest = jsontext.digest(request.model_dump())
-    if request.key or origin.rerun_of:
-        claim = jsontext.digest([origin.tenant, request.plan, request.key, None if request.key else origin.rerun_of])
+    if request.key or origin.first_attempt:
+        first_attempt = None if request.key else origin.first_attempt
+        claim = jsontext.digest([origin.tenant, request.plan, request.key, first_attempt])
     while True:
         if start_key and (earlier := await runs.by_start_key(db, start_key)):
             if earlier.request_digest != request_digest:
@@ -92,11 +96,26 @@ async def record(platform: Platform, origin: Origin, request: RunRequest, guard:
             raise Refused(409, "run.duplicate", message, {"runId": holder.run_id})
 
 
+async def _version_to_start(platform: Platform, origin: Origin, request: RunRequest) -> Published:
+    """The current version says who may start the plan, so an older one is no way round a rule that was added."""
+    library, caller = platform.part(Library), origin.caller
+    current = await library.get(origin.tenant, request.plan)
+    if current.record.retired_at:
+        raise Refused(409, "plan.retired", f'the plan "{request.plan}" is retired; an admin can publish it again')
+    if caller and (starters := current.plan.startable_by) is not None:
+        # An admin may repeat a run for a starter who is named, or one that a trigger or a contract started.
+        by_trigger = caller.role == "admin" and origin.trigger_depth is not None
+        if not (starters.include(caller.actor) or starters.include(origin.actor) or by_trigger):
+            raise forbidden(f'"{caller.actor.id}" is not among those whom the plan names in startableBy')
+    if request.version in (None, current.record.version):
+        return current
+    if caller and caller.role != "admin":
+        raise forbidden(f"only an admin may start another version than the current one, {current.record.version}")
+    return await library.get(origin.tenant, request.plan, request.version)
+
+
 async def _new_run(platform: Platform, origin: Origin, request: RunRequest, request_digest: str | None) -> RunRecord:
-    published = await platform.part(Library).get(origin.tenant, request.plan, request.version)
-    starters = published.plan.startable_by
-    if origin.direct and starters is not None and not starters.include(origin.actor):
-        raise forbidden(f'"{origin.actor.id}" is not among those whom the plan names in startableBy')
+    published = await _version_to_start(platform, origin, request)
     try:
         plan_input = conform_fields(published.plan.input, request.input)
     except Nonconforming as error:
@@ -127,11 +146,12 @@ async def launch(platform: Platform, run: RunRecord) -> None:
     with suppress(WorkflowAlreadyStartedError):
         await platform.temporal.start_workflow(
             RUN_WORKFLOW,
-            RunStart(run=run.facts(), input=run.input, plan=published.record.compiled),
+            RunStart(run=run.facts(), input=run.input, plan=published.record.compiled, engine=ENGINE),
             id=run.run_id,
             task_queue=platform.settings.task_queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             static_summary=f"`{run.plan}`, version {run.version}, started by `{run.started_by.id}`",
+            priority=platform.part(FairShare).priority(run.tenant),
             request_eager_start=True,
             rpc_timeout=RPC_TIMEOUT,
         )

@@ -1,10 +1,8 @@
-"""Cancelling and rerunning, and closing the records of runs whose workflows are gone."""
+"""Cancelling and rerunning."""
 
 from typing import Annotated
 
 from pydantic import Field
-from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError
 
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, forbidden
@@ -13,18 +11,15 @@ from loopplan.runs.journal import Journal
 from loopplan.runs.messages import Ending, Event, RunError
 from loopplan.runs.reading import RunView, read_run, read_summary
 from loopplan.runs.records import RunRecord, RunSummary
-from loopplan.runs.starting import RPC_TIMEOUT, Origin, RunRequest, start
+from loopplan.runs.starting import Origin, RunRequest, start
 from loopplan.shapes import Written
 from loopplan.store import closing, runs
-from loopplan.temporal_errors import is_missing
-
-_ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class RerunRequest(Written):
     force: bool = False
     version: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    """The first run's, unless given."""
+    """The current one, unless an admin names another."""
 
 
 async def cancel(platform: Platform, caller: Caller, run_id: str) -> RunView:
@@ -44,12 +39,26 @@ async def rerun(platform: Platform, caller: Caller, run_id: str, request: RerunR
         raise Refused(409, "run.not_rerunnable", "only a run that has failed or was cancelled can be run again")
     if run.parent:
         raise Refused(409, "run.not_rerunnable", f"this is a child run: run {run.parent.run_id} again instead")
+    attempts = await runs.attempts_at(platform.db, run_id)
+    if standing := next((other for other in attempts if other.status in ("running", "succeeded")), None):
+        message = f"{standing.run_id} is another attempt at the same thing, and is {standing.status}"
+        raise Refused(409, "run.duplicate", message, {"runId": standing.run_id})
     if not request.force and await runs.has_handed_out_work(platform.db, run_id):
-        message = "an agent was given work in this run and may have done it: look first, then rerun with `force`"
+        message = (
+            "an agent may have acted in this run, or in another attempt at it: look first, then rerun with `force`"
+        )
         raise Refused(409, "run.force_required", message)
-    # The starter stays the same, or a rerun by an admin would let a requester approve their own request.
-    origin = Origin(run.tenant, run.started_by, trigger_depth=run.trigger_depth, reply_to=run.reply_to, rerun_of=run_id)
-    again = RunRequest(plan=run.plan, version=request.version or run.version, input=run.input, key=run.key)
+    origin = Origin(
+        run.tenant,
+        # The starter stays the same, or a rerun by an admin would let a requester approve their own request.
+        run.started_by,
+        caller=caller,
+        trigger_depth=run.trigger_depth,
+        reply_to=run.reply_to,
+        rerun_of=run_id,
+        first_attempt=min(attempts, key=lambda other: other.started_at).run_id,
+    )
+    again = RunRequest(plan=run.plan, version=request.version, input=run.input, key=run.key)
     new = await start(platform, origin, again)
     event = Event(type="run.rerun", actor=caller.actor, message=new.run_id)
     await platform.part(Journal).note(run_id, f"rerun {new.run_id}", event)
@@ -61,16 +70,3 @@ async def _own_run(platform: Platform, caller: Caller, run_id: str) -> RunSummar
     if caller.role != "admin" and run.started_by != caller.actor:
         raise forbidden("only the run's starter or an admin may do this")
     return run
-
-
-async def close_if_lost(platform: Platform, run_id: str) -> None:
-    """Termination runs no workflow code, so the record of a terminated run has to be closed for it."""
-    try:
-        described = await platform.temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
-        if described.status in _ALIVE:
-            return
-    except RPCError as error:
-        if not is_missing(error):
-            raise
-    lost = RunError(code="run.terminated", message="its workflow was terminated in Temporal")
-    await closing.close(platform.db, run_id, Ending(status="cancelled", error=lost))

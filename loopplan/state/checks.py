@@ -36,7 +36,7 @@ def _in_contract(agent: Agent, contract: StateContract, input_of: InputOf) -> Fo
         yield ("output", "path"), Mistake("field.invalid", f'only the agent "{owner}" writes there', "use {agentId}")
     if contract.trigger.when is not None:
         try:
-            event_values.check_when(contract.trigger.when)
+            event_values.check_when(contract.trigger.when, None)
         except ValueError as error:
             yield ("trigger", "when"), Mistake("expr.invalid", str(error))
     if delivery.plan:

@@ -1,18 +1,19 @@
 """What a subscriber works out from an event: its `when`, and the input and key of the run that it starts. Pure."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 
-from loopplan import jsontext
+from pydantic import ValidationInfo
+
+from loopplan import jsontext, limits
 from loopplan.errors import Refused
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.evaluation import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.language.fields import Fields
 from loopplan.language.typing_rules import ANY, STRING, record, required
-from loopplan.language.values import Environment, Value
-from loopplan.shapes import JsonObject
+from loopplan.language.values import Environment, Value, placeholders
+from loopplan.recent import Recent
+from loopplan.shapes import STORED, JsonObject
 from loopplan.state import paths
 from loopplan.state.records import StateEvent
 
@@ -24,12 +25,13 @@ _EVENT: Fields = {
     "actor": record({"type": STRING, "id": STRING}),
 }
 _LONGEST_KEY = 256
+_environments = Recent[str | None, Environment](512 * limits.KIB)
 
 
-@lru_cache(maxsize=4096)
-def environment(_source: str | None = None) -> Environment:
+def environment(source: str | None = None) -> Environment:
     """One for each expression: an environment keeps all that it has compiled, and this bounds how much that is."""
-    return Environment({"event": record(_EVENT)})
+    found = _environments.get(source) or Environment({"event": record(_EVENT)})
+    return _environments.keep(source, found, len(source or "") + 100)
 
 
 def _data(event: StateEvent) -> JsonObject:
@@ -53,9 +55,10 @@ def _evaluating(what: str) -> Iterator[None]:
         raise Refused(422, "expr.failed", f"{what}: {error}") from None
 
 
-def check_when(test: str) -> str:
-    with _checking():
-        environment(test).check_test(test)
+def check_when(test: str, info: ValidationInfo | None) -> str:
+    if not (info and info.context == STORED):
+        with _checking():
+            environment(test).check_test(test)
     return test
 
 
@@ -65,27 +68,27 @@ def check_key(text: str) -> str:
     return text
 
 
-def holds(test: str, event: StateEvent) -> bool:
+def holds(test: str, event: StateEvent, meter: Meter) -> bool:
     """Raises EvaluationFailed."""
-    return environment(test).test(test, _data(event))
+    return environment(test).test(test, _data(event), meter)
 
 
 def input_from(bindings: Mapping[str, Value], event: StateEvent) -> JsonObject:
-    data, values = _data(event), {}
+    data, values, meter = _data(event), {}, Meter()
     for name, value in bindings.items():
         with _evaluating(f'the input "{name}"'):
-            values[name] = environment(value.expr).evaluate(value, data)
+            values[name] = environment(value.expr).evaluate(value, data, meter)
     return values
 
 
 def key_from(text: str, event: StateEvent) -> str:
-    data = _data(event)
+    data, meter = _data(event), Meter()
     with _evaluating("the key"):
-        for path in map(str.strip, re.findall(r"\{\{([^{}]*)\}\}", text)):
+        for path in placeholders(text):
             # Filled in with nothing, the key would be shared by unrelated events, and all but the first be refused.
-            if environment().evaluate(Value(ref=path), data) in (None, ""):
+            if environment().evaluate(Value(ref=path), data, meter) in (None, ""):
                 raise EvaluationFailed(f'"{path}" has no value')
-        return fitted_key(environment().render(text, data))
+        return fitted_key(environment().render(text, data, meter, exact=True))
 
 
 def fitted_key(key: str) -> str:

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from loopplan import limits
 from loopplan.agents.profiles import Agent
-from loopplan.language.evaluation import EvaluationFailed
+from loopplan.errors import Refused
+from loopplan.fairness import Pacer
+from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.platform import Platform
 from loopplan.shapes import Failure
 from loopplan.state import event_values, paths
@@ -41,12 +44,20 @@ class Matcher:
     async def match(self, tenant: str, events: Sequence[StateEvent]) -> tuple[list[StateEvent], list[Wake]]:
         """The events with `woke` and `skipped` filled in, and their wakes."""
         _, known, active = await self._current(tenant)
-        reached = [[one for one in known if _reaches(event, one)] for event in events]
-        decided, owed = [], []
-        for event, found in zip(events, reached, strict=True):
+        decided, owed, operations, pacer = [], [], 0, Pacer()
+        for event in events:
+            if operations > limits.BATCH_OPERATIONS:
+                message = (
+                    f"the triggers' tests would take more than the limit of {limits.BATCH_OPERATIONS:,} operations"
+                )
+                raise Refused(422, "limit.batch_operations", f"{message}; write in smaller batches")
+            await pacer.pause_if_due()
+            found = [one for one in known if _reaches(event, one)]
             woke, skipped = [], []
             for subscription in found:
-                verdict = self._verdict(event, subscription, active)
+                verdict = self._verdict(event, subscription, active, meter := Meter())
+                operations += meter.used
+                await pacer.pause_if_due()
                 if isinstance(verdict, Failure):
                     skipped.append(Skipped(subscriber=subscription.subscriber, reason=verdict))
                 elif verdict:
@@ -55,9 +66,9 @@ class Matcher:
             decided.append(event.model_copy(update={"woke": woke, "skipped": skipped}) if found else event)
         return decided, owed
 
-    def _verdict(self, event: StateEvent, subscription: Subscription, active: set[str]) -> bool | Failure:
+    def _verdict(self, event: StateEvent, subscription: Subscription, active: set[str], meter: Meter) -> bool | Failure:
         try:
-            if subscription.when is not None and not event_values.holds(subscription.when, event):
+            if subscription.when is not None and not event_values.holds(subscription.when, event, meter):
                 return False
         except EvaluationFailed as error:
             return Failure(code="expr.failed", message=str(error))

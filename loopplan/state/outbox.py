@@ -9,6 +9,7 @@ import asyncio
 import logging
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -16,7 +17,9 @@ from datetime import timedelta
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from loopplan.fairness import SMALL_TASK, FairShare
 from loopplan.locks import Locks
+from loopplan.outages import log_failure
 from loopplan.platform import Platform
 from loopplan.state import plan_delivery
 from loopplan.state.messages import WAKE_WORKFLOW, WakeCall
@@ -39,7 +42,8 @@ class Outbox:
         self._db = platform.db
         self._holder = secrets.token_hex(8)
         self._locks = Locks()
-        self._slots = asyncio.Semaphore(_LANES_AT_ONCE)
+        self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_LANES_AT_ONCE))
+        """For each tenant, so that none waits behind another's backlog."""
         self._draining: set[str] = set()
         self._asked_again: set[str] = set()
         self._unmarked: set[tuple[str, int]] = set()
@@ -57,7 +61,7 @@ class Outbox:
                         pass
                 drained.add(namespace)
             except Exception as error:
-                log.warning("the wakes of a write are left to the workers: %r", error)
+                log_failure(log, "the wakes of a write are left to the workers", error)
 
         drains = [asyncio.create_task(drain(namespace)) for namespace in through]
         try:
@@ -87,7 +91,7 @@ class Outbox:
         try:
             while lane in self._asked_again:
                 # The slot is given up after each batch, so a long lane does not keep a short one waiting.
-                async with self._slots:
+                async with self._slots[lane.partition("/")[0]]:
                     self._asked_again.discard(lane)
                     if not await wakes.take_lease(self._db, lane, self._holder, LEASE):
                         return
@@ -98,7 +102,7 @@ class Outbox:
                 if more or await self._unstarted(lane, None):
                     self._asked_again.add(lane)
         except Exception as error:
-            log.warning("a namespace's wakes could not be started, and will be tried again: %r", error)
+            log_failure(log, "a namespace's wakes could not be started, and will be tried again", error)
         finally:
             self._draining.discard(lane)
             self._asked_again.discard(lane)
@@ -117,6 +121,7 @@ class Outbox:
             for wake in found:
                 if time.monotonic() > until:
                     return True
+                await self._platform.part(FairShare).wait_turn(wake.tenant, 2 * SMALL_TASK)
                 async with asyncio.timeout(START_SECONDS):
                     await self._start(wake)
                 started.append(wake)
@@ -138,6 +143,7 @@ class Outbox:
                 task_queue=self._platform.settings.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                priority=self._platform.part(FairShare).priority(wake.tenant),
                 static_summary=f"{wake.subscriber.id} wakes ({wake.mode})",
             )
         return None

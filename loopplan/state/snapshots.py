@@ -17,5 +17,5 @@ class Snapshots:
         self._kept = Recent[str, Written](_MOST_KEPT)
 
     async def read(self, kind: type[W], name: str) -> W:
-        document = self._kept.get(name) or kind.model_validate_json(await subscriptions.snapshot(self._db, name))
+        document = self._kept.get(name) or kind.from_stored(await subscriptions.snapshot(self._db, name))
         return cast(W, self._kept.keep(name, document))

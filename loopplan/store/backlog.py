@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from loopplan import clock
 from loopplan.state.records import Lag
 from loopplan.store.database import Database, Document
+from loopplan.store.runs import OWED
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,10 @@ def _inbox(found: Document) -> Inbox:
 async def runs_lag(db: Database) -> Lag:
     """Measured from the start or end that is owed, because `due` moves on with each failed try."""
     pipeline: list[Document] = [
-        {"$match": {"due": {"$gt": datetime.fromtimestamp(0, UTC)}}},
+        {"$match": OWED},
         {"$group": {"_id": None, "runs": {"$sum": 1}, "since": {"$min": {"$ifNull": ["$endedAt", "$startedAt"]}}}},
     ]
-    async for owed in await db["runs"].aggregate(pipeline):
+    async for owed in await db["runs"].aggregate(pipeline, hint="tenant_1_due_1"):
         return Lag(pending=owed["runs"], oldest_seconds=(clock.now() - owed["since"]).total_seconds())
     return Lag(pending=0, oldest_seconds=0)
 

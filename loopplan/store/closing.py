@@ -73,7 +73,7 @@ async def _close_all(db: Database, tx: Transaction, heads: list[Document], endin
     last = Event(type=f"run.{ending.status}", actor=by, **told)
     batches, changes = [], []
     for run in heads:
-        batches.append(events.append(run, "closed", [*fenced[run["_id"]], last], at))
+        batches += events.append(run, "closed", [*fenced[run["_id"]], last], at)
         change = ended(tx, run, ending, at, outside=True)
         change["$set"]["events"] = run["events"]
         changes.append(UpdateOne({"_id": run["_id"]}, change))

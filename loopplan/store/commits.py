@@ -74,7 +74,7 @@ class _Group:
                 self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, {"$set": {"events": run["events"]}}))
             return Receipt(at=self._at)
         if earlier and earlier["course"] == _course(write.commit):
-            return Receipt.model_validate_json(earlier["receipt"])
+            return Receipt.from_stored(earlier["receipt"])
         if run["status"] == "cancelled":
             return Receipt(at=self._at, refused="closed")
         if run["status"] != "running" or write.commit.number != run["commits"]:
@@ -118,9 +118,9 @@ class _Group:
         return receipt
 
     def _append(self, run: Document, key: str | int, new: Sequence[Event]) -> Document:
-        batch = events.append(run, key, new, self._at)
+        batch, *_ = documents = events.append(run, key, new, self._at)
         self._batches[batch["_id"]] = batch
-        self._changes["run_events"].append(InsertOne(batch))
+        self._changes["run_events"] += map(InsertOne, documents)
         self._tx.topics.add(runs.events_topic(run["_id"]))
         return batch
 

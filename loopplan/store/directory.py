@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import TypeVar
 
 from pymongo import IndexModel
+from pymongo.collation import Collation, CollationStrength
 
 from loopplan import clock
 from loopplan.directory.documents import Listed
@@ -13,7 +14,13 @@ from loopplan.store.database import Database, Transaction
 
 L = TypeVar("L", bound=Listed)
 
-INDEXES = {"directory": [IndexModel(["tenant", "kind", "id"]), IndexModel(["tenant", "names"])]}
+_ANY_CASE = Collation("en", strength=CollationStrength.SECONDARY)
+INDEXES = {
+    "directory": [
+        IndexModel(["tenant", "kind", "id"]),
+        IndexModel(["tenant", "names"], name="names_in_any_case", collation=_ANY_CASE),
+    ]
+}
 ACCESS_TOPIC = "access"
 """Announced when a key or a role may have changed."""
 
@@ -42,19 +49,23 @@ async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed],
 
 async def get(db: Database, tenant: str, kind: type[L], name: str) -> L | None:
     record = await db["directory"].find_one({"_id": _place(tenant, kind, name)})
-    return kind.model_validate_json(record["body"]) if record else None
+    return kind.from_stored(record["body"]) if record else None
 
 
 async def page(db: Database, tenant: str, kind: type[L], cursor: str | None, limit: int) -> Page[L]:
     query = {"tenant": tenant, "kind": kind.kind_name()}
-    return await db.page("directory", query, "id", lambda r: kind.model_validate_json(r["body"]), cursor, limit)
+    return await db.page("directory", query, "id", lambda r: kind.from_stored(r["body"]), cursor, limit)
 
 
 async def named(db: Database, tenant: str, names: Collection[str], kinds: Collection[type[L]]) -> list[L]:
-    """Every document of these kinds that goes by one of the names."""
-    by_kind = {kind.kind_name(): kind for kind in kinds}
-    found = await db["directory"].find({"tenant": tenant, "names": {"$in": list(names)}}).to_list()
-    return [by_kind[r["kind"]].model_validate_json(r["body"]) for r in found if r["kind"] in by_kind]
+    """Every document of these kinds that goes by one of the names. A member may go by it in another letter case."""
+    by_kind, wanted = {kind.kind_name(): kind for kind in kinds}, set(names)
+    found = (
+        await db["directory"].find({"tenant": tenant, "names": {"$in": list(wanted)}}, collation=_ANY_CASE).to_list()
+    )
+    # The collation also applies to the tenant, so that is compared again.
+    own = (record for record in found if record["tenant"] == tenant and record["kind"] in by_kind)
+    return [by_kind[r["kind"]].from_stored(r["body"]) for r in own if r["kind"] == "Member" or r["id"] in wanted]
 
 
 def _place(tenant: str, kind: type[Listed], name: str) -> str:

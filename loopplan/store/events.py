@@ -12,17 +12,26 @@ from loopplan.runs.records import StoredEvent
 from loopplan.store.database import Database, Document
 
 INDEXES = {"run_events": [IndexModel(["runId", "last"])]}
+_EVENTS_A_DOCUMENT = 1500
 
 
 def batch_id(run_id: str, key: str | int) -> str:
     return f"{run_id} {key}"
 
 
-def append(run: Document, key: str | int, events: Sequence[Event], at: datetime) -> Document:
-    """The document for events that follow a run's last. It counts them on the run, which the caller must store."""
-    run["events"] += len(events)
-    text = to_json(events, exclude_none=True).decode()
-    return {"_id": batch_id(run["_id"], key), "runId": run["_id"], "last": run["events"], "at": at, "items": text}
+def append(run: Document, key: str | int, events: Sequence[Event], at: datetime) -> list[Document]:
+    """The documents for events that follow a run's last. It counts them on the run, which the caller must store.
+
+    There is one, unless thousands of steps were fenced at once. The first has the key's own id.
+    """
+    documents = []
+    for start in range(0, max(len(events), 1), _EVENTS_A_DOCUMENT):
+        some = events[start : start + _EVENTS_A_DOCUMENT]
+        run["events"] += len(some)
+        identity = batch_id(run["_id"], f"{key} from {start}" if start else key)
+        text = to_json(some, exclude_none=True).decode()
+        documents.append({"_id": identity, "runId": run["_id"], "last": run["events"], "at": at, "items": text})
+    return documents
 
 
 async def after(db: Database, run_id: str, seq: int, limit: int) -> list[StoredEvent]:

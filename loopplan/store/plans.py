@@ -5,6 +5,7 @@ from datetime import datetime
 from pymongo import IndexModel
 
 from loopplan import clock
+from loopplan.language.plan import Plan
 from loopplan.shapes import Actor, Model, Page
 from loopplan.store.database import Database, Transaction
 
@@ -21,6 +22,8 @@ class VersionSummary(Model):
     description: str | None = None
     published_at: datetime
     published_by: Actor
+    retired_at: datetime | None = None
+    """Set on a plan's current version, while the plan is retired."""
 
 
 class VersionRecord(VersionSummary):
@@ -28,15 +31,15 @@ class VersionRecord(VersionSummary):
     compiled: str
 
 
-async def publish(
-    db: Database, tenant: str, name: str, *, digest: str, description: str | None, source: str, compiled: str, by: Actor
-) -> VersionSummary:
+async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str, by: Actor) -> VersionSummary:
     """Make this content the current version. Content that was published before keeps its number."""
-    head = {"_id": f"{tenant}/{name}"}
+    head, compiled, digest, description = {"_id": f"{tenant}/{name}"}, plan.text(), plan.digest(), plan.description
+    earlier_digest, is_whole = plan.digest_in_format_1()
+    same = [{"digest": digest}, {"digest": earlier_digest} | ({} if is_whole else {"source": source})]
 
     async def work(tx: Transaction) -> VersionSummary:
         versions, mine = db["plan_versions"], {"tenant": tenant, "name": name}
-        if known := await versions.find_one(mine | {"digest": digest}, session=tx.session):
+        if known := await versions.find_one({"$or": [mine | one for one in same]}, session=tx.session):
             summary = VersionSummary.model_validate(known)
         else:
             last = await versions.find_one(mine, {"version": 1}, sort=[("order", -1)], session=tx.session)
@@ -57,9 +60,14 @@ async def publish(
     return await db.transact(work)
 
 
-async def current_version(db: Database, tenant: str, name: str) -> int | None:
+async def current(db: Database, tenant: str, name: str) -> VersionSummary | None:
     head = await db.by_id("plans", f"{tenant}/{name}")
-    return head["version"] if head else None
+    return VersionSummary.model_validate(head) if head else None
+
+
+async def retire(db: Database, tenant: str, name: str, by: Actor) -> None:
+    change = {"$set": {"retiredAt": clock.now(), "retiredBy": by.model_dump()}}
+    await db["plans"].update_one({"_id": f"{tenant}/{name}", "retiredAt": None}, change)
 
 
 async def get(db: Database, tenant: str, name: str, version: int) -> VersionRecord | None:

@@ -14,9 +14,10 @@ from pymongo.errors import DuplicateKeyError
 
 from loopplan import clock, jsontext
 from loopplan.runs.records import RunRecord, RunSummary
-from loopplan.shapes import Page
+from loopplan.shapes import Model, Page
 from loopplan.store.database import Database, Document, Transaction
 
+OWED: Document = {"due": {"$exists": True}}
 INDEXES = {
     "runs": [
         IndexModel(["tenant", "order"]),
@@ -28,7 +29,10 @@ INDEXES = {
         IndexModel("claim", unique=True, sparse=True),
         IndexModel("startKey", unique=True, sparse=True),
         IndexModel("lineage", sparse=True),
-        IndexModel("due", sparse=True),
+        IndexModel(["tenant", "due"], partialFilterExpression=OWED),
+        IndexModel("rerunOf", sparse=True),
+        IndexModel("order", partialFilterExpression={"status": "running"}),
+        IndexModel(["lineage", "status"], partialFilterExpression={"lineage": {"$exists": True}, "status": "running"}),
     ]
 }
 DUE_TOPIC = "runs-due"
@@ -119,16 +123,78 @@ async def still_running(db: Database, run_ids: Collection[str]) -> list[str]:
     return [document["_id"] async for document in found]
 
 
+class OpenRun(Model):
+    """What is needed to compare a run's record with its workflow."""
+
+    run_id: str
+    order: str
+    commits: int
+    due: datetime | None = None
+    checked_history_length: int = 0
+
+
+async def open_runs(db: Database, after: str, started_before: datetime, limit: int) -> list[OpenRun]:
+    """Of all tenants, the oldest first."""
+    query = {"status": "running", "order": {"$gt": after, "$lt": f"{int(started_before.timestamp() * 1e9):016x}"}}
+    found = db["runs"].find(query, _BRIEF, sort=[("order", 1)], limit=limit)
+    return [OpenRun.model_validate(document) async for document in found]
+
+
+async def note_checked(db: Database, run_id: str, history_length: int) -> None:
+    await db["runs"].update_one({"_id": run_id}, {"$set": {"checkedHistoryLength": history_length}})
+
+
+async def start_again(db: Database, run_id: str) -> None:
+    """Put a run that has done nothing yet back in the outbox."""
+    await db["runs"].update_one({"_id": run_id, "status": "running", "commits": 0}, {"$set": {"due": clock.now()}})
+
+
+async def open_in_family(db: Database, run_id: str) -> int:
+    """How many runs are open below the run at the top of this one's lineage."""
+    run = await db["runs"].find_one({"_id": run_id}, ["lineage"]) or {}
+    query = {"lineage": {"$eq": run.get("lineage", [run_id])[0], "$exists": True}, "status": "running"}
+    return await db["runs"].count_documents(query, hint="lineage_1_status_1")
+
+
+async def attempts_at(db: Database, run_id: str) -> list[RunSummary]:
+    """A run, and every other attempt at the same business: those linked to it by reruns, and those with its key."""
+    found: dict[str, Document] = {}
+    linked: list[Document] = [{"_id": run_id}]
+    while new := [run async for run in db["runs"].find({"$or": linked}, _BRIEF) if run["_id"] not in found]:
+        found |= {run["_id"]: run for run in new}
+        earlier = [run["rerunOf"] for run in new if "rerunOf" in run]
+        linked = [{"_id": {"$in": earlier}}, {"rerunOf": {"$in": [run["_id"] for run in new]}}]
+        if "key" in (first := new[0]) and len(found) == 1:
+            linked.append({name: first[name] for name in ("tenant", "plan", "key")})
+    return [RunSummary.model_validate(run) for run in found.values()]
+
+
 async def has_handed_out_work(db: Database, run_id: str) -> bool:
-    """Whether the run, or one below it, has given an agent a message to call back on."""
-    query = {"$or": [{"_id": run_id}, {"lineage": run_id}], "handedOut": True}
-    return await db["runs"].find_one(query, {"_id": 1}) is not None
+    """Whether an agent may have acted in any attempt at this run's business, or in a run below one.
+
+    An agent may have acted once it has been given a message to call back on, or once it has called a tool.
+    """
+    tops = {"$in": [run.run_id for run in await attempts_at(db, run_id)]}
+    family = await db["runs"].find({"$or": [{"_id": tops}, {"lineage": tops}]}, ["handedOut"]).to_list()
+    if any(run.get("handedOut") for run in family):
+        return True
+    steps = db["steps"].find({"runId": {"$in": [run["_id"] for run in family]}, "kind": "run_agent"}, ["tenant"])
+    # Release 0.1.0 did not note whether a tool was called, so for its runs one may have been.
+    called = {
+        "_id": {"$in": [f"{step['tenant']}/step:{step['_id']}" async for step in steps]},
+        "calledTool": {"$ne": False},
+    }
+    return await db["agent_runs"].find_one(called, {"_id": 1}) is not None
 
 
-async def lease_due(db: Database, most: int, lease: timedelta) -> tuple[str, list[RunRecord]]:
+async def tenants_with_due(db: Database) -> list[str]:
+    return await db["runs"].distinct("tenant", OWED, hint="tenant_1_due_1")
+
+
+async def lease_due(db: Database, tenant: str, most: int, lease: timedelta) -> tuple[str, list[RunRecord]]:
     """Take runs that are owed something. Unless they are settled, they fall due again when the lease ends."""
     now, token = clock.now(), secrets.token_hex(8)
-    due = {"due": {"$lte": now}}
+    due = {"tenant": tenant, "due": {"$lte": now}}
     found = await db["runs"].find(due, {"_id": 1}, sort=[("due", 1)], limit=most).to_list()
     if not found:
         return token, []

@@ -12,7 +12,7 @@ from loopplan import jsontext
 from loopplan.agents.envelope import BadOutput, read_envelope
 from loopplan.language.compiler import compile_plan
 from loopplan.language.diagnostics import Mistake, has_errors
-from loopplan.language.evaluation import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.language.source import read_one
 from loopplan.language.times import format_duration, format_timestamp, parse_until
 from loopplan.language.typing_rules import STRING, record
@@ -75,7 +75,9 @@ def test_a_template_that_passes_its_check_is_filled_in_once(text):
     environment = Environment({"input": record({"a": STRING, "b": record({"c": STRING})})})
     with suppress(Mistake, EvaluationFailed):
         environment.check_text(text)
-        plain, nested = (environment.render(text, {"input": {"a": a, "b": {"c": "c"}}}) for a in (MARK, PLACEHOLDER))
+        plain, nested = (
+            environment.render(text, {"input": {"a": a, "b": {"c": "c"}}}, Meter()) for a in (MARK, PLACEHOLDER)
+        )
         assert nested == plain.replace(MARK, PLACEHOLDER)
 
 

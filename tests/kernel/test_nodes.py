@@ -52,7 +52,14 @@ def test_assignments_all_apply_or_none():
 
 def choose(*tests):
     cases = [{"port": f"p{index}", "when": test} for index, test in enumerate(tests)]
-    fields = {"n": {"type": "number"}, "s": {"type": "string"}, "o": {"type": "object"}, "t": {"type": "timestamp"}}
+    defaults = {
+        "n": ("number", 0),
+        "s": ("string", ""),
+        "o": ("object", {}),
+        "t": ("timestamp", "2030-01-01T00:00:00Z"),
+    }
+    fields = {name: {"type": kind, "default": value} for name, (kind, value) in defaults.items()}
+    fields["extra"] = {"type": "number"}
     ports = [*(case["port"] for case in cases), "default"]
     return plan([node("pick", "condition", {"cases": cases})], [f"pick.{port} > done" for port in ports], input=fields)
 
@@ -62,7 +69,8 @@ def choose(*tests):
     [
         (["plan.input.n > 1", "plan.input.n > 0"], {"n": 2}, "p0"),
         (["plan.input.n / 2.0 == 1.5"], {"n": 3}, "p0"),
-        (["has(plan.input.n) && plan.input.n > 1"], {}, "default"),
+        (["has(plan.input.extra) && plan.input.extra > 1"], {}, "default"),
+        (["!has(plan.input.extra)", "plan.input.extra > 1"], {"extra": 2}, "p1"),
         (["size(plan.input.s) == 2"], {"s": "批准"}, "p0"),
         (["plan.input.s == 'plan.input.n'"], {"s": "plan.input.n"}, "p0"),
         (
@@ -70,10 +78,10 @@ def choose(*tests):
             {"t": "2030-01-01T08:00:00+08:00"},
             "p0",
         ),
-        (["plan.input.n > 1"], {}, "failed"),
+        (["plan.input.o.n > 1"], {}, "failed"),
         (["plan.input.o.flag"], {"o": {"flag": "an error reads as a true string"}}, "failed"),
-        (["plan.input.o.n > 0"], {"o": {"n": 10**30}}, "failed"),
-        (["plan.input.s == 'yes'"], {"s": "yes\0no"}, "failed"),
+        (["plan.input.o.n > 0"], {"o": {"n": 10**30}}, "p0"),
+        (["plan.input.s == 'yes'"], {"s": "yes\0no"}, "default"),
         (["plan.input.o.m.map(k, k) == ['a']"], {"o": {"m": {"a": 1}}}, "failed"),
     ],
 )

@@ -66,10 +66,8 @@ def diagnose(text):
     return compile_plan(read_one(text.encode())).diagnostics
 
 
-def test_a_sound_plan_has_no_diagnostics_and_its_retry_defaults_are_frozen():
-    compiled = compile_plan(read_one(SOUND.encode()))
-    assert compiled.diagnostics == []
-    assert '"retry":{"maxAttempts":1,"backoff":"PT1S"}' in compiled.plan.text()
+def test_a_sound_plan_has_no_diagnostics():
+    assert compile_plan(read_one(SOUND.encode())).diagnostics == []
 
 
 WHEN = "plan.input.amount > 100"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from loopplan.language.compiler import compile_plan
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.evaluation import EvaluationFailed
+from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.language.source import read_all, read_one
 from loopplan.language.times import format_duration, parse_duration, parse_until
 from loopplan.language.typing_rules import STRING, record
@@ -149,9 +149,9 @@ def test_text_and_expressions_that_pass_their_check_can_be_worked_out(text):
     environment, data = Environment({"input": record({"a": STRING})}), {"input": {"a": "{{ input.a }}"}}
     try:
         environment.check_text(text)
-        assert environment.render(text, data) == text or "{{" in text
+        assert environment.render(text, data, Meter()) == text or "{{" in text
         environment.type_of(Value(expr=text))
-        json.dumps(environment.evaluate(Value(expr=text), data), allow_nan=False)
+        json.dumps(environment.evaluate(Value(expr=text), data, Meter()), allow_nan=False)
     except (Mistake, EvaluationFailed):
         pass
 

@@ -10,7 +10,7 @@ from loopplan.language.plan import Route
 from loopplan.language.values import Data, Environment
 from loopplan.runs.messages import Cause
 from loopplan.shapes import Failure
-from workflows.kernel.machine import Machine, StepFailed
+from workflows.kernel.machine import Machine, RunFailed, StepFailed
 from workflows.kernel.state import Leave, Place, Step
 from workflows.nodes import (
     approval,
@@ -70,9 +70,9 @@ def _arrive(
     try:
         if fields is None:
             # Offline, a called plan may not be at hand to say what it takes.
-            bound = {name: environment.evaluate(value, data) for name, value in route.bindings.items()}
+            bound = {name: environment.evaluate(value, data, machine.meter) for name, value in route.bindings.items()}
         else:
-            bound = environment.bind(route.bindings, fields, data)
+            bound = environment.bind(route.bindings, fields, data, machine.meter)
     except EvaluationFailed as error:
         # No port can take this: the source has left by one, and the target has no input to go on with.
         failure = Failure(code="binding.failed", message=f'the input of "{node.id}": {error}')
@@ -92,6 +92,8 @@ def _arrive(
             if machine.watcher:
                 machine.watcher.entered(step)
             ENTER[node.type](machine, step, node)
+    except RunFailed as error:
+        machine.fail_run(error.failure, Cause(node_id=step.node, step_id=step.id, **error.failure.model_dump()))
     except StepFailed as error:
         machine.fail(step, error.failure)
     except EvaluationFailed as error:

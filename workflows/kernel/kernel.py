@@ -8,10 +8,12 @@ import heapq
 from datetime import datetime, timedelta
 
 from loopplan import jsontext
-from loopplan.language.nodes import ONCE, ApprovalNode, MessageNode, Retry
+from loopplan.language.nodes import ApprovalNode, MessageNode
 from loopplan.language.times import format_timestamp, parse_duration
+from loopplan.retries import NO_RETRY, RetryPolicy
 from loopplan.runs.jobs import Job, JobResult
 from loopplan.runs.messages import (
+    ENGINE,
     Accepted,
     Commit,
     Decision,
@@ -26,6 +28,7 @@ from loopplan.runs.messages import (
 from loopplan.runs.verdict import Verdict, checked_output, hash_token, judge
 from loopplan.shapes import JsonObject
 from workflows.kernel import flow
+from workflows.kernel.engines import ENGINES, Engine
 from workflows.kernel.machine import Machine, Watcher
 from workflows.kernel.program import Program
 from workflows.kernel.state import Batch, Leave, RunState, Spawn, Timer, Waiting
@@ -43,13 +46,14 @@ class Kernel:
         plan_input: JsonObject,
         state: RunState | None = None,
         watcher: Watcher | None = None,
+        engine: Engine = ENGINES[ENGINE],
     ) -> None:
         if state is None:
             variables = {name: field.default for name, field in program.plan.state.items() if field.default is not None}
             held = jsontext.size(plan_input) + sum(map(jsontext.size, variables.values()))
             state = RunState(variables, held, batch=Batch(variables_changed=True))
         self.state = state
-        self._machine = Machine(program, facts, plan_input, state, watcher)
+        self._machine = Machine(program, facts, plan_input, state, engine, watcher)
         self._committing = Batch()
 
     def advance(self) -> None:
@@ -58,6 +62,7 @@ class Kernel:
         if not state.begun:
             state.begun = True
             flow.begin(machine)
+            machine.settle_meter()
         while state.agenda and state.batch.effort < EFFORT_PER_COMMIT:
             task = state.agenda.popleft()
             if isinstance(task, Spawn):
@@ -65,6 +70,7 @@ class Kernel:
                     join.spawn(machine, frame)
             elif task.place.frame is None or task.place.frame in state.frames:
                 flow.follow(machine, task)
+                machine.settle_meter()
 
     @property
     def has_commit(self) -> bool:
@@ -96,6 +102,7 @@ class Kernel:
             closed=batch.closed,
             state=state.variables if batch.variables_changed else None,
             ending=state.ending,
+            effort=batch.effort,
         )
 
     def committed(self, receipt: Receipt) -> None:
@@ -158,12 +165,17 @@ class Kernel:
         if state.jobs.pop(job.key, None) is None:
             return False
         waiting = None if job.key in state.detached else state.waiting[job.step_id]
-        retry = self._retry(waiting.step.node if waiting else state.detached[job.key])
+        retry = self._retry(waiting.step.node if waiting else state.detached[job.key], job)
+        pause = (
+            retry.pause(job.attempt, job.run_id + job.key, result.retry_after)
+            if result.error and result.retryable
+            else None
+        )
         if result.again_after is not None:
             machine.set_timer(now + timedelta(seconds=result.again_after), job.step_id, job)
-        elif result.error and result.retryable and job.attempt < retry.max_attempts:
+        elif pause is not None:
             next_attempt = job.model_copy(update={"attempt": job.attempt + 1})
-            machine.set_timer(now + parse_duration(retry.backoff), job.step_id, next_attempt)
+            machine.set_timer(now + timedelta(seconds=pause), job.step_id, next_attempt)
         elif waiting is None:
             del state.detached[job.key]
         elif job.kind == "deliver" and not result.error:
@@ -176,13 +188,16 @@ class Kernel:
             tasks.complete(machine, waiting.step, result.output, result.error)
         return waiting is not None
 
-    def _retry(self, node_id: str) -> Retry:
+    def _retry(self, node_id: str, job: Job) -> RetryPolicy:
+        written = None
         match node := self._machine.plan.nodes[node_id]:
             case ApprovalNode():
-                return node.request_approval.retry
+                written = node.request_approval.retry
             case MessageNode():
-                return node.send_message.retry
-        return ONCE
+                written = node.send_message.retry
+        if written:
+            return RetryPolicy(written.max_attempts, parse_duration(written.backoff).total_seconds())
+        return self._machine.engine.notice_retry if job.kind == "nudge" else NO_RETRY
 
     def next_timer(self) -> Timer | None:
         timers = self.state.timers

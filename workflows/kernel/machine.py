@@ -1,7 +1,7 @@
 """The moves that nodes are made of: read a value, wait, leave by a port, open and close a frame, end the run."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -13,10 +13,14 @@ from loopplan.runs.asks import Ask
 from loopplan.runs.jobs import Job, JobKind, job_key
 from loopplan.runs.messages import Accepted, Cause, Closing, Ending, Event, Opening, RunError, RunFacts
 from loopplan.shapes import Failure, JsonObject
+from workflows.kernel.engines import Engine
 from workflows.kernel.program import Program
 from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Timer, Waiting
 
 _BYTES_PER_EFFORT = 4 * limits.KIB
+_OPERATIONS_PER_EFFORT = 100
+_LARGEST_REQUEST = 7 * limits.MIB
+"""A step's record holds its request and an input of up to 8 MiB, and MongoDB takes 16 MiB."""
 _SETBACKS = ("failed", "rejected", "timed_out", "exhausted")
 
 
@@ -25,6 +29,10 @@ class StepFailed(Exception):
 
     def __init__(self, code: str, message: str) -> None:
         self.failure = Failure(code=code, message=message)
+
+
+class RunFailed(StepFailed):
+    """Fails the whole run, because no port of one step could put it right."""
 
 
 class Watcher(Protocol):
@@ -36,42 +44,70 @@ class Watcher(Protocol):
 
 class Machine:
     def __init__(
-        self, program: Program, facts: RunFacts, plan_input: JsonObject, state: RunState, watcher: Watcher | None
+        self,
+        program: Program,
+        facts: RunFacts,
+        plan_input: JsonObject,
+        state: RunState,
+        engine: Engine,
+        watcher: Watcher | None,
     ) -> None:
-        self.watcher = watcher
+        self.engine, self.watcher = engine, watcher
         self.plan, self.signatures, self.facts, self.state = program.plan, program.signatures, facts, state
         run = {"id": facts.id, "key": facts.key or "", "startedBy": facts.started_by.id}
         self.everywhere = {"plan": {"input": plan_input}, "state": state.variables, "run": run}
+        self.meter = engine.meter()
+        """Shared by an edge's bindings and the node that they lead to."""
+
+    def settle_meter(self) -> None:
+        """Add what the last step has cost to the commit's effort, and give the next step a full allowance."""
+        self.exert(self.meter.used // _OPERATIONS_PER_EFFORT)
+        self.meter.used = 0
+
+    def exert(self, effort: int) -> None:
+        if self.engine.bounds_work:
+            self.state.batch.effort += effort
 
     def value(self, step: Step, value: Value, wanted: Field = STRING) -> Any:
-        return conform(wanted, self.evaluate(step, value), value.ref or "")
+        return self.conformed(step, value, self.evaluate(step, value), wanted, value.ref or "")
 
-    def names(self, step: Step, values: Iterable[Value]) -> list[str]:
+    def conformed(self, step: Step, value: Value, found: Any, wanted: Field, path: str) -> Any:
+        if isinstance(found, list | dict) and self._environment(step).has_conformed(value, wanted):
+            return found
+        return conform(wanted, found, path, self.meter)
+
+    def names(self, step: Step, values: Sequence[Value]) -> list[str]:
         """The strings that the values give, less those that are optional and absent."""
-        return [conform(STRING, name) for value in values if (name := self.evaluate(step, value)) is not None]
+        self.exert(len(values))
+        names = [conform(STRING, name) for value in values if (name := self.evaluate(step, value)) is not None]
+        if self.engine.bounds_work and any(len(name) > limits.NAME_CHARACTERS for name in names):
+            raise StepFailed(
+                "limit.value_size", f"a name is longer than the limit of {limits.NAME_CHARACTERS} characters"
+            )
+        return names
 
     def evaluate(self, step: Step, value: Value) -> Any:
-        return self._environment(step).evaluate(value, self.everywhere | {"input": step.input})
+        return self._environment(step).evaluate(value, self.everywhere | {"input": step.input}, self.meter)
 
-    def text(self, step: Step, text: str) -> str:
-        return self._environment(step).render(text, self.everywhere | {"input": step.input})
+    def text(self, step: Step, text: str, *, exact: bool = False) -> str:
+        return self._environment(step).render(text, self.everywhere | {"input": step.input}, self.meter, exact=exact)
 
     def test(self, step: Step, test: str) -> bool:
-        return self._environment(step).test(test, self.everywhere | {"input": step.input})
+        return self._environment(step).test(test, self.everywhere | {"input": step.input}, self.meter)
 
     def _environment(self, step: Step) -> Environment:
         return self.signatures.at(self.plan.nodes[step.node])
 
     def weigh(self, value: Any) -> int:
         """A value's size. Handling large values brings the next commit, and with it a pause, closer."""
-        size = jsontext.size(value)
+        size = jsontext.size_up_to(value, 2 * limits.RUN_BYTES)
         self.state.batch.effort += size // _BYTES_PER_EFFORT
         return size
 
     def hold(self, size: int, step: Step | None = None) -> None:
         """Count bytes against the run's limit, until the step, if there is one, closes."""
         if size > 0 and self.state.held + size > limits.RUN_BYTES:
-            raise StepFailed("limit.run_size", "the run would hold more than the limit of 8 MiB")
+            raise _run_too_large()
         self.state.held += size
         if step:
             step.size += size
@@ -79,10 +115,15 @@ class Machine:
     def record(self, kind: str, step: Step, **more: Any) -> None:
         self.state.batch.events.append(Event(type=kind, step_id=step.id, node_id=step.node, **more))
         self.state.batch.effort += 1
+        if message := more.get("message"):
+            self.exert(len(message) // 1000)
 
     def wait(self, step: Step, ask: Ask, label: str, *, with_input: bool = True) -> None:
         opening = Opening(step_id=step.id, node_id=step.node, ask=ask, input=step.input if with_input else {})
-        self.weigh(opening)
+        if len(step.input) >= 8 and jsontext.size_up_to(step.input, 2 * limits.RUN_BYTES) > 2 * limits.RUN_BYTES:
+            raise _run_too_large()
+        if self.weigh(opening) > _LARGEST_REQUEST and self.engine.bounds_work and jsontext.size(ask) > _LARGEST_REQUEST:
+            raise StepFailed("limit.value_size", "what the step asks for is larger than the limit of 7 MiB")
         self._open(step)
         self.state.waiting[step.id] = Waiting(step, ask.kind, label[:120])
         self.state.batch.opened[step.id] = opening
@@ -93,6 +134,9 @@ class Machine:
         return frame
 
     def _open(self, step: Step) -> None:
+        if len(self.state.waiting) + len(self.state.frames) >= limits.OPEN_STEPS and self.engine.bounds_work:
+            message = f"the run would have more than the limit of {limits.OPEN_STEPS:,} steps open at once"
+            raise RunFailed("limit.open_steps", f"{message}; lower a fan-out's maxConcurrency")
         self.hold(self.weigh(step.input), step)
         if step.place.frame:
             self.state.frames[step.place.frame].members[step.id] = None
@@ -196,3 +240,7 @@ class Machine:
         self.state.ending = ending
         told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
         self.state.batch.events.append(Event(type=f"run.{ending.status}", **told))
+
+
+def _run_too_large() -> StepFailed:
+    return StepFailed("limit.run_size", "the run would hold more than the limit of 8 MiB")

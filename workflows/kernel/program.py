@@ -1,9 +1,9 @@
 """A compiled plan, ready to run."""
 
-from functools import lru_cache
-
+from loopplan import limits
 from loopplan.language.plan import Plan
 from loopplan.language.signatures import Signatures
+from loopplan.recent import Recent
 
 
 class Program:
@@ -12,7 +12,9 @@ class Program:
         self.signatures = Signatures(plan.input, plan.output, plan.state, plan.nodes, plan.callees)
 
 
-@lru_cache(maxsize=128)
+_programs = Recent[str, Program](limits.CACHED_PLAN_BYTES)
+
+
 def load_program(text: str) -> Program:
     """Runs of one plan share it, so each expression is compiled once a worker."""
-    return Program(Plan.model_validate_json(text))
+    return _programs.keep(text, _programs.get(text) or Program(Plan.load(text)), len(text))

@@ -14,7 +14,7 @@ _READS_THE_TIME = re.compile(r"\boutput\b(?!\.(actor|comment)\b)")
 def enter(machine: Machine, step: Step, node: ApprovalNode) -> None:
     config = node.request_approval
     ask = ApprovalAsk(
-        assignee=machine.text(step, config.assignee).strip(),
+        assignee=machine.text(step, config.assignee, exact=True).strip(),
         text=machine.text(step, config.summary),
         exclude=machine.names(step, config.exclude),
     )

@@ -11,7 +11,7 @@ from workflows.kernel.state import Step
 def enter(machine: Machine, step: Step, node: CallPlanNode) -> None:
     # Only a plan that is tested offline can lack its callee.
     callee = machine.plan.callees.get(node.id)
-    child_input = conform_fields(callee.input, step.input) if callee else step.input
+    child_input = conform_fields(callee.input, step.input, meter=machine.meter) if callee and node.input else step.input
     if machine.weigh(child_input) > limits.VALUE_BYTES:
         raise StepFailed("limit.value_size", "the called plan's input is larger than the limit of 1 MiB")
     ask = PlanAsk(plan=node.call_plan.plan, version=callee.version if callee else 0, input=child_input)

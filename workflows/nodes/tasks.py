@@ -27,12 +27,12 @@ def write_state(machine: Machine, step: Step, node: WriteStateNode) -> None:
     value = machine.evaluate(step, node.write_state.value)
     if machine.weigh(value) > limits.VALUE_BYTES:
         raise StepFailed("limit.value_size", "the value is larger than the limit of 1 MiB")
-    ask = WriteAsk(path=machine.text(step, node.write_state.path), value=value)
+    ask = WriteAsk(path=machine.text(step, node.write_state.path, exact=True), value=value)
     machine.wait(step, ask, ask.path, with_input=False)
 
 
 def read_state(machine: Machine, step: Step, node: ReadStateNode) -> None:
-    ask = ReadAsk(path=machine.text(step, node.read_state.path), output=node.read_state.output)
+    ask = ReadAsk(path=machine.text(step, node.read_state.path, exact=True), output=node.read_state.output)
     machine.wait(step, ask, ask.path, with_input=False)
 
 

@@ -1,10 +1,11 @@
 """`set_variable`"""
 
 from loopplan import limits
-from loopplan.language.fields import conform
 from loopplan.language.nodes import VariableNode
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
+
+_BYTES_PER_OPERATION = 16
 
 
 def enter(machine: Machine, step: Step, node: VariableNode) -> None:
@@ -14,10 +15,11 @@ def enter(machine: Machine, step: Step, node: VariableNode) -> None:
         name, field = assignment.state, machine.plan.state[assignment.state]
         value = machine.evaluate(step, assignment.value)
         if value is not None or field.always_there:
-            value = conform(field, value, f"state.{name}")
+            value = machine.conformed(step, assignment.value, value, field, f"state.{name}")
             if (size := machine.weigh(value)) > limits.VALUE_BYTES:
                 raise StepFailed("limit.value_size", f'"{name}" would be larger than the limit of 1 MiB')
             growth += size
+            machine.meter.charge(size // _BYTES_PER_OPERATION)
         growth -= machine.weigh(variables[name]) if name in variables else 0
         values[name] = value
     # Nothing has changed so far: all read the old state, and all apply or none.
