@@ -7,16 +7,24 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar, cast
 
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from loopplan.errors import Refused
 from loopplan.payloads import data_converter
 from loopplan.settings import Settings
-from loopplan.store.database import Database
+from loopplan.store.database import Database, StoreError
 from loopplan.store.schema import open_database
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+
+def log_failure(what: str, error: BaseException) -> None:
+    """An outage of MongoDB or Temporal takes one line. Anything else is a bug, and is logged with its traceback."""
+    if isinstance(error, StoreError | RPCError | TimeoutError):
+        log.warning("%s failed: %r", what, error)
+    else:
+        log.error("%s failed", what, exc_info=error)
 
 
 class Platform:
@@ -44,7 +52,7 @@ class Platform:
                 self._temporal = await Client.connect(
                     settings.temporal_address,
                     namespace=settings.temporal_namespace,
-                    tls=settings.temporal_tls or api_key is not None,
+                    tls=_tls(settings),
                     api_key=api_key,
                     data_converter=data_converter(self.db),
                 )
@@ -60,11 +68,21 @@ class Platform:
             self._parts[make] = make(self)
         return cast(T, self._parts[make])
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run work in the background until it ends or the platform closes."""
+    def spawn(self, work: Coroutine[Any, Any, T], expected: tuple[type[Exception], ...] = ()) -> asyncio.Task[T]:
+        """Run work in the background until it ends or the platform closes.
+
+        A failure is logged, unless it is a refusal or another `expected` error, which is for whoever awaits the task.
+        """
+
+        def ended(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            error = None if task.cancelled() else task.exception()
+            if error and not isinstance(error, (Refused, *expected)):
+                log_failure(_name_of(work), error)
+
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(ended)
         return task
 
     def repeat(self, work: Callable[[], Awaitable[object]], seconds: float, topic: str = "") -> None:
@@ -76,7 +94,7 @@ class Platform:
                     try:
                         await work()
                     except Exception as error:
-                        log.warning("%s failed and will be tried again: %r", work, error)
+                        log_failure(_name_of(work), error)
                         await asyncio.sleep(1)
                     else:
                         await announced.wait(seconds)
@@ -88,6 +106,23 @@ class Platform:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.closing.aclose()
+
+
+def _name_of(work: object) -> str:
+    return getattr(work, "__qualname__", "background work")
+
+
+def _tls(settings: Settings) -> TLSConfig | bool:
+    files = settings.temporal_tls_ca_file, settings.temporal_tls_cert_file, settings.temporal_tls_key_file
+    if not (any(files) or settings.temporal_tls_server_name):
+        return settings.temporal_tls or settings.temporal_api_key is not None
+    authority, certificate, key = (file.read_bytes() if file else None for file in files)
+    return TLSConfig(
+        server_root_ca_cert=authority,
+        client_cert=certificate,
+        client_private_key=key,
+        domain=settings.temporal_tls_server_name,
+    )
 
 
 @asynccontextmanager

@@ -1,9 +1,11 @@
 """The operator's settings: the environment first, then `loopplan.toml`."""
 
 import os
+import ssl
+from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, SecretStr, ValidationError
+from pydantic import Field, FilePath, PositiveInt, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -58,8 +60,37 @@ class Settings(StoreSettings):
     temporal_address: str = "127.0.0.1:7233"
     temporal_namespace: str = "default"
     temporal_tls: bool = False
+    temporal_tls_ca_file: FilePath | None = None
+    temporal_tls_cert_file: FilePath | None = None
+    temporal_tls_key_file: FilePath | None = Field(None, validate_default=True)
+    temporal_tls_server_name: str | None = None
     temporal_api_key: SecretStr | None = None
     temporal_ui_url: str | None = None
     task_queue: str = "loopplan"
     max_requests: PositiveInt = 500
     public_url: str = "http://127.0.0.1:8400"
+
+    # Temporal's client reports an unusable file as a failure to connect, which would be retried for ever.
+    @field_validator("temporal_tls_ca_file")
+    @classmethod
+    def _holds_certificates(cls, file: Path | None) -> Path | None:
+        try:
+            if file:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
+        except OSError as error:
+            raise ValueError(f"cannot read PEM certificates from {file}: {error.strerror}") from None
+        return file
+
+    @field_validator("temporal_tls_key_file")
+    @classmethod
+    def _belongs_to_the_certificate(cls, key: Path | None, info: ValidationInfo) -> Path | None:
+        # The certificate is absent from `data` if it has been refused itself.
+        certificate = info.data.get("temporal_tls_cert_file", key)
+        if (certificate is None) != (key is None):
+            raise ValueError("set both LOOPPLAN_TEMPORAL_TLS_CERT_FILE and LOOPPLAN_TEMPORAL_TLS_KEY_FILE, or neither")
+        try:
+            if key and certificate and "temporal_tls_cert_file" in info.data:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            raise ValueError(f"expected the unencrypted PEM key of {certificate}: {error.strerror}") from None
+        return key

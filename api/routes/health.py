@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from fastapi import APIRouter
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
 from api.errors import ErrorBody
 from api.routing import ThePlatform
@@ -18,5 +19,7 @@ async def alive() -> dict[str, str]:
 @router.get("/readyz", responses={503: {"model": ErrorBody}})
 async def ready(platform: ThePlatform) -> dict[str, str]:
     await platform.db.ping()
-    await platform.temporal.service_client.check_health(timeout=timedelta(seconds=2))
+    # Temporal Cloud refuses gRPC's health check to an API key. This call also shows that the namespace exists.
+    request = DescribeNamespaceRequest(namespace=platform.settings.temporal_namespace)
+    await platform.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=2))
     return {"status": "ok"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from pymongo import AsyncMongoClient
+from pymongo import AsyncMongoClient, ReadPreference
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import BulkWriteError, PyMongoError
@@ -42,6 +42,8 @@ class Database:
             w="majority",
             journal=True,
             readConcernLevel="majority",
+            # This overrides the address. A transaction needs the primary, and other reads must see earlier writes.
+            read_preference=ReadPreference.PRIMARY,
             tz_aware=True,
             serverSelectionTimeoutMS=5000,
             appname=APP_NAME,
