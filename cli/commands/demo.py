@@ -1,6 +1,5 @@
 """`demo`"""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -31,7 +30,7 @@ def demo(
     async def play() -> None:
         stopping = threading.Event()
         say("Starting Temporal, MongoDB, a worker and the API")
-        async with dev_stack(folder, 0) as (_, connection):
+        async with dev_stack(folder, 0, model_settings=model_settings) as (_, connection):
             story = Demo(connection, stopping)
             try:
                 model = None if no_model else AgentSettings.load().model
@@ -41,12 +40,13 @@ def demo(
 
     take_sigterm_as_ctrl_c()
     why_no_model = "--no-model was given"
+    model_settings: dict[str, str] = {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopplan-demo-")))
         if not (no_model or AgentSettings.load().model):
             say("No LOOPPLAN_MODEL is set, so the demo uses a small local model. --no-model leaves that out.")
             try:
-                os.environ.update(stack.enter_context(local_model(folder)))
+                model_settings = stack.enter_context(local_model(folder))
             except Refused as refusal:
                 why_no_model = f"the local model could not be had ({refusal.message})"
         asyncio.run(play())

@@ -32,7 +32,7 @@ def dev(
 
     @asynccontextmanager
     async def announced(model_settings: dict[str, str]) -> AsyncIterator[None]:
-        async with dev_stack(folder, port, services_only=services_only, more_env=model_settings) as started:
+        async with dev_stack(folder, port, services_only=services_only, model_settings=model_settings) as started:
             platform, connection = started
             say("loopplan is ready. Ctrl-C stops it.")
             if not services_only:

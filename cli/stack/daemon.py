@@ -55,6 +55,10 @@ class Daemon:
                 while leftover.is_running() and leftover.status() != psutil.STATUS_ZOMBIE:
                     time.sleep(0.02)
 
+    def noted_process(self) -> psutil.Process:
+        """The process that this program has just started under this name, through this object or through another."""
+        return psutil.Process(json.loads(self._note.read_text())[0])
+
     def start(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with self.log.open("ab") as log:
@@ -74,9 +78,12 @@ class Daemon:
         deadline = time.monotonic() + seconds
         while not ready():
             if not self.running or time.monotonic() > deadline:
-                last_words = self.log.read_text(errors="replace")[-1500:]
-                raise Refused(500, "program.failed", f"{self.name} did not start. The end of {self.log}:\n{last_words}")
+                raise self.failure("did not start")
             time.sleep(0.03)
+
+    def failure(self, what_happened: str) -> Refused:
+        last_words = self.log.read_text(errors="replace")[-1500:]
+        return Refused(500, "program.failed", f"{self.name} {what_happened}. The end of {self.log}:\n{last_words}")
 
     @property
     def running(self) -> bool:

@@ -10,8 +10,9 @@ from typing import Any
 
 from api.server import listen, serving
 from cli.folders import write_private
-from cli.stack.daemon import HOST
+from cli.stack.daemon import HOST, Daemon
 from cli.stack.services import running_services
+from cli.stack.watchdog import watchdog
 from loopplan.directory.keys import create_tenant
 from loopplan.platform import Platform, connect
 from loopplan.settings import Settings
@@ -22,18 +23,23 @@ TENANT = "dev"
 
 @asynccontextmanager
 async def dev_stack(
-    folder: Path, port: int, *, services_only: bool = False, more_env: Mapping[str, str] | None = None
+    folder: Path, port: int, *, services_only: bool = False, model_settings: Mapping[str, str] | None = None
 ) -> AsyncIterator[tuple[Platform, dict[str, Any]]]:
-    """Yields once all is ready, with the contents of `connection.json`. Port 0 takes any free ports."""
+    """Yields once all is ready, with the contents of `connection.json`. Port 0 takes any free ports.
+
+    `model_settings` are those of a local model that has been started on the same folder.
+    """
     async with AsyncExitStack() as stack:
         listener = None if services_only else stack.enter_context(listen(HOST, port))
         url = f"http://{HOST}:{listener.getsockname()[1] if listener else port}"
         services = stack.enter_context(running_services(folder, usual_ports=port != 0, reserved=port))
+        model = [Daemon("ollama", folder)] if model_settings else []
+        await stack.enter_async_context(watchdog([services.mongod, services.temporal, *model]))
         env = services.env() | {
             "LOOPPLAN_SECRET": os.environ.get("LOOPPLAN_SECRET") or _secret(folder),
             "LOOPPLAN_PUBLIC_URL": os.environ.get("LOOPPLAN_PUBLIC_URL") or url,
             "LOOPPLAN_ALLOWED_NETWORKS": os.environ.get("LOOPPLAN_ALLOWED_NETWORKS") or "127.0.0.0/8,::1/128",
-            **(more_env or {}),
+            **(model_settings or {}),
         }
         os.environ.update(env)
         platform = await stack.enter_async_context(connect(Settings.load(), wait_for_temporal=True))
