@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# The first interpreter on PATH that is in pyproject.toml's range, unless PYTHON names one.
+USABLE := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))'
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name $(USABLE) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
 .PHONY: install demo check test test-browser test-model test-wheel fuzz fixtures chaos bench
@@ -6,6 +9,10 @@ BIN := .venv/bin
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
+	@$(or $(PYTHON),false) $(USABLE) || { \
+		echo "loopplan needs Python 3.11 to 3.14. Install one, or name it: make PYTHON=/path/to/python3.14" >&2; exit 1; }
+	@# An environment that another Python left behind would keep that interpreter.
+	@$(BIN)/python $(USABLE) 2>/dev/null || rm -rf .venv
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@

@@ -1,4 +1,4 @@
-# loopplan on one machine. docs/operating.md says how to make the three secrets that it needs in `.env`.
+# loopplan on one machine. docs/operating.md says how to make the two files that it needs: `.env` and `loopplan.toml`.
 name: loopplan
 
 x-checked: &checked
@@ -16,12 +16,17 @@ x-loopplan: &loopplan
   networks: [default, records]
   # Any other setting, and providers' keys, come from the same file as the secrets.
   env_file: [{path: .env, required: false}]
+  volumes:
+    # Docker would otherwise make a folder in place of a missing file.
+    - {type: bind, source: ./loopplan.toml, target: /etc/loopplan/loopplan.toml, read_only: true, bind: {create_host_path: false}}
   environment:
+    LOOPPLAN_CONFIG: /etc/loopplan/loopplan.toml
     LOOPPLAN_SECRET: ${LOOPPLAN_SECRET:?put a random one in .env}
     LOOPPLAN_MONGO_URI: mongodb://loopplan:${MONGO_PASSWORD:?put a random one in .env}@mongodb:27017/loopplan?replicaSet=loopplan&authSource=admin
     LOOPPLAN_TEMPORAL_ADDRESS: temporal:7233
     LOOPPLAN_TEMPORAL_UI_URL: ${LOOPPLAN_TEMPORAL_UI_URL:-http://127.0.0.1:8233}
     LOOPPLAN_PUBLIC_URL: ${LOOPPLAN_PUBLIC_URL:-http://127.0.0.1:8400}
+    LOOPPLAN_METRICS_HOST: 0.0.0.0
     LOOPPLAN_METRICS_PORT: "9464"
     # It is in `.env` for Temporal alone.
     POSTGRES_PASSWORD: ""
@@ -42,6 +47,8 @@ services:
   worker:
     <<: *loopplan
     command: [loopplan, worker]
+    # Each worker's metrics take one port of the range, so that `--scale` works.
+    ports: ["127.0.0.1:9464-9479:9464"]
     stop_grace_period: 80s
     healthcheck:
       <<: *checked
@@ -53,6 +60,8 @@ services:
     restart: unless-stopped
     networks: [records]
     environment:
+      # The image sets this to 0, with which mongod refuses to start on Linux 6.19 and later.
+      GLIBC_TUNABLES: glibc.pthread.rseq=1
       MONGO_INITDB_ROOT_USERNAME: loopplan
       MONGO_INITDB_ROOT_PASSWORD: ${MONGO_PASSWORD:?put a random one in .env}
     # With passwords on, a replica set needs a key for its nodes to share. One node can have a new one at each start.

@@ -56,6 +56,25 @@ def test_images_are_pinned_ports_are_on_loopback_and_what_keeps_running_is_check
         assert "ports" not in composed[database] and composed[database]["volumes"][0]["type"] == "volume"
 
 
+def test_the_settings_file_is_mounted_where_the_api_and_the_worker_look_for_it(composed):
+    for service in (composed["api"], composed["worker"]):
+        [mount] = service["volumes"]
+        assert Path(mount["source"]).name == "loopplan.toml" and mount["read_only"]
+        assert mount["target"] == service["environment"]["LOOPPLAN_CONFIG"]
+
+
+def test_the_workers_metrics_are_published(composed):
+    environment, [port] = composed["worker"]["environment"], composed["worker"]["ports"]
+    assert (environment["LOOPPLAN_METRICS_HOST"], environment["LOOPPLAN_METRICS_PORT"]) == (
+        "0.0.0.0",
+        str(port["target"]),
+    )
+
+
+def test_mongodb_overrides_the_images_setting_that_new_kernels_refuse(composed):
+    assert composed["mongodb"]["environment"]["GLIBC_TUNABLES"] == "glibc.pthread.rseq=1"
+
+
 def test_its_commands_with_its_environment_take_a_run_to_its_end(composed, services, tmp_path, request):
     ports = {}
     for usual in ("8400", "9464", "27017"):
