@@ -1,4 +1,4 @@
-"""The state layer's activities, and the worker's share of its outbox."""
+"""The state layer's activities, and the worker's share of its outbox and its schedules."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +21,7 @@ def start(platform: Platform) -> list[Callable[..., Any]]:
     platform.part(Matcher)
     platform.repeat(platform.part(Outbox).sweep, SWEEP_SECONDS, wakes.OUTBOX_TOPIC)
     platform.repeat(lambda: waking.close_abandoned(platform), waking.CHECK_EVERY.total_seconds() / 2)
+    platform.repeat(lambda: schedules.tick_or_wait(platform), 0)
 
     @activity.defn(name=messages.WAKE)
     async def wake(call: WakeCall) -> WakeResult:
@@ -29,7 +30,7 @@ def start(platform: Platform) -> list[Callable[..., Any]]:
 
     @activity.defn(name=messages.TICK)
     async def tick(call: TickCall) -> None:
-        await schedules.tick(platform, call)
+        await schedules.take_temporal_tick(platform, call)
 
     @activity.defn
     async def write_state(job: Job) -> JobResult:

@@ -1,7 +1,9 @@
 """Checks a set of documents against each other and against the server, and then sends them in a working order."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from cli.client import Client, segment
 from cli.offline.files import PLAN, Checker, Document, are_sound
@@ -15,6 +17,7 @@ from loopplan.language.plan import Callee, Plan
 from loopplan.shapes import JsonObject, Model
 
 _ORDER = ("Member", "Skill", "Scope", PLAN, "Agent", "Trigger")
+_TICKS_SHOWN = 3
 
 
 class _Signature(Model):
@@ -49,11 +52,17 @@ class Publisher:
                     continue
                 self._client.call("PUT", address, document.source.value)
                 contract = self._apply_contract(address) if kind == "Agent" else None
+                ticks = self._next_ticks(address) if kind == "Trigger" and document.parsed.source.cron else []
             except Refused as refusal:
                 message = f"{document.path}: {kind} {name}: {refusal.message}"
                 raise Refused(refusal.status, refusal.code, message, refusal.details) from None
             told = [f"{kind.lower()} {name}", *(_difference(contract) if contract else ())]
-            yield {"kind": kind, "id": name} | ({"contract": contract} if contract else {}), told
+            told += [f"  next tick: {_local(tick, document.parsed.source.timezone)}" for tick in ticks]
+            details = {key: value for key, value in (("contract", contract), ("ticks", ticks)) if value}
+            yield {"kind": kind, "id": name} | details, told
+
+    def _next_ticks(self, trigger: str) -> Any:
+        return self._client.get(f"{trigger}/ticks", count=_TICKS_SHOWN)["items"]
 
     def _apply_contract(self, agent: str) -> Any:
         planned = self._client.call("POST", f"{agent}/contract/plan")
@@ -93,6 +102,11 @@ class Publisher:
 
 def _address(kind: str, name: str) -> str:
     return f"/api/{'plan' if kind == PLAN else kind.lower()}s/{segment(name)}"
+
+
+def _local(tick: str, timezone: str | None) -> str:
+    zone = ZoneInfo(timezone or "UTC")
+    return f"{datetime.fromisoformat(tick).astimezone(zone):%a %Y-%m-%d %H:%M:%S} {zone.key}"
 
 
 def _difference(contract: JsonObject) -> Iterator[str]:

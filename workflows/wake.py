@@ -39,6 +39,8 @@ class Wake:
 
 @workflow.defn(name=messages.TICK_WORKFLOW)
 class ScheduleTick:
+    """Only the Temporal Schedules that release 0.1.0 made start this workflow."""
+
     @workflow.run
     async def run(self, tick: Tick) -> None:
         info = workflow.info()

@@ -1,9 +1,8 @@
 import pytest
-from temporalio.service import RPCError
 
 from tests.state.plans import PRODUCT, ended, publish, write_state
-from tests.state.support import batch, every, put, value_at, wakes_of, with_temporal
-from tests.support.deployment import eventually, ok, refusal
+from tests.state.support import batch, every, put, value_at, wakes_of
+from tests.support.deployment import ok, refusal
 
 ORDERS = {"plan": "ship", "source": {"state": "/orders/*/placed"}, "input": PRODUCT}
 
@@ -55,24 +54,6 @@ def test_a_plan_that_triggers_itself_stops_at_the_depth_limit(admin):
     assert len(every(admin, "/api/runs")) == 5
 
 
-def test_a_schedule_starts_its_plan_until_the_trigger_is_deleted(admin, deployment):
-    publish(admin, "ship")
-    trigger = {"plan": "ship", "input": {"product": {"ref": "event.value.scheduledAt"}}}
-    ok(admin.put("/api/triggers/t", json=trigger | {"source": {"cron": "0 9 1 1 *", "timezone": "Asia/Shanghai"}}))
-    name = f"trigger:{deployment.name}:{admin.tenant}:t"
-    schedule = with_temporal(deployment, lambda client: client.get_schedule_handle(name).describe())
-    assert f"{schedule.info.next_action_times[0]:%m-%d %H:%M %Z}" == "01-01 01:00 UTC"
-    assert wakes_of(admin, ok(put(admin, "/schedules/t/tick", {"scheduledAt": "forged"}))) == []
-
-    ok(admin.put("/api/triggers/t", json=trigger | {"source": {"cron": "@every 1s"}}))
-    tick = ok(admin.get("/api/state/events?namespace=/schedules/t&after=1&wait=60"))["items"][0]
-    ok(admin.delete("/api/triggers/t"))
-    run = ended(admin, eventually(lambda: wakes_of(admin, tick)[0]["runId"]))
-    assert (run["startedBy"]["type"], run["input"]["product"]) == ("trigger", tick["value"]["scheduledAt"])
-    with pytest.raises(RPCError):
-        with_temporal(deployment, lambda client: client.get_schedule_handle(name).describe())
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -87,6 +68,10 @@ def test_a_schedule_starts_its_plan_until_the_trigger_is_deleted(admin, deployme
         ({"source": {"cron": "61 * * * *"}}, "source.cron"),
         ({"source": {"cron": "0 0 9 * * *"}}, "five fields"),
         ({"source": {"cron": "@daily", "timezone": "../Mars"}}, "time zone"),
+        ({"source": {"cron": "0 0 31 2 *"}}, "never fire"),
+        ({"source": {"cron": "@every 6h", "timezone": "Asia/Shanghai"}}, "no effect"),
+        ({"source": {"cron": "@daily"}, "key": "nightly"}, "constant key"),
+        ({"source": {"state": "/a/*", "overlap": "skip"}}, "go with `cron`"),
     ],
 )
 def test_a_faulty_trigger_is_refused_with_its_cause(admin, change, cause):
