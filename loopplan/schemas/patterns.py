@@ -1,9 +1,11 @@
 """A schema's regular expressions: written in the ECMA-262 syntax, and run by RE2, which never backtracks."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import re2
 
@@ -18,8 +20,10 @@ _ESCAPE = (
     r"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}"
     r"|[upPx]\{[\w=^]*\}|x[0-9a-fA-F]{2}|c[a-zA-Z]|.)"
 )
+_END_OF_TEXT = r"(?![\s\S])"
 _TOKEN = re.compile(
-    rf"{_ESCAPE}|\[\^?(?:\\.|[^\]\\])*+\]?|\(\?(?:<?[=!]|P?<\w+>|P=|[a-zA-Z-]*[:)]|.)|\{{(?:\d+,?\d*|,\d+)\}}|.",
+    rf"{re.escape(_END_OF_TEXT)}|{_ESCAPE}|"
+    rf"\[\^?(?:\\.|[^\]\\])*+\]?|\(\?(?:<?[=!]|P?<\w+>|P=|[a-zA-Z-]*[:)]|.)|\{{(?:\d+,?\d*|,\d+)\}}|.",
     re.DOTALL | re.ASCII,
 )
 _IN_CLASS = re.compile(rf"{_ESCAPE}|\[", re.DOTALL | re.ASCII)
@@ -33,6 +37,7 @@ _WHOLE_TOKENS = {
     r"\s": f"[{_SPACES}]",
     r"\S": f"[{_NOT_SPACES}]",
     r"\Z": r"\z",
+    _END_OF_TEXT: r"\z",
     "[^]": r"[\x00-\x{10ffff}]",
     "[]": r"[^\x00-\x{10ffff}]",
 }
@@ -57,17 +62,25 @@ class Unsupported(Unusable):
     """The pattern may be valid, but RE2 cannot run it."""
 
 
+class _Program(NamedTuple):
+    regexp: Any
+    width: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Pattern:
-    _program: Any
-    _width: int
-    compile_steps: int
+    _parts: list[tuple[_Program, bool]]
+    """Each program, and whether it must match or must not."""
 
     def matches(self, text: str, budget: Budget) -> bool:
         data = text.encode()
-        # RE2 is usually far faster than this, which is its worst case.
-        budget.spend(5 + len(data) * self._width / 60)
-        return self._program.search(data) is not None
+        for program, wanted in self._parts:
+            # RE2 is usually far faster than this, which is its worst case.
+            budget.spend(5 + len(data) * program.width / 60)
+            if (program.regexp.search(data) is not None) != wanted:
+                return False
+        return True
 
 
 def compile_pattern(source: str, budget: Budget) -> Pattern:
@@ -81,14 +94,34 @@ def compile_pattern(source: str, budget: Budget) -> Pattern:
     counts = re.findall(r"\{\d*,(\d{1,4})\}", source)
     optional = source.count("?") + sum(min(int(count), _MOST_REPEATS) for count in counts)
     budget.spend(100 + 3 * len(source) + 300 * tables + 1000 * folded + optional**2 / 400)
-    pattern = _compiled(source)
-    budget.spend(pattern.compile_steps)
-    return pattern
+    parts = []
+    for tokens, wanted in _split(_TOKEN.findall(source)):
+        program = _compiled(tuple(tokens))
+        budget.spend(100 + program.size)
+        parts.append((program, wanted))
+    return Pattern(parts)
+
+
+def _split(tokens: list[str]) -> Iterator[tuple[list[str], bool]]:
+    """RE2 has no lookahead. But each one at the start, as in `^(?=.*[0-9])(?!admin)`, can be a pattern of its own."""
+    depths = list(accumulate(int(_opens_group(token)) - (token == ")") for token in tokens))
+    start = 1
+    if tokens[:1] == ["^"] and ("|", 0) not in zip(tokens, depths, strict=True) and depths[-1] == 0:
+        while tokens[start : start + 1] in (["(?="], ["(?!"]):
+            end = depths.index(0, start) + 1
+            if "".join(tokens[end : end + 1]).startswith(("?", "*", "+", "{")):
+                break
+            yield ["^", "(?:", *tokens[start + 1 : end]], tokens[start] == "(?="
+            start = end
+    yield tokens[:1] + tokens[start:], True
+
+
+def _opens_group(token: str) -> bool:
+    return token.startswith("(") and not token.endswith(")")
 
 
 @lru_cache(maxsize=_MOST_KEPT)
-def _compiled(source: str) -> Pattern:
-    tokens = _TOKEN.findall(source)
+def _compiled(tokens: tuple[str, ...]) -> _Program:
     options = re2.Options()
     options.max_mem, options.log_errors, options.never_capture = _MEMORY_BYTES, False, True
     try:
@@ -103,13 +136,13 @@ def _compiled(source: str) -> Pattern:
         raise Unusable(f"the pattern is not a regular expression: {reason}") from None
     # The library would keep the program in a cache of its own, too.
     re2.purge()
-    return Pattern(program, _width(tokens), program.programsize)
+    return _Program(program, _width(tokens), program.programsize)
 
 
 def _translated(token: str) -> str:
     if token in ("(?=", "(?!", "(?<=", "(?<!"):
         raise Unsupported(
-            "a pattern cannot look ahead or behind, since that can take unbounded time; "
+            "a pattern cannot look behind, and can look ahead only right after a leading ^; "
             "combine several patterns with allOf and not instead"
         )
     if token == "(?P=" or re.fullmatch(r"\\[1-9k]", token):
@@ -140,17 +173,17 @@ def _escape(token: str) -> str:
     return token if letter.isascii() else letter
 
 
-def _width(tokens: list[str]) -> int:
+def _width(tokens: tuple[str, ...]) -> int:
     """An upper estimate of the places in the pattern that a match can be at together. Each costs time for every byte.
 
     A counted repeat multiplies the places, unless it can only begin at one offset, as in `^id-[a-z]{1,64}`.
     """
     totals, last = [0], 0
-    one_offset = tokens[:1] == ["^"] and "|" not in tokens
+    one_offset = tokens[:1] == ("^",) and "|" not in tokens
     for token in tokens:
         if token.startswith("("):
             one_offset = False
-            if not token.endswith(")"):
+            if _opens_group(token):
                 totals.append(0)
         elif token == ")":
             last = totals.pop()

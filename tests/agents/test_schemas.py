@@ -46,6 +46,10 @@ def test_no_keyword_backtracks_over_a_pattern_or_shows_it(schema, value):
         (r"^\ud83d\ude00\u{1F600}$", "😀😀", "😀"),
         (r"^a\sb[\S]\S$", "a\u3000bcd", "a b\u3000d"),
         (r"^(?<year>\d{4})\/[^]\cJ$", "2027/\n\n", "27/a\n"),
+        (r"^[A-Z]{1,3}(?![\s\S])", "AB", "AB\n"),
+        (r"^(?=.*\d)(?!admin|root)\w{4,}$", "anna7", "root7"),
+        (r"^(?=.*\d)(?!admin|root)\w{4,}$", "7root", "anna"),
+        (r"^(?=.*\d)(?!admin|root)\w{4,}$", "a7b8", "a7"),
         (r"^a$", "a", "a\n"),
         (r"(?i)^a{,2}\Z", "Aa", "aaa"),
         (r"^[(?=[]\\1$", "[\\1", "a\\1"),
@@ -120,7 +124,9 @@ def test_a_check_that_would_take_long_is_refused_with_the_limit_named(schema, va
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
-        ({"pattern": "^(?!admin)"}, "look ahead"),
+        ({"pattern": "a(?!dmin)"}, "look ahead"),
+        ({"pattern": "^(?!a)b|c"}, "look ahead"),
+        ({"pattern": "^(?!a)?"}, "look ahead"),
         ({"patternProperties": {r"(a)\1": True}}, "refer back"),
         ({"$ref": "#/x", "x": {"pattern": "(?<=a)b"}}, "look ahead"),
         ({"pattern": "^.{1,5000}$"}, "maxLength"),
@@ -195,9 +201,9 @@ def test_a_contract_that_0_1_0_stored_with_a_lookahead_is_listed_and_says_what_t
     )
     mongo, place = deployment.mongo, {"_id": f"{admin.tenant}/agent:hs"}
     agent = mongo.directory.find_one(f"{admin.tenant}/Agent/hs")
-    mongo.directory.replace_one({"_id": agent["_id"]}, agent | {"body": agent["body"].replace("^OLD", "^(?!x)")})
+    mongo.directory.replace_one({"_id": agent["_id"]}, agent | {"body": agent["body"].replace("^OLD", "e(?!x)")})
     contract = mongo.subscription_snapshots.find_one(mongo.subscriptions.find_one(place)["snapshot"])["body"]
-    contract = contract.replace("^OLD", "^(?!x)")
+    contract = contract.replace("^OLD", "e(?!x)")
     mongo.subscription_snapshots.insert_one({"_id": snapshot_name(admin.tenant, contract), "body": contract})
     mongo.subscriptions.update_one(place, {"$set": {"snapshot": snapshot_name(admin.tenant, contract)}})
     skill = json.dumps({"id": "classify", "output_schema": {"pattern": r"(a)\1"}})
