@@ -11,7 +11,7 @@ from loopplan.recent import Recent
 
 SMALL_TASK = 0.005
 """About the seconds of CPU that one request, start, commit or job takes, in all processes together."""
-_SHARE = 0.25
+_SHARE = 0.5
 _BURST_SECONDS = 0.25
 _STAYS_ACTIVE_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 4.0
@@ -31,7 +31,7 @@ class FairShare:
     """A rate limit for each tenant, which holds only while a tenant that keeps within its own needs the process.
 
     So a tenant that is alone, or among others as busy as itself, runs at full speed. One with a backlog slows down to
-    a quarter of a core whenever a quiet neighbour turns up, and the neighbour finds the process nearly idle.
+    half a core whenever a quiet neighbour turns up, and the neighbour finds the process nearly idle.
     """
 
     def __init__(self, _platform: Platform) -> None:

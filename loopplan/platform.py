@@ -10,21 +10,14 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from loopplan.errors import Refused
+from loopplan.outages import log_failure
 from loopplan.payloads import data_converter
 from loopplan.settings import Settings
-from loopplan.store.database import Database, StoreError
+from loopplan.store.database import Database
 from loopplan.store.schema import open_database
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-def log_failure(what: str, error: BaseException) -> None:
-    """An outage of MongoDB or Temporal takes one line. Anything else is a bug, and is logged with its traceback."""
-    if isinstance(error, StoreError | RPCError | TimeoutError):
-        log.warning("%s failed: %r", what, error)
-    else:
-        log.error("%s failed", what, exc_info=error)
 
 
 class Platform:
@@ -78,7 +71,7 @@ class Platform:
             self._tasks.discard(task)
             error = None if task.cancelled() else task.exception()
             if error and not isinstance(error, (Refused, *expected)):
-                log_failure(_name_of(work), error)
+                log_failure(log, f"{_name_of(work)} failed", error)
 
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -94,7 +87,7 @@ class Platform:
                     try:
                         await work()
                     except Exception as error:
-                        log_failure(_name_of(work), error)
+                        log_failure(log, f"{_name_of(work)} failed", error)
                         await asyncio.sleep(1)
                     else:
                         await announced.wait(seconds)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 
@@ -13,6 +14,8 @@ def settle_the_heap() -> None:
     """What start-up has made stays for good, so the collector need not look at it again."""
     gc.freeze()
     gc.set_threshold(50_000)
+    # While a thread compiles a plan, the event loop waits this long for the interpreter after each read or write.
+    sys.setswitchinterval(0.0002)
 
 
 def take_sigterm_as_ctrl_c() -> None:

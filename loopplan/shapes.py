@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationInfo
 from pydantic.alias_generators import to_camel
 
 from loopplan.errors import Refused
@@ -25,8 +25,7 @@ _PATTERNS_IN_WORDS = {
     r"^[\w-]+$": "expected letters, digits, `_` and `-` only",
     r"^[!-~]+$": "expected printable ASCII characters, with no spaces",
 }
-STORED = "stored"
-"""The context of validation for what loopplan has stored. A check that may have become stricter since is skipped."""
+_STORED = "stored"
 
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=128)]
 """What a tenant, member, agent, scope, skill, trigger or plan is called. Any script will do."""
@@ -43,7 +42,7 @@ class Model(BaseModel):
     @classmethod
     def from_stored(cls, text: str | bytes) -> Self:
         """Read what this or another release has stored. Keys that this release does not know are ignored."""
-        return cls.model_validate_json(text, extra="ignore", context=STORED)
+        return cls.model_validate_json(text, extra="ignore", context=_STORED)
 
 
 class Written(Model):
@@ -74,6 +73,11 @@ class Failure(Model):
 class Page(Model, Generic[T]):
     items: list[T]
     next: str | None = None
+
+
+def is_stored(info: ValidationInfo | None) -> bool:
+    """Whether a validator is reading stored data. If so, it skips any check that may have become stricter since."""
+    return info is not None and info.context == _STORED
 
 
 def describe_problem(problem: Mapping[str, Any]) -> str:

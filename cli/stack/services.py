@@ -18,6 +18,8 @@ _DYNAMIC_CONFIG = (
     "history.timerProcessorMaxPollRPS=1000",
     'history.timerProcessorMaxTimeShift="10ms"',
     "system.enableEagerWorkflowStart=true",
+    # Takes tasks from each tenant in turn, so that one tenant's backlog is not in front of the others.
+    "matching.enableFairness=true",
 )
 
 

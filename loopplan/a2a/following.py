@@ -72,7 +72,7 @@ async def begin(
             return await remote.ask(question, taken)
 
     # Shielded: cut off in mid-send, it would never learn the id of the task that must then be cancelled.
-    progress = await asyncio.shield(platform.spawn(send()))
+    progress = await asyncio.shield(platform.spawn(send(), expected=(Crowded,)))
     return await _after_round(platform, task, progress) if task else progress
 
 

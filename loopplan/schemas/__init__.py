@@ -5,8 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ValidationInfo
 
 from loopplan.schemas.budget import Unusable
-from loopplan.shapes import JsonObject
-from loopplan.stored import is_stored
+from loopplan.shapes import JsonObject, is_stored
 
 
 def problems(schema: JsonObject, value: Any) -> str | None:

@@ -13,7 +13,7 @@ from loopplan.language.fields import Fields
 from loopplan.language.typing_rules import ANY, STRING, record, required
 from loopplan.language.values import Environment, Value, placeholders
 from loopplan.recent import Recent
-from loopplan.shapes import STORED, JsonObject
+from loopplan.shapes import JsonObject, is_stored
 from loopplan.state import paths
 from loopplan.state.records import StateEvent
 
@@ -56,7 +56,7 @@ def _evaluating(what: str) -> Iterator[None]:
 
 
 def check_when(test: str, info: ValidationInfo | None) -> str:
-    if not (info and info.context == STORED):
+    if not is_stored(info):
         with _checking():
             environment(test).check_test(test)
     return test

@@ -16,7 +16,8 @@ from temporalio.service import RPCError
 
 from loopplan import clock
 from loopplan.language.times import format_timestamp, parse_timestamp
-from loopplan.platform import Platform, log_failure
+from loopplan.outages import log_failure
+from loopplan.platform import Platform
 from loopplan.shapes import Actor
 from loopplan.state import paths, writing
 from loopplan.state.messages import TickCall
@@ -79,7 +80,7 @@ async def _advance(platform: Platform, seen: Schedule) -> None:
         await writing.in_turn(platform, tenant, [tick_path(name)], work)
     except Exception as error:
         # One schedule that fails must not stay at the head of the queue.
-        log_failure(f"the schedule of the trigger {tenant}/{name}", error)
+        log_failure(log, f"the schedule of the trigger {tenant}/{name} failed", error)
         await schedules.postpone(platform.db, seen, clock.now() + 5 * _RETRY)
     else:
         if seen.ticked_until is None:
@@ -156,7 +157,7 @@ async def _delete_temporal_schedule(platform: Platform, tenant: str, trigger_id:
         await platform.temporal.get_schedule_handle(_temporal_id(platform, tenant, trigger_id)).delete()
     except RPCError as error:
         if not is_missing(error):
-            log_failure(f"deleting the Temporal Schedule of the trigger {tenant}/{trigger_id}", error)
+            log_failure(log, f"the Temporal Schedule of the trigger {tenant}/{trigger_id} was not deleted", error)
 
 
 def _temporal_id(platform: Platform, tenant: str, trigger_id: str) -> str:

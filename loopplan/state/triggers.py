@@ -11,10 +11,9 @@ from loopplan import clock
 from loopplan.directory.documents import Label, Listed
 from loopplan.language.fields import FieldName
 from loopplan.language.values import Value
-from loopplan.shapes import Key, Name, Written
+from loopplan.shapes import Key, Name, Written, is_stored
 from loopplan.state import cron, event_values
 from loopplan.state.paths import Pattern
-from loopplan.stored import is_stored
 
 
 def _timezone(name: str) -> str:

@@ -53,6 +53,8 @@ def expectations(things):
         "DELETE /api/keys/{id}": route(admins, id=things.key),
         "POST /api/plans/validate": route(workers, review()),
         "PUT /api/plans/{name}": route(admins, review(), statuses=own, name="theirs-too"),
+        "GET /api/triggers/{id}/ticks": route(members, id="orders"),
+        "POST /api/plans/{name}/retire": route(admins, name="review"),
         "GET /api/plans": route(members),
         "GET /api/plans/{name}": route(members, name="review"),
         "GET /api/plans/{name}/versions": route(members, name="review"),
