@@ -176,10 +176,12 @@ services:
 configs:
   temporal:
     # At the default poll rates, tasks queue for tens of milliseconds and timers fire up to a second late.
+    # With fairness on, one tenant's backlog does not stand in front of the others.
     content: |
       history.transferProcessorMaxPollRPS: [{value: 1000}]
       history.timerProcessorMaxPollRPS: [{value: 1000}]
       history.timerProcessorMaxTimeShift: [{value: 10ms}]
+      matching.enableFairness: [{value: true}]
 
 networks:
   records: {internal: true}

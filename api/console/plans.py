@@ -40,6 +40,10 @@ async def show_plan(visit: TheVisit, name: str, version: _Version = None, cursor
 @router.post("/plans/{name}")
 async def start(visit: TheVisit, form: TheForm, name: str, version: _Version = None) -> Response:
     published = await plans.read_published(visit.platform, visit.caller, name, version)
+    current = await plans.read_published(visit.platform, visit.caller, name)
+    if form.get("current", str(current.record.version)) != str(current.record.version):
+        message = "a new version was published while this form was open; check the form, and start again"
+        return await _page(visit, current, None, form, Refused(409, "plan.changed", message))
     try:
         plan_input = start_form.read(start_form.controls(published.plan.input), form)
         key = form.get("key", "").strip() or None
@@ -50,6 +54,12 @@ async def start(visit: TheVisit, form: TheForm, name: str, version: _Version = N
     except (Refused, ValidationError) as error:
         return await _page(visit, published, None, form, refusal_of(error))
     return redirect(url("runs", run.run_id))
+
+
+@router.post("/plans/{name}/retire")
+async def retire(visit: TheVisit, name: str) -> Response:
+    await plans.retire(visit.platform, visit.caller, name)
+    return redirect(url("plans", name))
 
 
 async def _page(
@@ -70,7 +80,7 @@ async def _page(
         refusal.status if refusal else 200,
         record=published.record,
         plan=published.plan,
-        current=(await plans.read_published(platform, caller, name)).record.version,
+        current=await plans.read_published(platform, caller, name),
         versions=await plans.list_versions(platform, caller, name, cursor, _VERSIONS_LISTED),
         drawing=await graph.drawing_of(platform, published),
         controls=controls,

@@ -82,6 +82,22 @@ def test_a_nudge_links_to_the_console_and_its_failure_is_only_recorded(team, rec
     assert team.ended(run)["status"] == "succeeded"
 
 
+def test_an_approvers_notice_is_retried_by_default_and_a_scopes_delivery_is_not(team, receiver):
+    ok(team.admin.put("/api/members/ana", json={"channels": [receiver.hook("ana", 503)]}))
+    run = team.start(plan([approval("approve")], APPROVING))
+    eventually(lambda: attempts(team, run, "nudge") == [("failed", 1), ("succeeded", 2)])
+    set_channels(team, receiver.hook("ops", 503))
+    assert cause(team, team.start(posting()))["code"] == "delivery.failed"
+
+
+def test_a_retry_goes_to_the_same_channel_when_the_list_has_changed(team, receiver):
+    sound, flaky, added = receiver.hook("sound"), receiver.hook("flaky", 500), receiver.hook("added")
+    set_channels(team, sound, flaky)
+    receiver.on_request = lambda _: set_channels(team, flaky, added, sound)
+    assert team.ended(team.start(posting(retry=retry(2))))["status"] == "succeeded"
+    assert [len(receiver.received[name]) for name in ("sound", "flaky", "added")] == [1, 2, 0]
+
+
 def test_a_mention_in_a_runs_last_message_still_goes_out(team, receiver):
     ok(team.admin.put("/api/members/ana", json={"channels": [receiver.hook("ana", 500)]}))
     team.start(posting(mentions=[literal("ana")], retry=retry(2)))

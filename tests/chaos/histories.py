@@ -4,14 +4,14 @@ import asyncio
 import json
 from dataclasses import dataclass, field
 
-from temporalio import workflow
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor, WorkflowOutboundInterceptor
+from temporalio.worker import Replayer
 
 import worker
-from loopplan.runs.messages import COMMIT, Commit
+from loopplan.runs.messages import Commit
+from tests.support.replay import CommitListener
 
 
 @dataclass
@@ -52,7 +52,7 @@ async def read_histories(address, workflow_ids):
         workflows=worker.workflow_classes(),
         workflow_runner=worker.workflow_runner(),
         data_converter=pydantic_data_converter,
-        interceptors=[_Listening(histories)],
+        interceptors=[CommitListener(lambda name, commit: histories[name].commits.append(commit))],
     )
     async with replayer.workflow_replay_iterator(in_order()) as results:
         async for result in results:
@@ -87,29 +87,3 @@ def _ending(chain):
         case "workflow_execution_canceled_event_attributes":
             history.status, history.code = "cancelled", "run.cancelled"
     return history
-
-
-class _Listening(Interceptor):
-    def __init__(self, histories):
-        self._histories = histories
-
-    def workflow_interceptor_class(self, input):
-        histories = self._histories
-
-        def note(call):
-            if call.activity == COMMIT:
-                histories[workflow.info().workflow_id].commits.append(call.args[0].model_copy(deep=True))
-            return call
-
-        class Outbound(WorkflowOutboundInterceptor):
-            def start_activity(self, input):
-                return super().start_activity(note(input))
-
-            def start_local_activity(self, input):
-                return super().start_local_activity(note(input))
-
-        class Inbound(WorkflowInboundInterceptor):
-            def init(self, outbound):
-                super().init(Outbound(outbound))
-
-        return Inbound

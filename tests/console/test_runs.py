@@ -149,3 +149,20 @@ def test_bad_addresses_and_forms_get_a_page_that_says_why(admin):
         assert response.status_code in (404, 422) and 'role="alert"' in response.text, response.url
     assert boss.post("/chat", content=b"x" * (8 * 2**20 + 1)).status_code == 413
     assert boss.get("/static/..%2Fassets.py").status_code == 404
+
+
+def test_a_start_form_that_was_open_across_a_publish_starts_nothing(team, ana):
+    team.publish(race("P1D"))
+    hidden = ana.hidden("/plans/p")
+    team.publish(review())
+    answer = ana.post("/plans/p?version=1", data=hidden | {"key": "order-7"})
+    assert (answer.status_code, "a new version was published" in text_of(answer)) == (409, True)
+    assert ('value="order-7"' in answer.text, team.all_of("/api/runs")) == (True, [])
+
+
+def test_an_admin_retires_a_plan(team, ana):
+    team.publish(review())
+    assert "Retire" not in ana.read("/plans/p")
+    console = signed_in(team.admin)
+    console.post("/plans/p/retire", data=console.hidden("/plans/p"))
+    assert "This plan is retired" in ana.read("/plans/p")

@@ -108,7 +108,7 @@ def test_bad_signals_leave_the_run_waiting_and_a_good_one_approves_it(team, serv
         ("decide", ["approved"], "signal.malformed"),
         ("decide", [None], "signal.malformed"),
         ("decide", [good | {"decision": "yes"}], "signal.malformed"),
-        ("decide", [good | {token: 1}], "signal.malformed"),
+        ("decide", [good | {"token": "guess", token: 1}], "forbidden"),
         ("decide", [good | {"comment": "\ud800"}], "signal.malformed"),
         ("decide", [good | {"sentAt": "0001-01-01T00:00:00+23:00", "token": "x"}], "forbidden"),
         (token, [good], "signal.malformed"),
@@ -145,6 +145,7 @@ def test_the_command_that_the_inbox_prints_approves_the_run(team, services):
     run = team.start(review())
     team.item(team.ana, run)
     [line] = [line for line in team.ana.cli("inbox").stdout.splitlines() if line.startswith("  $ temporal ")]
+    assert "--namespace default" in line
     temporal_binary, address = services.temporal_binary, services.temporal_address
     subprocess.run([temporal_binary, *shlex.split(line)[2:], "--address", address], check=True, capture_output=True)
     assert team.item(team.bot, run)["stepId"] == "ask"

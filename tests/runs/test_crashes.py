@@ -105,20 +105,24 @@ def test_runs_finish_after_the_whole_stack_is_killed_and_after_it_is_stopped(dev
     assert runs[0] in loopplan("runs", env={"LOOPPLAN_DATA_DIR": str(dev.folder)}).stdout
 
 
-def test_with_no_worker_answers_are_pending_and_races_go_by_when_they_were_sent(deploy, services):
+def test_with_no_worker_answers_are_pending_and_races_go_by_when_temporal_stored_them(deploy, services):
     deployment = deploy().start()
     team = Team(deployment.new_tenant())
-    in_time, late = team.start(race("PT8S")), team.start()
-    token = team.item(team.ana, late)["token"]
-    team.item(team.ana, in_time)
+    runs = by_rest, by_signal, late = team.start(race("PT8S")), team.start(), team.start()
+    approve = {
+        run: {"stepId": "approve", "token": team.item(team.ana, run)["token"], "decision": "approved"} for run in runs
+    }
     deployment.worker.stop(signal.SIGKILL)
     unstarted = team.start(review(), "q")
-    response = team.decide(in_time)
+    send_signal(services, by_signal, "decide", approve[by_signal] | {"aKeyOfALaterRelease": 1})
+    send_signal(services, by_rest, "decide", approve[by_rest] | {"token": "wrong", "sentAt": "2999-01-01T00:00:00Z"})
+    send_signal(services, by_rest, "nonsense")
+    response = team.decide(by_rest)
     assert (response.status_code, response.json()) == (202, {"outcome": "pending"})
-    send_signal(services, late, "decide", {"stepId": "approve", "token": token, "decision": "approved"})
+    send_signal(services, late, "decide", approve[late] | {"sentAt": "2020-01-01T00:00:00Z"})
     deployment.start_worker()
-    assert [team.ended(run)["output"]["winner"] for run in (in_time, late)] == ["person", "clock"]
-    assert ok(team.decide(in_time)) == {"outcome": "replayed"}
+    assert [team.ended(run)["output"]["winner"] for run in runs] == ["person", "person", "clock"]
+    assert ok(team.decide(by_rest)) == {"outcome": "replayed"}
     team.approve(unstarted)
 
 

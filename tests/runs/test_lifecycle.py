@@ -156,6 +156,10 @@ def test_events_stream_until_the_end_and_resume_by_last_event_id(team):
         streamed = [json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:")]
     assert streamed == team.events(run)[1:]
     assert streamed[-1]["type"] == "run.succeeded"
+    reconnected = team.admin.get(
+        f"/api/runs/{run}/events", headers=headers | {"Last-Event-ID": str(streamed[-1]["seq"])}
+    )
+    assert (reconnected.status_code, reconnected.content) == (204, b"")
 
 
 def test_a_stream_of_events_ends_with_its_key(team):

@@ -1,22 +1,28 @@
 """What earlier releases stored, this one must open. A failure here is a fault in the change, not in the recording."""
 
+import json
 from typing import get_args
 
 import pytest
+from pydantic_core import to_json
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 import worker
 from loopplan.language.nodes import BaseNode
+from loopplan.language.values import Environment
 from loopplan.payloads import data_converter
+from loopplan.runs.records import message_id, step_digest
 from loopplan.store.schema import FORMAT, open_database
 from tests.state.support import put, result_of
 from tests.support.deployment import loopplan, ok, refusal
 from tests.support.model_server import ModelServer, envelope
+from tests.support.replay import CommitListener
 from tests.upgrades import recording
 
 RECORDINGS = recording.paths()
+POSTED = ("scope", "text", "mentions")
 
 
 @pytest.fixture(scope="module", params=RECORDINGS, ids=lambda path: path.name)
@@ -42,17 +48,75 @@ def within(then, now):
 
 
 async def replay(deployment, histories):
+    """The commits that follow from the histories."""
+    commits = []
+
     async def each():
         for name, text in histories:
             yield WorkflowHistory.from_json(name, text)
 
     async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
         options = {"workflow_runner": worker.workflow_runner(), "data_converter": data_converter(db)}
-        await Replayer(workflows=worker.workflow_classes(), **options).replay_workflows(each())
+        listener = CommitListener(lambda _, commit: commits.append(commit))
+        await Replayer(workflows=worker.workflow_classes(), interceptors=[listener], **options).replay_workflows(each())
+    return commits
 
 
-async def test_every_history_replays(recorded, deployment):
-    await replay(deployment, recorded["histories"])
+def differences(recorded, commits):
+    """Temporal compares only the kinds of commands. This compares what they would store with what was stored."""
+    stored = {name: {one["_id"]: one for one in found} for name, found in recorded["database"].items()}
+    wrong, states = [], {}
+
+    def compare(what, then, now):
+        if within(then, json.loads(to_json(now, exclude_none=True))) != then:
+            wrong.append(what)
+
+    for commit in sorted(commits, key=lambda commit: commit.number):
+        run, name = stored["runs"][commit.run_id], f"{commit.run_id} {commit.number}"
+        compare(
+            f"events of {name}", json.loads(stored["run_events"][name]["items"])[commit.number == 0 :], commit.events
+        )
+        for opened in commit.opened:
+            if step := stored["steps"].get(step_digest(commit.run_id, opened.step_id)):
+                ask = json.loads(step["ask"], object_hook=without_nulls)
+                compare(
+                    f"step {opened.step_id} of {name}", [ask, json.loads(step["input"])], [opened.ask, opened.input]
+                )
+            else:
+                posted = stored["messages"][message_id(commit.run_id, opened.step_id)]
+                compare(f"message {opened.step_id} of {name}", {key: posted[key] for key in POSTED}, opened.ask)
+        states |= {} if commit.state is None else {commit.run_id: commit.state}
+        if commit.ending:
+            then = [
+                json.loads(run.get("output", "null")),
+                json.loads(json.dumps(run.get("error")), object_hook=without_nulls),
+            ]
+            compare(f"end of {name}", then, [commit.ending.output, commit.ending.error])
+    for run_id, state in states.items():
+        compare(f"state of {run_id}", json.loads(stored["runs"][run_id]["state"]), state)
+    return wrong
+
+
+def without_nulls(found):
+    return {key: value for key, value in found.items() if value is not None}
+
+
+async def test_every_history_replays_to_the_commits_that_were_stored(recorded, deployment):
+    commits = await replay(deployment, recorded["histories"])
+    assert len(commits) == sum(run["commits"] for run in recorded["database"]["runs"])
+    assert differences(recorded, commits) == []
+
+
+async def test_a_change_to_what_is_committed_is_noticed(recorded, deployment, monkeypatch):
+    monkeypatch.setattr(Environment, "render", lambda *_, **__: "WRONG")
+    wrong = differences(recorded, await replay(deployment, recorded["histories"]))
+    assert {what.split()[0] for what in wrong} == {"step", "message"}
+
+
+def test_unchanged_source_keeps_its_version_number(recorded, team):
+    for version in recorded["database"]["plan_versions"]:
+        published = ok(team.admin.put(f"/api/plans/{version['name']}", content=version["source"]))
+        assert (published["version"], published["digest"]) == (version["version"], version["digest"])
 
 
 async def test_a_history_that_this_code_would_not_have_made_does_not(recorded, deployment):
