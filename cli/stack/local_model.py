@@ -73,8 +73,9 @@ def local_model(folder: Path) -> Iterator[dict[str, str]]:
             if not is_downloaded():
                 _import_weights(binary, env)
         yield {
-            "LOOPPLAN_MODEL": f"openai/{_NAME}",
-            "LOOPPLAN_MODEL_API_BASE": f"http://{HOST}:{port}/v1",
+            # Ollama's own API takes a schema as it is. OpenAI's strict form would make the model fill in every key.
+            "LOOPPLAN_MODEL": f"ollama_chat/{_NAME}",
+            "LOOPPLAN_MODEL_API_BASE": f"http://{HOST}:{port}",
             "LOOPPLAN_MODEL_API_KEY": "none",
             "LOOPPLAN_MODEL_JSON_SCHEMA": "true",
             "LOOPPLAN_MODEL_STREAM": "true",

@@ -39,6 +39,8 @@ class BenchmarkResult(Tally):
 
 
 class _InstantModel:
+    enforces_schema = False
+
     async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         await asyncio.sleep(0)
         reply.text = '{"status": "ok", "summary": "Classified.", "data": {"code": "8518.30"}}'

@@ -1,5 +1,7 @@
 """One call to a model, as the runtime sees it whoever the provider is. Pure."""
 
+import re
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -18,7 +20,7 @@ class Call:
     messages: Sequence[Message]
     tools: Sequence[JsonObject] = ()
     schema: JsonObject | None = None
-    """Asks for a JSON object."""
+    """Asks for a JSON object. It is never set together with tools, because few providers can do both at once."""
 
 
 @dataclass(slots=True)
@@ -26,6 +28,30 @@ class ToolCall:
     id: str = ""
     name: str = ""
     arguments: str = ""
+    signatures: JsonObject = field(default_factory=dict)
+    """Fields that the provider wants back with this call, such as Gemini's thought signature."""
+
+    def parsed_arguments(self) -> JsonObject:
+        """Raises ValueError, with a message for the model."""
+        text = self.arguments.strip()
+        # Some servers stream an empty object ahead of the real arguments, and some encode the arguments twice.
+        try:
+            value = jsontext.parse(text.removeprefix("{}") or "{}")
+            value = jsontext.parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            raise ValueError(f"the arguments are not JSON ({error}): {text[:200]}") from None
+        if not isinstance(value, dict | None):
+            raise ValueError("the arguments must be a JSON object")
+        return value or {}
+
+    def as_sent(self) -> JsonObject:
+        """Providers refuse a conversation that holds a malformed call, even their own, so it is repaired here."""
+        try:
+            arguments = jsontext.dumps(self.parsed_arguments())
+        except ValueError:
+            arguments = "{}"
+        function = {"name": legal_tool_name(self.name), "arguments": arguments}
+        return {"id": self.id, "type": "function", "function": function, **self.signatures}
 
 
 @dataclass(slots=True)
@@ -35,11 +61,16 @@ class Reply:
     text: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
-    calls_by_index: dict[int | None, ToolCall] = field(default_factory=dict)
+    signatures: JsonObject = field(default_factory=dict)
+    """Fields that the provider wants back unchanged, such as Anthropic's signed thinking blocks."""
+    source: JsonObject = field(default_factory=dict)
+    """Which model wrote the reply, and a digest of the conversation that it was given."""
     truncated: bool = False
     billable: bool = False
     """The provider has the request and has not refused it."""
     reported_tokens: int = 0
+    last_heard: float | None = None
+    """When the latest piece arrived, by `time.monotonic`."""
 
     def tokens(self, call: Call) -> int:
         if self.reported_tokens or not self.billable:
@@ -47,19 +78,40 @@ class Reply:
         prompt = jsontext.dumps([call.messages, call.tools])
         return estimate_tokens(prompt, self.text + self.reasoning + "".join(c.arguments for c in self.tool_calls))
 
+    def make_ids_unique(self, earlier: Sequence[Message]) -> None:
+        """Some servers leave the ids of tool calls out or repeat them, and then refuse to be sent the same."""
+        taken = {"", *tool_call_ids(earlier)}
+        # A call that arrives twice under one id is one call, and its tool must not act twice.
+        distinct: dict[object, ToolCall] = {}
+        for number, call in enumerate(self.tool_calls):
+            distinct.setdefault((call.id or number, call.name, call.arguments), call)
+        self.tool_calls = list(distinct.values())
+        for call in self.tool_calls:
+            if call.id in taken:
+                call.id = secrets.token_hex(5)[:9]  # Mistral accepts nothing but nine letters and digits.
+            taken.add(call.id)
+
     def as_message(self) -> Message:
-        calls = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments or "{}"}}
-            for call in self.tool_calls
-        ]
-        # DeepSeek refuses the next call unless its reasoning comes back with the tool calls.
-        reasoning = {"reasoning_content": self.reasoning} if self.reasoning else {}
-        return {"role": "assistant", "content": self.text or None, "tool_calls": calls, **reasoning}
+        optional = {"tool_calls": [call.as_sent() for call in self.tool_calls], "reasoning_content": self.reasoning}
+        present = {name: value for name, value in optional.items() if value}
+        return {"role": "assistant", "content": self.text, **present, **self.signatures, "source": self.source}
 
 
 class ChatModel(Protocol):
+    enforces_schema: bool
+    """The provider can hold an answer to a JSON Schema."""
+
     async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         """Fill in the reply, streaming it if `on_text` is given. Raises Refused."""
+
+
+def tool_call_ids(messages: Sequence[Message]) -> set[str]:
+    return {call["id"] for message in messages for call in message.get("tool_calls", ())}
+
+
+def legal_tool_name(name: str) -> str:
+    """Every provider accepts up to 64 letters, digits, `_` and `-`, if the first is a letter or `_`."""
+    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)[:64]
 
 
 def estimate_tokens(*messages: str) -> int:

@@ -1,8 +1,9 @@
 """A process's connection to one MCP server. Slow to import: see `importing.preload`."""
 
 import asyncio
+import base64
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import httpx2
@@ -10,8 +11,9 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import SecretStr
 
+from loopplan import jsontext
+from loopplan.agents.backoff import Unbilled
 from loopplan.agents.mcp_tools import McpServerEntry
-from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.shapes import JsonObject
 
@@ -43,7 +45,7 @@ class Connection:
                 if is_last_try:
                     log.warning("the MCP server %s gave no list of tools: %s", self._name, type(error).__name__)
                     break
-        raise Refused(503, "mcp.unavailable", f'the MCP server "{self._name}" is out of reach')
+        raise Unbilled("mcp.unavailable", f'the MCP server "{self._name}" is out of reach')
 
     async def call(self, tool: str, arguments: JsonObject) -> Any:
         """Never repeated, because a tool may have acted. Raises ValueError to tell the model what went wrong."""
@@ -55,10 +57,10 @@ class Connection:
             raise ValueError("the tool did not answer in time; it may or may not have acted") from None
         except MCPError as error:
             raise ValueError(error.message) from None
-        text = "\n".join(b.text if isinstance(b, types.TextContent) else f"({b.type} left out)" for b in result.content)
+        value = read_result(result)
         if result.is_error:
-            raise ValueError(text or "the tool failed")
-        return text if result.structured_content is None else result.structured_content
+            raise ValueError((value if isinstance(value, str) else jsontext.dumps(value)) or "the tool failed")
+        return value
 
     async def _client(self) -> Client:
         if (client := await asyncio.shield(self._opened)) is None:
@@ -90,6 +92,36 @@ class Connection:
         # On a thread, because it loads the certificates. Each call is bounded by its caller.
         http = await asyncio.to_thread(httpx2.AsyncClient, headers=_revealed(entry.headers), timeout=None)
         return streamable_http_client(entry.url.get_secret_value(), http_client=await stack.enter_async_context(http))
+
+
+def read_result(result: types.CallToolResult) -> Any:
+    """All that a model can read of a result: its text, its structured content, or both."""
+    texts, structured = [_text_of(block) for block in result.content], result.structured_content
+    if structured is None:
+        return "\n".join(texts)
+    # Servers repeat structured content as text for older clients, and the SDK wraps a plain value in `result`.
+    wrapped = structured.get("result") if isinstance(structured, dict) else None
+    repeated = {jsontext.digest(v) for v in (structured, wrapped, *(wrapped if isinstance(wrapped, list) else ()))}
+    text = "\n".join(text for text in texts if not repeated & {jsontext.digest(text), jsontext.digest(_parsed(text))})
+    return {"text": text, "structuredContent": structured} if text else structured
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError):
+        return jsontext.parse(text)
+    return text
+
+
+def _text_of(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.EmbeddedResource(resource=types.BlobResourceContents(blob=blob, mime_type=str(kind))):
+            if kind.startswith(("text/", "application/json")):
+                return base64.b64decode(blob).decode(errors="replace")
+        case types.ResourceLink():
+            return " ".join(filter(None, [f"{block.name}: {block.uri}", block.description]))
+    return f"({block.type} left out)"
 
 
 async def _list(client: Client) -> dict[str, types.Tool]:

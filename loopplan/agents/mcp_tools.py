@@ -1,6 +1,5 @@
 """The tools of the operator's MCP servers, which a profile whitelists as `server.tool`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, StringConstraints, model_validator
 
 from loopplan import importing, jsontext
+from loopplan.agents.calls import legal_tool_name
 from loopplan.agents.runtime import Tool
 from loopplan.errors import Refused
 from loopplan.platform import Platform
@@ -16,8 +16,6 @@ from loopplan.settings import Section
 
 if TYPE_CHECKING:
     from loopplan.agents.mcp_client import Connection
-
-_LONGEST_NAME = 64
 
 
 class McpServerEntry(BaseModel):
@@ -76,15 +74,16 @@ class McpTools:
                 # The server checks the arguments, and its schema may have references that we would not follow.
                 check=lambda _arguments: None,
                 alias=alias(server, name),
+                external=True,
             )
             for name in names
         ]
 
 
 def alias(server: str, tool: str) -> str:
-    """Providers take only 64 letters, digits, `_` and `-` for a tool's name."""
+    """A name that providers accept, and that no other tool has."""
     plain = f"{server}__{tool}"
-    fitted = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
-    if fitted == plain and len(plain) <= _LONGEST_NAME and plain.find("__") == plain.rfind("__"):
+    fitted = legal_tool_name(plain)
+    if fitted == plain and plain.find("__") == plain.rfind("__"):
         return plain
-    return f"{fitted[: _LONGEST_NAME - 9]}_{jsontext.digest([server, tool])[:8]}"
+    return f"{fitted[:55]}_{jsontext.digest([server, tool])[:8]}"

@@ -4,16 +4,18 @@ import asyncio
 import logging
 import os
 import warnings
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from loopplan import importing, limits
 from loopplan.agents.providers import Provider
-from loopplan.agents.settings import AgentSettings
+from loopplan.agents.settings import AgentSettings, ModelEntry
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 
 
-def _import_litellm() -> Any:
+def import_litellm(entries: Iterable[ModelEntry]) -> Any:
     # Without these, importing it fetches a price list and reads a `.env` file.
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_OFFLINE_MODE="true", LITELLM_MODE="PRODUCTION")
     import litellm
@@ -27,6 +29,15 @@ def _import_litellm() -> Any:
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = limits.VALUE_BYTES  # type: ignore[attr-defined]
     # Its log lines quote providers' errors, and those quote prompts.
     logging.getLogger("LiteLLM").disabled = True
+    # Its warnings about a reply of an unusual shape quote the reply.
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings", UserWarning)
+    for entry in entries:
+        provider, _, name = entry.model.partition("/")
+        if provider in ("ollama", "ollama_chat"):
+            # It asks Ollama about a model that is not in its price list, with a request that blocks the event loop.
+            facts = {"litellm_provider": provider, "mode": "chat", "supports_function_calling": True}
+            for key in (entry.model, f"{provider}/{name}:latest"):
+                litellm.model_cost.setdefault(key, facts | {"input_cost_per_token": 0, "output_cost_per_token": 0})
     return litellm
 
 
@@ -39,7 +50,8 @@ class Models:
         self._providers: dict[str, Provider] = {}
         # A filter that LiteLLM sets on its thread is lost if another thread is inside `catch_warnings` just then.
         warnings.filterwarnings("ignore", ".*using the `ReadOnly` qualifier", UserWarning)
-        self._litellm = platform.spawn(importing.off_the_loop(_import_litellm)) if self._entries else None
+        load = partial(import_litellm, self._entries.values())
+        self._litellm = platform.spawn(importing.off_the_loop(load)) if self._entries else None
         platform.closing.push_async_callback(self._close)
 
     def require(self, name: str | None) -> str:

@@ -1,20 +1,24 @@
 """The steps of a plan that a model answers: `run_agent`, `call_model`, and a callback whose responder is a facade."""
 
+from loopplan import jsontext
 from loopplan.agents import prompts
 from loopplan.agents.envelope import find_object, read_fields, read_text
 from loopplan.agents.facade import Assignment, run_facade
 from loopplan.agents.model_access import Models
-from loopplan.agents.once import Answer, Later, Wanted, Work, run_once
+from loopplan.agents.once import Answer, Later, Retry, Wanted, Work, run_once
 from loopplan.agents.profiles import Budget
 from loopplan.agents.runtime import Run
 from loopplan.language.fields import json_schema
 from loopplan.platform import Platform
 from loopplan.runs.asks import AgentAsk, CallbackAsk, ModelAsk
 from loopplan.runs.jobs import FENCED, Job, JobResult
+from loopplan.runs.journal import Journal
+from loopplan.runs.messages import Event
 from loopplan.runs.records import StepRecord, step_digest
 from loopplan.shapes import Failure, JsonObject
 from loopplan.state import paths
 from loopplan.store import steps
+from loopplan.store.agent_runs import Progress
 from loopplan.store.leases import Claim
 
 
@@ -31,9 +35,24 @@ async def answer_step(platform: Platform, job: Job) -> JobResult:
             result = await _ask_facade(platform, step, step.ask, wanted)
         case _:
             return JobResult(error=Failure(code="internal", message=f"no model answers a {step.ask.kind} step"))
+    if isinstance(result, Retry):
+        await _note_wait(platform, step, result.progress)
     if isinstance(result, Later):
         return JobResult(again_after=result.seconds)
     return JobResult(output=result.output, error=result.error)
+
+
+async def _note_wait(platform: Platform, step: StepRecord, progress: Progress) -> None:
+    event = Event(
+        type="step.retrying",
+        step_id=step.step_id,
+        node_id=step.node_id,
+        code=progress.error.code,
+        message=f"{progress.error.message}; the next attempt is at {progress.retry_at:%Y-%m-%dT%H:%M:%SZ}",
+        attempt=progress.failures,
+    )
+    key = jsontext.digest([step.step_id, progress.retry_at.isoformat()])[:32]
+    await platform.part(Journal).note(step.run_id, key, event)
 
 
 def _key(step: StepRecord) -> str:
@@ -74,18 +93,14 @@ async def _ask_facade(
 
 async def _call_model(platform: Platform, step: StepRecord, ask: ModelAsk, wanted: Wanted) -> Answer | Later:
     async def prepare() -> Work:
-        model, budget, question = (
-            await platform.part(Models).get(ask.model),
-            Budget(max_steps=1),
-            prompts.user(ask.prompt),
-        )
+        model, question = await platform.part(Models).get(ask.model), prompts.user(ask.prompt)
+        # The node has no budget to set, so the deadline leaves room for a model that reasons at length.
+        budget = Budget(max_steps=1, deadline_ms=300_000)
         if not (fields := ask.output):
             return Work(model, Run([question], budget, read=read_text))
 
         def read(text: str) -> JsonObject:
-            # Models like to add a key of their own, which is no reason to throw a paid answer away.
-            declared = {name: value for name, value in find_object(text).items() if name in fields}
-            return {"text": text} | read_fields(fields, declared)
+            return {"text": text} | read_fields(fields, find_object(text))
 
         schema = json_schema(fields)
         messages = [prompts.system(prompts.answer_in_json(schema)), question]

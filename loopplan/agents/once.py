@@ -2,30 +2,38 @@
 
 The order is: lease, `started` mark, model, answer. A repeat that finds no mark runs, and one that finds an answer
 returns it. The lease is on the key, so a repeat can find a bare mark only once the mark's maker has gone.
+
+A failure that cost nothing pauses the run. Its progress is stored with the mark, the mark and the lease are given up,
+and the workflow waits on a timer. The next attempt takes the mark over and goes on with the call that failed, so no
+paid call and no tool call is repeated.
 """
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypeVar
 
 from temporalio import activity
 
+from loopplan import clock, jsontext, limits
+from loopplan.agents import backoff
+from loopplan.agents.backoff import Unbilled
 from loopplan.agents.calls import ChatModel
 from loopplan.agents.figures import Figures
-from loopplan.agents.runtime import AgentRuntime, Run
+from loopplan.agents.runtime import AgentRuntime, Run, Tool
 from loopplan.agents.slots import Later, Lease, Slots
 from loopplan.agents.tools import Memory
 from loopplan.errors import Refused
 from loopplan.platform import Platform
-from loopplan.shapes import Failure
+from loopplan.shapes import Failure, JsonObject
 from loopplan.store import agent_runs
-from loopplan.store.agent_runs import Answer
+from loopplan.store.agent_runs import Answer, Progress
 from loopplan.store.database import StoreError
 from loopplan.store.leases import Claim
 
-__all__ = ["Answer", "Later", "Wanted", "Work", "always", "run_once"]
+__all__ = ["Answer", "Later", "Retry", "Wanted", "Work", "always", "run_once"]
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -46,6 +54,13 @@ class Work:
     memory: Memory | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Retry(Later):
+    """The run waits because of a failure that cost nothing."""
+
+    progress: Progress
+
+
 async def always() -> bool:
     return True
 
@@ -56,11 +71,17 @@ async def run_once(
     """The key is the claim's subject. Raises only StoreError, after which asking again is safe."""
     if (earlier := await agent_runs.get(platform.db, claim.tenant, claim.subject)) and earlier.answer:
         return earlier.answer
-    try:
-        # After a mark there is only its answer to collect, and a refusal now would throw a paid answer away.
-        work = None if earlier else await prepare()
-    except Refused as refusal:
-        return Answer(error=Failure.of(refusal))
+    if earlier and earlier.paused and (retry := _retry(earlier.paused)).seconds > 0:
+        return retry
+    work: Work | Refused | None = None
+    # While a mark is held there is only its answer to collect, and a refusal now would throw a paid answer away.
+    if not earlier or earlier.paused:
+        try:
+            work = await prepare()
+        except Refused as refusal:
+            if not earlier and not isinstance(refusal, Unbilled):
+                return Answer(error=Failure.of(refusal))
+            work = refusal
     lease = await platform.part(Slots).wait_for(claim)
     if isinstance(lease, Later):
         return lease
@@ -76,7 +97,9 @@ async def run_once(
         raise
 
 
-async def _under_lease(platform: Platform, claim: Claim, lease: Lease, work: Work | None, wanted: Wanted) -> Answer:
+async def _under_lease(
+    platform: Platform, claim: Claim, lease: Lease, work: Work | Refused | None, wanted: Wanted
+) -> Answer | Later:
     db, tenant, key = platform.db, claim.tenant, claim.subject
     try:
         if not await wanted():
@@ -84,21 +107,79 @@ async def _under_lease(platform: Platform, claim: Claim, lease: Lease, work: Wor
         mark = await _persistently(lambda: agent_runs.mark(db, tenant, key, lease.id))
         if mark.answer:
             return mark.answer
-        answer = await _ask(platform, tenant, work) if work and mark.holder == lease.id else Answer(error=_INTERRUPTED)
-        memory = work.memory if work and not answer.error else None
+        result: Answer | Progress
+        if mark.holder == lease.id and work:
+            result = await _attempt(platform, claim, work, mark.progress)
+        elif mark.holder == lease.id and mark.progress:
+            result = mark.progress  # The earlier holder paused while this attempt waited for the lease.
+        else:
+            result = Answer(error=_INTERRUPTED)
+        if isinstance(result, Progress):
+            await _persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
+            return _retry(result)
+        memory = work.memory if isinstance(work, Work) and not result.error else None
         task, notes = (memory.task_id, memory.written) if memory else ("", {})
-        return await _persistently(lambda: agent_runs.settle(db, tenant, key, answer, task, notes))
+        return await _persistently(lambda: agent_runs.settle(db, tenant, key, result, task, notes))
     finally:
         # Nobody needs to wait for this: whoever wants the same key next finds the answer first.
         platform.spawn(platform.part(Slots).give_back(lease))
 
 
-async def _ask(platform: Platform, tenant: str, work: Work) -> Answer:
+async def _attempt(
+    platform: Platform, claim: Claim, work: Work | Refused, before: Progress | None
+) -> Answer | Progress:
+    if isinstance(work, Refused):
+        return _after_failure(work, before, {})
+    run, notes = work.run, work.memory.written if work.memory else {}
+    run.resumable = True
+    run.tools = [_recorded(platform, claim, tool) if tool.external else tool for tool in run.tools]
+    if before and before.transcript:
+        # The prompt is restored too, because the profile may have changed and signed reasoning depends on it.
+        run.messages, run.transcript = before.messages, list(before.transcript)
+        run.tokens, run.seconds = before.tokens, before.seconds
+        notes.update(before.notes)
+    record = platform.part(Figures).recorder(claim.tenant)
     try:
-        await AgentRuntime(work.model, platform.part(Figures).recorder(tenant)).run(work.run)
+        await AgentRuntime(work.model, record).run(run)
+    except Unbilled as error:
+        state = {"messages": run.messages, "transcript": run.transcript, "tokens": run.tokens, "seconds": run.seconds}
+        same_call = before if before and len(before.transcript) == len(run.transcript) else None
+        result = _after_failure(error, same_call, state | {"notes": notes} if run.transcript else {})
+        if isinstance(result, Answer):
+            record(run, "failure", run.seconds)
+        return result
     except Refused as refusal:
         return Answer(error=Failure.of(refusal))
-    return Answer(output=work.run.output)
+    return Answer(output=run.output)
+
+
+def _after_failure(error: Refused, before: Progress | None, state: JsonObject) -> Answer | Progress:
+    """The progress to store if the run is to try again, or else its final error."""
+    failures, waited = (before.failures + 1, before.waited_seconds) if before else (1, 0.0)
+    if not isinstance(error, Unbilled) or jsontext.size(state) > limits.RUN_BYTES:
+        return Answer(error=Failure.of(error))
+    if waited >= backoff.BACKGROUND_SECONDS:
+        return Answer(error=Failure(code=error.code, message=f"{error.message}; it was tried {failures} times"))
+    if error.asked_seconds > backoff.BACKGROUND_SECONDS:
+        message = f"{error.message}; it asked for a wait of {error.asked_seconds:.0f} s, which is too long"
+        return Answer(error=Failure(code=error.code, message=message))
+    pause = backoff.IN_BACKGROUND.pause(failures, error)
+    wait = {"failures": failures, "waited_seconds": waited + pause, "retry_at": clock.now() + timedelta(seconds=pause)}
+    return Progress.model_validate(dict(before or {}) | state | wait | {"error": Failure.of(error)})
+
+
+def _retry(progress: Progress) -> Retry:
+    return Retry(max(0, (progress.retry_at - clock.now()).total_seconds()), progress)
+
+
+def _recorded(platform: Platform, claim: Claim, tool: Tool) -> Tool:
+    """The record comes first, so that a rerun knows that the tool may have acted even if this worker dies."""
+
+    async def call(arguments: JsonObject) -> Any:
+        await _persistently(lambda: agent_runs.note_tool_call(platform.db, claim.tenant, claim.subject))
+        return await tool.call(arguments)
+
+    return replace(tool, call=call)
 
 
 async def _persistently(write: Callable[[], Awaitable[T]]) -> T:
@@ -117,6 +198,6 @@ def _only_lost_by_temporal() -> bool:
     return details is not None and not details.cancel_requested
 
 
-async def _stop_unless(wanted: Wanted, running: asyncio.Task[Answer]) -> None:
+async def _stop_unless(wanted: Wanted, running: asyncio.Task[Answer | Later]) -> None:
     if not await _persistently(wanted):
         running.cancel()

@@ -17,7 +17,8 @@ BUILT_IN_TOOLS = ("state_read", "state_list", "memory_read", "memory_write")
 PLATFORM_KEYS = ("conversation_id", "confirmed_by")
 """The platform sets these in a request that came from a dialogue, so no input schema has a say in them."""
 
-_SERVER_TOOL = re.compile(r"[\w-]+\.[\w.-]+")
+# MCP only recommends a set of characters for a tool's name, and servers use others, such as "/", ":" and spaces.
+_SERVER_TOOL = re.compile(r"[\w-]+\.[^\x00-\x1f]+")
 
 
 def _tool_name(text: str) -> str:
@@ -43,7 +44,7 @@ class Budget(Written):
     """What one run of the runtime may use."""
 
     max_steps: Annotated[int, Field(ge=1, le=100)] = 3
-    max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] = 6000
+    max_tokens: Annotated[int, Field(ge=1, le=10_000_000)] = 100_000
     deadline_ms: Annotated[int, Field(ge=1, le=1_800_000)] = 60_000
 
 

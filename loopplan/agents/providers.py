@@ -4,31 +4,46 @@ import asyncio
 import json
 import logging
 import os
-import random
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from loopplan.agents.calls import Call, Reply, ToolCall
+from loopplan.agents import messages, output_formats, provider_errors, thoughts
+from loopplan.agents.calls import Call, Reply
+from loopplan.agents.exchange import Exchange, TooLarge, observed
+from loopplan.agents.messages import ReasoningRule
+from loopplan.agents.replies import ReplyBuilder
 from loopplan.agents.settings import ModelEntry
+from loopplan.agents.thoughts import StreamFilter
 from loopplan.errors import Refused
 from loopplan.shapes import JsonObject
 
 log = logging.getLogger(__name__)
 
-_RATE_LIMIT_PAUSES = (0.5, 1, 2, 4, 8, 16)
-_LONGEST_PAUSE = 30
 # The runtime's deadline is what bounds a call; this only keeps LiteLLM's own timeout out of its way.
 _READ_SECONDS = 3600
-_ABOUT_STREAMING = re.compile(r"\bstream", re.IGNORECASE)
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
-_HINTS = {
-    400: "it refused the request; if the model lacks tools or JSON Schema, turn those off in its settings",
-    401: "check the provider's key",
-    403: "check the provider's key",
-    404: "check the model's name and API base",
-}
+_REQUIRES_REASONING = re.compile(r"deepseek|moonshot|kimi", re.IGNORECASE)
+_OMITS_OPENING_TAG = re.compile(r"\br1\b|qwq|thinking", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Dialect:
+    """How a request must be put to this provider. A provider that refuses one way bills nothing for it."""
+
+    streams: bool
+    reasoning: ReasoningRule
+    takes_schema: bool
+
+    def after_refusal(self, text: str, options: JsonObject) -> "_Dialect":
+        """Another way to put the request, if the provider's error suggests one."""
+        if "reasoning_content" in text:
+            return replace(self, reasoning="required" if re.search("missing|passed back", text) else "refused")
+        if "json_schema" in options.get("response_format", {}) and re.search("schema|response_format", text):
+            return replace(self, takes_schema=False)
+        if "stream" in options and re.search(r"\bstream", text):
+            return replace(self, streams=False)
+        return self
 
 
 class Provider:
@@ -36,135 +51,125 @@ class Provider:
         self._litellm = litellm
         self._name = name
         self._entry = entry
-        self._streams = entry.stream
         self.takes_tools = entry.tools
+        self.enforces_schema = entry.json_schema
+        required = _REQUIRES_REASONING.search(f"{entry.model} {entry.api_base}")
+        self._dialect = _Dialect(entry.stream, "required" if required else "accepted", entry.json_schema)
+        self._omitted_opening_tag = False
 
     async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
-        options = self._options(call)
-        response = None
-        if on_text and self._streams:
-            with suppress(_CannotStream):
-                stream = await self._send(options | {"stream": True, "stream_options": {"include_usage": True}}, reply)
-                if (response := await self._follow(stream, reply, on_text)) is None:
-                    return
-        if response is None:
-            response = await self._send(options, reply)
-        if not response.choices:
-            raise self._failed("its answer had no choices")
-        _take(reply, response, response.choices[0].message)
-        if on_text:
-            self._streams = False
-            if reply.text:
-                on_text(reply.text)
+        # Until its closing tag, a thought with no opening tag looks like an answer. It is held back if one is likely.
+        expects_thought = self._omitted_opening_tag or bool(_OMITS_OPENING_TAG.search(self._entry.model))
+        visible = StreamFilter(in_thought=expects_thought)
 
-    def _options(self, call: Call) -> JsonObject:
+        def show(text: str) -> None:
+            nonlocal expects_thought
+            if expects_thought and reply.reasoning:
+                expects_thought = visible.in_thought = False
+            if on_text and (piece := visible.feed(text)):
+                on_text(piece)
+
+        try:
+            await self._complete(call, reply, show if on_text else None)
+        except Refused as refusal:
+            log.warning("%s", refusal.message)
+            raise
+        separated = thoughts.separate(reply.text)
+        if reply.truncated and expects_thought and not (reply.reasoning or separated.thoughts):
+            separated = thoughts.Separated("", reply.text, lacked_opening_tag=True)
+        self._omitted_opening_tag = separated.lacked_opening_tag
+        reply.text, reply.reasoning = separated.answer, reply.reasoning + separated.thoughts
+        continues = reply.text.startswith(visible.shown)
+        if on_text and (rest := reply.text.removeprefix(visible.shown) if continues else f"\n\n{reply.text}"):
+            on_text(rest)
+
+    async def _complete(self, call: Call, reply: Reply, show: Callable[[str], None] | None) -> None:
+        dialect, tried = self._dialect, set()
+        while True:
+            tried.add(dialect)
+            builder, options = ReplyBuilder(reply), self._options(call, reply, dialect, stream=bool(show))
+            with observed() as exchange:
+                reply.billable = True
+                try:
+                    await self._send(options, builder, exchange, show)
+                    break
+                except Exception as error:
+                    reply.billable = exchange.status == 200
+                    if exchange.status in (400, 422, 501):
+                        dialect = dialect.after_refusal(provider_errors.error_text(error, exchange), options)
+                    if dialect in tried:
+                        raise provider_errors.classify(self._name, error, exchange, self._entry.params) from None
+        if self.enforces_schema and not dialect.takes_schema:
+            log.warning('the provider of the model "%s" refused a schema, and was asked for any JSON', self._name)
+        # The next schema may be one that the provider accepts.
+        self._dialect = replace(dialect, takes_schema=self.enforces_schema)
+        builder.finish_reasons |= exchange.finish_reasons
+        if (ending := builder.ending()) == "broken":
+            raise provider_errors.failed(self._name, "its provider ended the reply before it was complete")
+        if ending == "filtered":
+            raise provider_errors.declined(self._name)
+        reply.truncated = ending == "truncated"
+        if call.schema and options["response_format"].get("json_schema", {}).get("strict"):
+            reply.text = output_formats.without_added_nulls(reply.text, call.schema)
+
+    def _options(self, call: Call, reply: Reply, dialect: _Dialect, *, stream: bool) -> JsonObject:
         entry = self._entry
         key = entry.api_key and entry.api_key.get_secret_value()
         if not key and entry.api_base and entry.model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY"):
             key = "none"  # A local server needs no key, but the client will not go without one.
-        options = entry.params | {
-            "model": entry.model,
-            "messages": list(call.messages),
-            "api_base": entry.api_base,
-            "api_key": key,
-            "timeout": _READ_SECONDS,
-            "max_retries": 0,
-            "num_retries": 0,
-        }
+        conversation, reply.source = messages.for_provider(call, entry.model, dialect.reasoning)
+        request: JsonObject = {"messages": conversation}
         if call.tools:
-            options["tools"] = list(call.tools)
-        if call.schema is not None:
-            held = {"type": "json_schema", "json_schema": {"name": "answer", "schema": call.schema}}
-            options["response_format"] = held if entry.json_schema else {"type": "json_object"}
-        return options
+            request["tools"] = call.tools
+        if call.schema is not None and dialect.takes_schema:
+            request["response_format"] = output_formats.response_format(call.schema, entry.model)
+        elif call.schema is not None:
+            request["response_format"] = output_formats.ANY_OBJECT
+        if stream and dialect.streams:
+            request |= {"stream": True, "stream_options": {"include_usage": True}}
+        access = {"model": entry.model, "api_base": entry.api_base, "api_key": key}
+        # A copy, because LiteLLM changes messages and schemas in place for some providers.
+        copy: JsonObject = json.loads(json.dumps(entry.params | request))
+        return copy | access | {"timeout": _READ_SECONDS, "max_retries": 0, "num_retries": 0}
 
-    async def _send(self, options: JsonObject, reply: Reply) -> Any:
-        pauses = iter(_RATE_LIMIT_PAUSES)
-        while True:
-            reply.billable = True
-            try:
-                return await self._litellm.acompletion(**options)
-            except Exception as error:
-                reply.billable = False
-                status = getattr(error, "status_code", 0)
-                if "stream" in options and status in (400, 422, 501) and _ABOUT_STREAMING.search(str(error)):
-                    raise _CannotStream from None
-                if status != 429:
-                    raise self._failed(_cause(error, status)) from None
-                pause, asked = next(pauses, None), _retry_after(error)
-                if pause is None or asked > _LONGEST_PAUSE:
-                    message = f'the provider of the model "{self._name}" is limiting requests'
-                    raise Refused(503, "model.rate_limited", message, retry_after=round(max(asked, 5))) from None
-            await asyncio.sleep(asked or pause * random.uniform(0.8, 1.2))
-
-    async def _follow(self, stream: Any, reply: Reply, on_text: Callable[[str], None]) -> Any:
-        """Read a stream. If the provider sent a whole answer in its place, which is paid for too, return that."""
-        chunks = 0
+    async def _send(
+        self, options: JsonObject, builder: ReplyBuilder, exchange: Exchange, show: Callable[[str], None] | None
+    ) -> None:
         try:
-            sent = getattr(stream.completion_stream, "response", None)
-            if sent is not None and sent.headers.get("content-type", "").startswith("application/json"):
-                return self._litellm.ModelResponse(**json.loads(await sent.aread()))
-            async for chunk in stream:
-                chunks += 1
-                if text := _take(reply, chunk, chunk.choices[0].delta if chunk.choices else None):
-                    on_text(text)
-        except Exception as error:
-            hint = "" if chunks else "; if it cannot stream, turn that off in its settings"
-            raise self._failed(f"its stream broke off ({type(error).__name__}){hint}") from None
-        finally:
-            # Leaving the loop does not close the provider's connection, and it would go on generating.
-            await stream.aclose()
+            response = await self._litellm.acompletion(**options)
+            if show and options.get("stream"):
+                await _read_stream(response, builder, show)
+            else:
+                builder.add(response.model_dump(warnings=False))
+                return
+        except TooLarge:
+            raise
+        except Exception:
+            if not _whole_answer(exchange):
+                raise
+        # The provider sent a whole answer in place of a stream, or one that LiteLLM cannot read. It is paid for.
+        if whole := _whole_answer(exchange):
+            builder.add(whole)
+
+
+async def _read_stream(stream: Any, builder: ReplyBuilder, show: Callable[[str], None]) -> None:
+    try:
+        async for chunk in stream:
+            show(builder.add(chunk.model_dump(warnings=False)))
+            # LiteLLM keeps every chunk to add up the usage, which is in the first and the last few.
+            del stream.chunks[8:-8]
+            # Chunks that have already arrived are read without a pause, which would hold up the rest of the process.
+            await asyncio.sleep(0)
+        if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+            raise EOFError("the stream ended early, and LiteLLM made up its finish reason")
+    finally:
+        # Leaving the loop does not close the provider's connection, and it would go on generating.
+        await stream.aclose()
+
+
+def _whole_answer(exchange: Exchange) -> JsonObject | None:
+    try:
+        answer: JsonObject = json.loads(exchange.body)
+        return answer if exchange.status == 200 and "message" in answer["choices"][0] else None
+    except (ValueError, LookupError, TypeError, RecursionError):
         return None
-
-    def _failed(self, cause: str) -> Refused:
-        # Never the provider's own words: they may quote the prompt or the key.
-        message = f'the model "{self._name}" failed: {cause}'
-        log.warning("%s", message)
-        return Refused(502, "model.failed", message)
-
-
-class _CannotStream(Exception):
-    pass
-
-
-def _take(reply: Reply, response: Any, part: Any) -> str:
-    """Add a whole message, or one piece of a streamed one, to the reply. Returns its text."""
-    if usage := getattr(response, "usage", None):
-        reply.reported_tokens = (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
-    if part is None:
-        return ""
-    reply.truncated |= response.choices[0].finish_reason == "length"
-    reply.reasoning += _storable(getattr(part, "reasoning_content", None))
-    for piece in part.tool_calls or ():
-        # A stream's pieces say by `index` which call they continue; some providers give every call the same one.
-        index = getattr(piece, "index", None)
-        known = None if index is None else reply.calls_by_index.get(index)
-        if known is None or (piece.id and piece.function.name and known.id not in ("", piece.id)):
-            known = reply.calls_by_index[index] = ToolCall()
-            reply.tool_calls.append(known)
-        known.id = known.id or piece.id or ""
-        known.name = known.name or _storable(piece.function.name)
-        known.arguments += _storable(piece.function.arguments)
-    text = _storable(part.content)
-    reply.text += text
-    return text
-
-
-def _storable(text: str | None) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return _SURROGATE.sub("\ufffd", text) if text else ""
-
-
-def _cause(error: Exception, status: int) -> str:
-    kind = type(error).__name__
-    if "connect" in f"{kind} {error}".lower() and status == 500:
-        return "its provider could not be reached, or dropped the connection; check the API base"
-    return "; ".join(filter(None, [f"{kind} (HTTP {status})", _HINTS.get(status)]))
-
-
-def _retry_after(error: Exception) -> float:
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    with suppress(ValueError):
-        if 0 < (seconds := float(headers.get("retry-after", 0))) < 86_400:
-            return seconds
-    return 0

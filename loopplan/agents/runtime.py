@@ -7,9 +7,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from loopplan import jsontext, schemas
+from loopplan import jsontext, limits, schemas
+from loopplan.agents import backoff
+from loopplan.agents.backoff import Unbilled
 from loopplan.agents.calls import Call, ChatModel, Message, Reply, ToolCall
-from loopplan.agents.envelope import BadOutput
+from loopplan.agents.envelope import BadOutput, NoObject
 from loopplan.agents.profiles import Budget
 from loopplan.errors import Refused
 from loopplan.shapes import JsonObject, Model
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 StopReason = Literal["completed", "max_steps", "max_tokens", "deadline"]
 LONGEST_TOOL_RESULT = 32_000
+_LONGEST_SILENCE_SECONDS = 20
+_ASK_FOR_JSON = "Now give that answer as the one json object that the instructions describe."
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +35,17 @@ class Tool:
     """Finds the problems in arguments, where `parameters` alone would not do."""
     alias: str | None = None
     """What the model calls it, where providers would refuse its name."""
+    external: bool = False
+    """It runs outside loopplan, so a call may have effects that cannot be taken back."""
 
     @property
     def offered_as(self) -> str:
         return self.alias or self.name
 
     def offer(self) -> JsonObject:
-        function = {"name": self.offered_as, "description": self.description, "parameters": self.parameters}
+        # OpenAI refuses an object schema that has no `properties`, as an MCP tool without arguments often does.
+        parameters = {"type": "object", "properties": {}} | self.parameters
+        function = {"name": self.offered_as, "description": self.description, "parameters": parameters}
         return {"type": "function", "function": function}
 
 
@@ -65,6 +73,8 @@ class Run:
     """Makes it a structured run."""
     read: Callable[[str], JsonObject] | None = None
     """Makes the output from the final answer, or raises BadOutput. With this, anything short of an output fails."""
+    resumable: bool = False
+    """After an unbilled failure, the runtime raises Unbilled at once, and the caller goes on with the run later."""
 
     text: str = field(default="", init=False)
     """All that the model said, in every step."""
@@ -72,6 +82,8 @@ class Run:
     """The messages that this run has added to the conversation, in the form in which the provider wants them back."""
     output: JsonObject | None = field(default=None, init=False)
     tokens: int = field(default=0, init=False)
+    seconds: float = field(default=0, init=False)
+    """How much of the deadline had been used when the latest model call began."""
     stop_reason: StopReason | None = field(default=None, init=False)
 
 
@@ -90,57 +102,123 @@ class AgentRuntime:
         await self.run_stream(run, None)
 
     async def run_stream(self, run: Run, listener: Listener | None) -> None:
-        started = time.monotonic()
-        ending: Ending = "failure"
+        loop = _Loop(self._model, run, listener)
+        ending: Ending | None = "failure"
         try:
-            try:
-                async with asyncio.timeout(run.budget.deadline_ms / 1000):
-                    run.stop_reason, answer = await self._loop(run, listener)
-            except TimeoutError:
-                run.stop_reason, answer = "deadline", ""
-            if run.read:
-                run.output = _output(run, run.read, answer)
+            await loop.run()
             ending = "success"
+        except Unbilled:
+            ending = None if run.resumable else "failure"
+            raise
         except asyncio.CancelledError:
             ending = "cancelled"
             raise
         finally:
-            self._record(run, ending, time.monotonic() - started)
+            if ending:
+                self._record(run, ending, loop.elapsed())
+        # A dialogue stores the transcript with its turn, and can do with the turn's text alone.
+        if jsontext.size(run.transcript) > limits.VALUE_BYTES:
+            run.transcript = []
 
-    async def _loop(self, run: Run, listener: Listener | None) -> tuple[StopReason, str]:
-        messages = list(run.messages)
+
+class _Loop:
+    """The model calls and tool calls of one run. It goes on from whatever the run's transcript already holds."""
+
+    def __init__(self, model: ChatModel, run: Run, listener: Listener | None) -> None:
+        self._model, self._run, self._listener = model, run, listener
+        self._started = time.monotonic() - run.seconds
+        self._deadline = run.budget.deadline_ms / 1000
+        self._awaited: Reply | None = None
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    async def run(self) -> None:
+        run = self._run
+        try:
+            async with asyncio.timeout(self._deadline - run.seconds):
+                run.stop_reason, answer = await self._steps()
+        except TimeoutError:
+            if self._provider_hangs():
+                message = f"the model's provider did not answer within the deadline of {self._deadline:g} s"
+                raise Refused(504, "model.timeout", message) from None
+            run.stop_reason, answer = "deadline", ""
+        if run.read:
+            run.output = _output(run, run.read, answer)
+
+    def _provider_hangs(self) -> bool:
+        """A model that was still writing at the deadline, or was called just before it, has only run out of time."""
+        if (reply := self._awaited) is None:
+            return False
+        if reply.last_heard is None and not self._run.transcript:
+            return True
+        silence = time.monotonic() - (reply.last_heard or self._started + self._run.seconds)
+        return silence >= min(self._deadline / 2, _LONGEST_SILENCE_SECONDS)
+
+    async def _steps(self) -> tuple[StopReason, str]:
+        run = self._run
         tools = {tool.offered_as: tool for tool in run.tools}
         offers = [tool.offer() for tool in run.tools]
-        for step in range(run.budget.max_steps):
-            if run.tokens >= run.budget.max_tokens:
+        for step in range(sum(message["role"] == "assistant" for message in run.transcript), run.budget.max_steps):
+            if run.tokens >= run.budget.max_tokens or jsontext.size(run.transcript) > limits.RUN_BYTES:
                 return "max_tokens", ""
-            reply = await self._ask(run, Call(messages, offers, run.schema), listener)
+            messages = [*run.messages, *run.transcript]
+            # Given tools and a response format together, some providers refuse, and others never call a tool.
+            with_tools = bool(offers) and not (run.transcript and run.transcript[-1]["role"] == "user")
+            reply = await self._ask(Call(messages, offers) if with_tools else Call(messages, schema=run.schema))
             if reply.truncated:
                 return "max_tokens", ""
-            if not reply.tool_calls:
+            reply.make_ids_unique(messages)
+            # A call enters the transcript together with its result, so a run that is cut off leaves no call open.
+            results = [await _use(tools if with_tools else {}, call, self._listener) for call in reply.tool_calls]
+            run.transcript += [reply.as_message(), *results]
+            if results:
+                continue
+            if not (with_tools and step + 1 < run.budget.max_steps and self._needs_format(reply.text)):
                 return "completed", reply.text
-            for number, call in enumerate(reply.tool_calls):
-                call.id = call.id or f"call_{step}_{number}"
-            messages += [reply.as_message(), *[await _use(tools, call, listener) for call in reply.tool_calls]]
+            run.transcript.append({"role": "user", "content": _ASK_FOR_JSON})
         return "max_steps", ""
 
-    async def _ask(self, run: Run, call: Call, listener: Listener | None) -> Reply:
-        reply = Reply()
-        gap = "\n\n" if run.text else ""
+    def _needs_format(self, answer: str) -> bool:
+        """Whether the answer has a fault that the response format would have prevented, had it been sent."""
+        try:
+            if self._run.schema is not None and self._run.read:
+                self._run.read(answer)
+        except BadOutput as error:
+            return isinstance(error, NoObject) or self._model.enforces_schema
+        return False
+
+    async def _ask(self, call: Call) -> Reply:
+        failures = 0
+        while True:
+            try:
+                return await self._ask_once(call)
+            except Unbilled as error:
+                self._awaited, failures = None, failures + 1
+                pause = backoff.IN_DIALOGUE.pause(failures, error)
+                # The answer needs some of the time too.
+                fits = pause < 0.8 * (self._deadline - self.elapsed())
+                if self._run.resumable or failures > backoff.DIALOGUE_RETRIES or not fits:
+                    raise
+            await asyncio.sleep(pause)
+
+    async def _ask_once(self, call: Call) -> Reply:
+        run, listener, reply = self._run, self._listener, Reply()
+        before, gap = run.text, "\n\n" if run.text else ""
 
         def say(text: str) -> None:
-            nonlocal gap
-            piece, gap = gap + text, ""
+            piece = text if len(run.text) > len(before) else gap + text
             run.text += piece
             if listener:
                 listener(Delta(delta=piece))
 
+        self._awaited, run.seconds = reply, self.elapsed()
         try:
             await self._model.answer(call, reply, say if listener else None)
         finally:
             run.tokens += reply.tokens(call)
-        if reply.text and not listener:
-            say(reply.text)
+        self._awaited = None
+        run.text = before + gap + reply.text if reply.text else before
         return reply
 
 
@@ -176,12 +254,7 @@ async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | N
 async def _call(tools: Mapping[str, Tool], call: ToolCall) -> Any:
     if (tool := tools.get(call.name)) is None:
         raise ValueError(f'there is no tool "{call.name}"; there are: {", ".join(tools) or "none"}')
-    try:
-        arguments = jsontext.parse(call.arguments.strip() or "{}")
-    except ValueError as error:
-        raise ValueError(f"the arguments are not JSON: {error}") from None
-    if not isinstance(arguments, dict):
-        raise ValueError("the arguments must be a JSON object")
+    arguments = call.parsed_arguments()
     if broken := tool.check(arguments) if tool.check else schemas.problems(tool.parameters, arguments):
         raise ValueError(f"the arguments are invalid: {broken}")
     return await tool.call(arguments)

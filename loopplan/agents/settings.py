@@ -20,7 +20,7 @@ class ModelEntry(BaseModel):
     stream: bool = True
     tools: bool = True
     params: JsonObject = {}
-    """Passed on to LiteLLM, such as `temperature`."""
+    """Passed on to LiteLLM, such as `max_tokens`."""
 
 
 class AgentSettings(Section):

@@ -32,7 +32,7 @@ class Lease:
 
 @dataclass(frozen=True, slots=True)
 class Later:
-    """No slot was free and nothing was begun: ask again after so many seconds."""
+    """The work is not finished and holds no slot: ask again after so many seconds."""
 
     seconds: float
 

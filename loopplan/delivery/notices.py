@@ -38,7 +38,7 @@ class Notice(Model):
 
     @property
     def prose(self) -> str:
-        """A nudge is kept short, because chat tools cut a long message off and the link would go with it."""
+        """The text, and the link as the last paragraph. A nudge is kept short, since the link leads to the rest."""
         too_long = self.member and len(self.text) > _LONGEST_NUDGE
         return f"{self.text[:_LONGEST_NUDGE] + '…' if too_long else self.text}\n\n{self.link}"
 

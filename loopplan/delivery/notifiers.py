@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 from urllib.parse import quote
 
 from loopplan import importing
@@ -14,6 +17,14 @@ from loopplan.errors import Refused
 from loopplan.platform import Platform
 
 _THREADS_EACH = 8
+# Where a mention begins: @name in most chat tools, <at …> in Feishu, <!here> in Slack, <users/all> in Google Chat.
+# An e-mail address is left alone, unless Discord would find a mention inside it.
+_MENTION = re.compile(r"(?<![a-z0-9])@(?=\S)|@(?=everyone|here|\d{15})|<(?=\s*at\b|!|users/)", re.IGNORECASE)
+_ZERO_WIDTH_SPACE = "\u200b"
+# Room for what Apprise puts around the title.
+_MARKUP = 32
+# A limit above this is one on the size of the request, which is counted in bytes.
+_LONGEST_LIMIT_IN_CHARACTERS = 10_000
 
 
 def check_channels(platform: Platform, channels: Iterable[Channel]) -> None:
@@ -41,7 +52,7 @@ class Notifiers:
         logging.getLogger("apprise").disabled = True
 
     async def send(self, channel: NotifierChannel, title: str, body: str) -> None:
-        """Make one attempt. Raises Undelivered."""
+        """Make one attempt. The body's last paragraph is its link, which is never cut. Raises Undelivered."""
         name = channel.notifier
         if name not in self._urls:
             raise Undelivered("notifier.unknown", _unknown(name))
@@ -64,5 +75,33 @@ def _notify(name: str, url: str, title: str, body: str) -> None:
     # Instantiated first: given text, Apprise splits it wherever it sees another URL begin.
     if not (service := Apprise.instantiate(url, asset)):
         raise Undelivered("notifier.invalid", f'Apprise cannot use the URL of the notifier "{name}", or this `to`')
+    if service.service_name != "E-Mail":
+        title, body = _for_chat(service, title, body)
     if not Apprise(service, asset).notify(body, title, body_format=NotifyFormat.TEXT):
         raise unreachable(f'the notifier "{name}" did not take the message')
+
+
+def _for_chat(service: Any, title: str, body: str) -> tuple[str, str]:
+    """The title and body with their mentions made inert, and the text cut so that the link is within the limit."""
+    from apprise import NotifyFormat, conversion
+
+    convert: Callable[[Any, Any, str], str] = conversion.convert_between
+    limit = service.body_maxlen
+    text, _, link = body.rpartition("\n\n")
+    title, text = (_MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", part) for part in (title, text))
+    gap = "\n\n"
+    if service.body_max_line_count:
+        text, gap = " ".join(text.split()), " "
+
+    def cut(length: int) -> str:
+        return f"{text[:length]}{'…' if length < len(text) else ''}{gap}{link}"
+
+    def size(length: int) -> int:
+        sent = convert(NotifyFormat.TEXT, service.resolve_format(NotifyFormat.TEXT), title + cut(length))
+        in_bytes = service.maxlen_in_bytes or limit > _LONGEST_LIMIT_IN_CHARACTERS
+        return _MARKUP + (len(sent.encode()) if in_bytes else len(sent.encode("utf-16-le")) // 2)
+
+    if limit <= 0:
+        return title, cut(len(text))
+    fitting = bisect_right(range(min(len(text), limit) + 1), limit, key=size)
+    return (title, cut(fitting - 1)) if fitting else ("", link)

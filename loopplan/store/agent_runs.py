@@ -1,6 +1,7 @@
-"""The mark and the answer of each once-only run, and the task memory that is stored with an answer."""
+"""The mark, the progress and the answer of each once-only run, and the task memory that is stored with an answer."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from pymongo import IndexModel, ReplaceOne, ReturnDocument
@@ -19,9 +20,30 @@ class Answer(Model):
     error: Failure | None = None
 
 
+class Progress(Model):
+    """How far a run had come when it met a failure that cost nothing, and when it is to go on."""
+
+    messages: list[JsonObject] = []
+    transcript: list[JsonObject] = []
+    notes: JsonObject = {}
+    tokens: int = 0
+    seconds: float = 0
+    error: Failure
+    failures: int
+    """In a row, of the call that is to be made again."""
+    waited_seconds: float
+    retry_at: datetime
+
+
 class Mark(Model):
     holder: str
+    """The lease under which the model is being called. It is empty while the run waits to try again."""
     answer: Answer | None
+    progress: Progress | None = None
+
+    @property
+    def paused(self) -> Progress | None:
+        return None if self.holder else self.progress
 
 
 async def get(db: Database, tenant: str, key: str) -> Mark | None:
@@ -30,8 +52,12 @@ async def get(db: Database, tenant: str, key: str) -> Mark | None:
 
 
 async def mark(db: Database, tenant: str, key: str, holder: str) -> Mark:
-    """Note that the model is about to be called. The mark that comes back is the first one that was made."""
-    change = {"$setOnInsert": {"tenant": tenant, "holder": holder, "startedAt": clock.now()}}
+    """Note that the model is about to be called. The mark keeps its holder if it has one, and is what comes back."""
+    is_new = {"$eq": [{"$type": "$holder"}, "missing"]}
+    first = {"tenant": tenant, "startedAt": clock.now(), "calledTool": False}
+    fields = {name: {"$cond": [is_new, {"$literal": value}, f"${name}"]} for name, value in first.items()}
+    fields["holder"] = {"$cond": [{"$gt": ["$holder", ""]}, "$holder", {"$literal": holder}]}
+    change = [{"$set": fields}]
     found = await db["agent_runs"].find_one_and_update(
         {"_id": f"{tenant}/{key}"}, change, upsert=True, return_document=ReturnDocument.AFTER
     )
@@ -39,9 +65,21 @@ async def mark(db: Database, tenant: str, key: str, holder: str) -> Mark:
     return _mark(found)
 
 
+async def pause(db: Database, tenant: str, key: str, holder: str, progress: Progress) -> None:
+    """Give the mark up while no call is in flight, so that the next holder may go on from here."""
+    change = {"$set": {"holder": "", "progress": progress.model_dump_json()}}
+    await db["agent_runs"].update_one({"_id": f"{tenant}/{key}", "holder": holder, "answer": None}, change)
+
+
+async def note_tool_call(db: Database, tenant: str, key: str) -> None:
+    """Record that an outside tool is about to be called. A mark with no `calledTool` at all may have called one."""
+    await db["agent_runs"].update_one({"_id": f"{tenant}/{key}"}, {"$set": {"calledTool": True}})
+
+
 async def settle(db: Database, tenant: str, key: str, answer: Answer, task: str, notes: Mapping[str, Any]) -> Answer:
     """Store an answer together with its notes for the task. The first answer stands, and is what comes back."""
-    place, change = {"_id": f"{tenant}/{key}", "answer": None}, {"$set": {"answer": answer.model_dump_json()}}
+    place = {"_id": f"{tenant}/{key}", "answer": None}
+    change = {"$set": {"answer": answer.model_dump_json()}, "$unset": {"progress": ""}}
 
     async def with_notes(tx: Transaction) -> bool:
         if not (await db["agent_runs"].update_one(place, change, session=tx.session)).matched_count:
@@ -68,4 +106,5 @@ async def notes(db: Database, tenant: str, task: str, key: str | None, limit: in
 
 def _mark(found: Document) -> Mark:
     answer = Answer.model_validate_json(found["answer"]) if "answer" in found else None
-    return Mark(holder=found["holder"], answer=answer)
+    progress = Progress.model_validate_json(found["progress"]) if "progress" in found else None
+    return Mark(holder=found["holder"], answer=answer, progress=progress)
