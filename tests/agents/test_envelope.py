@@ -3,9 +3,10 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jsonschema import validate
+from jsonschema import ValidationError, validate
 
-from loopplan.agents.envelope import BadOutput, envelope_schema, find_object, read_envelope
+from loopplan.agents.envelope import BadOutput, envelope_schema, find_object, read_envelope, read_fields
+from loopplan.language.fields import Field
 from tests.support.dialogue import CODE
 
 AWKWARD = {"status": "ok", "summary": 'a } and {"x": 1} and \\"', "data": {"code": "```json\n{}\n```"}, "text": "报告"}
@@ -50,6 +51,7 @@ def test_no_beginning_of_an_envelope_is_taken_for_one(opening):
         ('{"status": "intake", "summary": "", "confidence": 2}', "confidence"),
         ('{"status": "intake", "summary": "", "confidence": NaN}', "no JSON object"),
         ('{"status": "intake", "summary": "a"} or {"status": "intake", "summary": "b"}', "several"),
+        ('```json\n{"status": "intake", "summary": "a"}\n```\nNo: {"status": "intake", "summary": "b"}', "several"),
         ('{"a":' * 50_000, "cut off"),
         ("x" * 1_100_000, "1 MiB"),
     ],
@@ -78,3 +80,17 @@ def test_any_text_gives_an_object_or_a_refusal(pieces):
         assert isinstance(find_object("".join(pieces)), dict)
     except BadOutput as error:
         assert str(error).startswith("the answer")
+
+
+def test_a_reference_to_a_skills_own_root_does_not_come_to_mean_the_envelope():
+    schema = envelope_schema({"required": ["code"], "properties": {"part": {"$ref": "#"}}})
+    validate(AWKWARD | {"data": {"code": "1", "part": {"code": "2"}}}, schema)
+    with pytest.raises(ValidationError, match="code"):
+        validate(AWKWARD | {"data": {"code": "1", "part": AWKWARD}}, schema)
+
+
+def test_undeclared_keys_are_dropped_at_every_depth():
+    item = {"type": "object", "properties": {"sku": {"type": "string"}}}
+    fields = {"items": Field.model_validate({"type": "array", "items": item}), "rest": Field(type="object")}
+    given = {"items": [{"sku": "A", "why": 1}], "rest": {"kept": 1}, "why": 1}
+    assert read_fields(fields, given) == {"items": [{"sku": "A"}], "rest": {"kept": 1}}

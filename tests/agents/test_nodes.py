@@ -44,7 +44,7 @@ def test_a_facade_as_the_worker_calls_back_by_itself(team, model):
     team.approve(run)
     assert team.ended(run)["output"] == {"result": "checked"}
     [request] = model.requests
-    assert request["response_format"] == {"type": "json_object"}
+    assert "tools" in request and "response_format" not in request
     assert '"required":["result"]' in request["messages"][0]["content"]
     assert json.loads(request["messages"][1]["content"])["text"] == team.messages()[0]["text"] == "Please check"
     assert [e["actor"]["id"] for e in team.events(run) if e["type"] == "answer.applied"] == ["ana", "helper"]
@@ -67,7 +67,7 @@ def test_a_facade_that_does_not_deliver_takes_the_failed_port(team, model, reply
 
 
 def test_run_agent_gives_text_and_the_declared_fields(team, model):
-    model.script(Reply("Plain words."), envelope({"count": 3}, summary="Three."))
+    model.script(Reply("Plain words."), envelope({"count": 3, "why": "I counted"}, summary="Three."))
     assert outcome(team, run_agent())["output"] == {"text": "Plain words."}
     assert json.loads(model.requests[0]["messages"][1]["content"]) == {"topic": "茶 {{ x }}"}
     assert "response_format" not in model.requests[0]
@@ -90,7 +90,7 @@ def test_a_node_that_cannot_be_answered_fails_with_its_cause(team, model, hold):
     assert model.requests == []
     add_facade(team.admin, "hasty", budget={"deadlineMs": 200})
     model.script(Reply(hold=hold))
-    assert cause(outcome(team, run_agent("hasty"))) == "agent.deadline"
+    assert cause(outcome(team, run_agent("hasty"))) == "model.timeout"
 
 
 def test_memory_lasts_for_its_task_and_only_from_a_finished_run(team, model):

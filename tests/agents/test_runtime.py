@@ -36,7 +36,7 @@ def test_the_steps_run_out_after_the_tools_that_were_asked_for(admin, model):
 
 
 def test_tokens_stop_the_next_call_but_not_a_final_answer(admin, model):
-    add_facade(admin, tools=["state_list"])
+    add_facade(admin, tools=["state_list"], budget={"maxTokens": 6000})
     model.script(Reply(calls=LOOK, usage=(5000, 1000)), Reply("Long.", usage=(9000, 1)), Reply("Ha", finish="length"))
     chat = Chat(admin, taskId="1")
     assert [chat.say()["stopReason"] for _ in range(3)] == ["max_tokens", "completed", "max_tokens"]
@@ -44,14 +44,28 @@ def test_tokens_stop_the_next_call_but_not_a_final_answer(admin, model):
 
 
 @pytest.mark.parametrize("streamed", [True, False])
-def test_a_stall_ends_at_the_deadline_and_closes_the_connection(admin, model, hold, streamed):
-    add_facade(admin, budget={"deadlineMs": 700})
+def test_a_hung_provider_is_a_timeout_and_a_failure_and_its_connection_is_closed(admin, model, hold, streamed):
+    add_facade(admin, budget={"deadlineMs": 1500})
     model.default = Reply("Never finished", hold=hold)
     chat = Chat(admin)
-    turn = chat.stream()[-1][1] if streamed else chat.say()
-    assert turn["stopReason"] == "deadline"
-    assert turn["tokens"] > 0
+    error = chat.stream()[-1][1] if streamed else chat.send().json()
+    assert (error["code"], chat.read()["turns"]) == ("model.timeout", [])
+    figures = ok(admin.get("/api/agent-runtime/metrics"))
+    assert (figures["success"], figures["failure"], figures["tokens"] > 0) == (0, 1, True)
     eventually(lambda: model.open == 0)
+
+
+def test_a_model_that_is_still_writing_at_the_deadline_has_spent_its_budget(admin, model):
+    add_facade(admin, budget={"deadlineMs": 1500})
+    model.default = Reply("word " * 1000, gap=0.02)
+    events = Chat(admin).stream()
+    assert (events[-1][1]["stopReason"], events[-1][1]["response"]) == ("deadline", said(events))
+
+
+def test_one_long_thought_fits_the_default_budget(admin, model):
+    add_facade(admin, tools=["state_list"])
+    model.script(Reply(calls=LOOK, usage=(500, 16_000)), Reply("Nothing."))
+    assert Chat(admin, taskId="1").say()["response"] == "Nothing."
 
 
 def test_tools_come_from_the_whitelist_and_stay_inside_the_task(admin, model):
@@ -88,7 +102,10 @@ def test_deepseek_gets_its_reasoning_back_and_the_user_does_not_see_it(admin, mo
     model.script(Reply(calls=LOOK, reasoning="Let me look."), Reply("Nothing.", reasoning="It is empty."))
     chat = Chat(admin, taskId="1")
     assert (chat.stream()[-1][1] if streamed else chat.say())["response"] == "Nothing."
-    assert model.requests[1]["messages"][-2]["reasoning_content"] == "Let me look."
+    chat.say()
+    sent_back = [message.get("reasoning_content") for message in model.requests[2]["messages"]]
+    assert list(filter(None, sent_back)) == ["Let me look.", "It is empty."]
+    assert "It is empty." not in json.dumps(chat.read())
 
 
 def test_a_model_that_is_set_not_to_stream_is_called_whole(admin, model):
@@ -130,10 +147,10 @@ def test_missing_usage_is_estimated_also_for_chinese(admin, model, streamed):
     assert 500 < (chat.stream("问" * 200)[-1][1] if streamed else chat.say("问" * 200))["tokens"] < 700
 
 
-def test_a_429_is_waited_out_unless_the_wait_is_long(admin, model):
+def test_a_dialogue_waits_out_unbilled_failures_unless_its_deadline_is_too_near(admin, model):
     add_facade(admin)
     chat = Chat(admin)
-    model.script(*[Reply(status=429, headers={"Retry-After": "0.05"})] * 2)
+    model.script(Reply(status=429, headers={"Retry-After": "0.05"}), Reply(status=529))
     assert (chat.say()["tokens"], len(model.requests)) == (30, 3)
     model.script(Reply(status=429, headers={"Retry-After": "120"}))
     response = chat.send()

@@ -4,12 +4,15 @@ import re
 import signal
 
 import pytest
+from mcp import types
 
+from loopplan.agents.mcp_client import read_result
 from loopplan.agents.mcp_tools import alias
 from tests.state.support import put, result_of, subscribe
-from tests.support.deployment import refusal
+from tests.support.deployment import eventually, refusal
 from tests.support.dialogue import Chat, add_facade, until
 from tests.support.model_server import Reply, envelope
+from tests.support.plans import literal, node, plan
 
 
 def results(model):
@@ -73,6 +76,60 @@ def test_names_for_the_model_are_legal_and_distinct():
         ("a", "_b"),
         ("库存", "查"),
         ("库存", "找"),
+        ("1password", "profile/update"),
     ]
     names = {alias(*pair) for pair in [*pairs, ("a", "x" * 99), ("a", "x" * 98)]}
-    assert len(names) == 10 and all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+    assert len(names) == 11 and all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in names)
+
+
+@pytest.mark.parametrize("name", ["profile/update", "github:search issues", "v1.查询"])
+def test_a_profile_can_name_any_tool(admin, model, name):
+    add_facade(admin, tools=[f"stock.{name}"])
+    assert Chat(admin).send().json()["message"].endswith(f'has no tool "{name}"')
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def resource(**content):
+    return {"type": "resource", "resource": {"uri": "file:///a", **content}}
+
+
+@pytest.mark.parametrize(
+    ("content", "structured", "expected"),
+    [
+        ([text("Found:"), resource(text="The policy.")], None, "Found:\nThe policy."),
+        ([resource(blob="YSxi", mimeType="text/csv")], None, "a,b"),
+        ([resource(blob="YSxi", mimeType="image/png")], None, "(resource left out)"),
+        ([{"type": "resource_link", "name": "Policy", "uri": "file:///a"}], None, "Policy: file:///a"),
+        ([text("Only until May.")], {"count": 7}, {"text": "Only until May.", "structuredContent": {"count": 7}}),
+        ([text('{ "count": 7 }')], {"count": 7}, {"count": 7}),
+        ([text("a"), text("2")], {"result": ["a", 2]}, {"result": ["a", 2]}),
+    ],
+)
+def test_all_the_text_of_a_result_reaches_the_model_once(content, structured, expected):
+    result = types.CallToolResult.model_validate({"content": content, "structuredContent": structured})
+    assert read_result(result) == expected
+
+
+def start_agent(team, *tools):
+    add_facade(team.admin, tools=list(tools))
+    return team.start(plan([node("ask", "run_agent", {"agent": literal("helper")})], ["ask.completed > done"]))
+
+
+@pytest.mark.parametrize(("call", "expected"), [("stock__key", True), ("state_list", False)])
+def test_a_run_records_whether_it_called_an_outside_tool(team, model, deployment, call, expected):
+    model.script(Reply(calls=[(call, {})]), Reply(status=503), Reply(status=500))
+    deployment.mongo.agent_runs.delete_many({})
+    assert team.ended(start_agent(team, "stock.key", "state_list"))["status"] == "failed"
+    assert [mark["calledTool"] for mark in deployment.mongo.agent_runs.find()] == [expected]
+
+
+def test_a_step_waits_for_an_mcp_server_that_is_out_of_reach(team, model):
+    run = start_agent(team, "gone.count")
+    eventually(
+        lambda: [e for e in team.events(run) if (e["type"], e.get("code")) == ("step.retrying", "mcp.unavailable")]
+    )
+    add_facade(team.admin, tools=["stock.count"])
+    assert (team.ended(run)["status"], len(model.requests)) == ("succeeded", 1)

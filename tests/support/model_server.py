@@ -93,8 +93,8 @@ def deepseek_objection(body):
 class ModelServer:
     """Gives the scripted replies in order, then `default`: a Reply, or a function from the request's body to one."""
 
-    def __init__(self):
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    def __init__(self, port=0):
+        self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/v1"
         self.open = 0
         self.reset()
