@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from loopplan import jsontext
 from loopplan.shapes import JsonObject
@@ -103,6 +103,13 @@ class ChatModel(Protocol):
 
     async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         """Fill in the reply, streaming it if `on_text` is given. Raises Refused."""
+
+
+def text_of(content: Any, kind: Literal["text", "thinking"]) -> str:
+    """Content is text or, as from Mistral's reasoning models, a list of typed parts."""
+    if isinstance(content, list):
+        return "".join(text_of(part.get(kind), "text") for part in content if part.get("type") == kind)
+    return content if isinstance(content, str) and kind == "text" else ""
 
 
 def tool_call_ids(messages: Sequence[Message]) -> set[str]:

@@ -1,9 +1,10 @@
 """Observes the HTTP exchange underneath one LiteLLM call.
 
 LiteLLM hides facts that we depend on. It reports a refused connection and a dropped one as the same HTTP 500, though
-only the second may have been billed. In a stream it drops `refusal`, and turns a `finish_reason` of `error` into
-`stop`. It also reads a response of any size. Its providers make their own HTTP clients, so the one place where all of
-them can be observed is httpx's `send`. The wrapper there does nothing outside `observed()`.
+only the second may have been billed. In a stream it drops `refusal` and content that is a list of parts, and turns a
+`finish_reason` of `error` into `stop`. It also reads a response of any size. Its providers make their own HTTP clients,
+so the one place where all of them can be observed is httpx's `send`. The wrapper there does nothing outside
+`observed()`.
 """
 
 import asyncio
@@ -20,12 +21,13 @@ import aiohttp
 import httpx
 
 from loopplan import limits
+from loopplan.agents.calls import text_of
 
 CONNECT_SECONDS = 10
 _LARGEST_BODY = 8 * limits.MIB
 # A stream wraps every token in a few hundred bytes.
 _LARGEST_STREAM = 64 * limits.MIB
-_ABOUT_THE_END = re.compile(rb'"(?:finish_reason|refusal)"\s*:\s*"')
+_LOST_IN_LITELLM = re.compile(rb'"(?:finish_reason|refusal)"\s*:\s*"|"content"\s*:\s*\[')
 
 
 class TooLarge(Exception):
@@ -50,12 +52,19 @@ class Exchange:
     def may_be_billed(self) -> bool:
         return self.url is not None and not self.never_connected and not 400 <= self.status < 500
 
-    def note_event(self, line: bytes | bytearray) -> None:
-        if _ABOUT_THE_END.search(line):
+    def read_event(self, line: bytes) -> bytes:
+        """Note how one line of a stream ends the reply. Returns the line, in a form that LiteLLM can read."""
+        if _LOST_IN_LITELLM.search(line):
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                choice = json.loads(line.removeprefix(b"data:"))["choices"][0]
-                refused = (choice.get("delta") or {}).get("refusal")
-                self.finish_reasons.add("refusal" if refused else str(choice.get("finish_reason")))
+                event = json.loads(line.removeprefix(b"data:"))
+                delta = event["choices"][0].get("delta") or {}
+                if reason := "refusal" if delta.get("refusal") else event["choices"][0].get("finish_reason"):
+                    self.finish_reasons.add(str(reason))
+                parts = delta.get("content")
+                if isinstance(parts, list) and all(part["type"] in ("text", "thinking") for part in parts):
+                    delta |= {"content": text_of(parts, "text"), "reasoning_content": text_of(parts, "thinking")}
+                    return b"data: " + json.dumps(event).encode()
+        return line
 
 
 _current: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
@@ -115,23 +124,23 @@ class _ObservedBody(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         exchange, size, line = self._exchange, 0, bytearray()
-        is_stream = exchange.status == 200 and re.search("stream|ndjson", exchange.headers.get("content-type", ""))
+        content_type = exchange.headers.get("content-type", "") if exchange.status == 200 else ""
         async for data in self._body:
             size += len(data)
-            if not is_stream:
+            if "text/event-stream" in content_type:
+                *complete, rest = data.split(b"\n")
+                if complete:
+                    complete[0], line = bytes(line) + complete[0], bytearray()
+                line += rest
+                data = b"".join(exchange.read_event(event) + b"\n" for event in complete)
+            elif not re.search("stream|ndjson", content_type):
                 exchange.body += data
-            elif b"\n" in data:
-                *complete, line = (line + data).split(b"\n")
-                for event in complete:
-                    exchange.note_event(event)
-            else:
-                line += data
             if size > _LARGEST_STREAM or len(line) + len(exchange.body) > _LARGEST_BODY:
                 exchange.too_large = True
                 await self.aclose()
                 raise TooLarge
             yield data
-        exchange.note_event(line)
+        yield exchange.read_event(bytes(line))
 
     async def aclose(self) -> None:
         await self._body.aclose()

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # The runtime's deadline is what bounds a call; this only keeps LiteLLM's own timeout out of its way.
 _READ_SECONDS = 3600
 _REQUIRES_REASONING = re.compile(r"deepseek|moonshot|kimi", re.IGNORECASE)
+_UNPARSED_TOOL_CALL = re.compile(r"^(<tool_call>|<function=|\[TOOL_CALLS]|<[|｜](DSML|tool.call))", re.MULTILINE)
 _OMITS_OPENING_TAG = re.compile(r"\br1\b|qwq|thinking", re.IGNORECASE)
 
 
@@ -71,17 +72,33 @@ class Provider:
 
         try:
             await self._complete(call, reply, show if on_text else None)
+            self._separate_thoughts(call, reply, expects_thought)
+            self._check_answer(call, reply)
         except Refused as refusal:
             log.warning("%s", refusal.message)
             raise
-        separated = thoughts.separate(reply.text)
-        if reply.truncated and expects_thought and not (reply.reasoning or separated.thoughts):
-            separated = thoughts.Separated("", reply.text, lacked_opening_tag=True)
-        self._omitted_opening_tag = separated.lacked_opening_tag
-        reply.text, reply.reasoning = separated.answer, reply.reasoning + separated.thoughts
         continues = reply.text.startswith(visible.shown)
         if on_text and (rest := reply.text.removeprefix(visible.shown) if continues else f"\n\n{reply.text}"):
             on_text(rest)
+
+    def _separate_thoughts(self, call: Call, reply: Reply, expects_thought: bool) -> None:
+        separated = thoughts.separate(reply.text)
+        if reply.truncated and expects_thought and not (reply.reasoning or separated.thoughts):
+            separated = thoughts.Separated("", reply.text, lacked_opening_tag=True)
+        # A response format can suppress the thought, so such a reply says nothing about the model's habits.
+        if call.schema is None:
+            self._omitted_opening_tag = separated.lacked_opening_tag
+        reply.text, reply.reasoning = separated.answer, reply.reasoning + separated.thoughts
+
+    def _check_answer(self, call: Call, reply: Reply) -> None:
+        """A server with the wrong parser for its model returns these as if they were answers."""
+        if reply.tool_calls or reply.truncated:
+            return
+        if call.tools and _UNPARSED_TOOL_CALL.search(reply.text):
+            raise provider_errors.failed(self._name, "it wrote a tool call as text; check its server's tool parser")
+        # After a tool's result, a model may rightly have nothing to add.
+        if reply.reasoning and not reply.text and call.messages[-1]["role"] == "user":
+            raise provider_errors.failed(self._name, "it gave reasoning but no answer; check its server's parser")
 
     async def _complete(self, call: Call, reply: Reply, show: Callable[[str], None] | None) -> None:
         dialect, tried = self._dialect, set()

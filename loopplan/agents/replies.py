@@ -5,7 +5,7 @@ import time
 from typing import Any, Literal
 
 from loopplan import jsontext, limits
-from loopplan.agents.calls import Reply, ToolCall
+from loopplan.agents.calls import Reply, ToolCall, text_of
 from loopplan.agents.exchange import TooLarge
 from loopplan.shapes import JsonObject
 
@@ -44,9 +44,9 @@ class ReplyBuilder:
         choice, part = ((found.get("provider_specific_fields") or {}) | found for found in (choice, part))
         reasons = [choice.get("finish_reason"), choice.get("native_finish_reason"), part.get("refusal") and "refusal"]
         self.finish_reasons.update(str(reason) for reason in reasons if reason)
-        text = _text_of(part.get("content"), "text")
+        text = text_of(part.get("content"), "text")
         reply.text += text
-        reply.reasoning += part.get("reasoning_content") or _text_of(part.get("content"), "thinking")
+        reply.reasoning += part.get("reasoning_content") or text_of(part.get("content"), "thinking")
         self._add_signatures(part, streamed)
         for piece in part.get("tool_calls") or ():
             self._add_tool_call(piece, streamed)
@@ -86,7 +86,7 @@ class ReplyBuilder:
     def _add_tool_call(self, piece: JsonObject, streamed: bool) -> None:
         function, index = piece.get("function") or {}, piece.get("index") or 0
         arguments = function.get("arguments") or ""
-        new = ToolCall(str(piece.get("id") or ""), function.get("name") or "")
+        new = ToolCall(str(piece.get("id") or ""), (function.get("name") or "")[:256])
         new.arguments = arguments if isinstance(arguments, str) else jsontext.dumps(arguments)
         call = self._calls_by_index.get(index) if streamed else None
         if call is None or _begins_another(call, new):
@@ -110,13 +110,6 @@ def _begins_another(call: ToolCall, piece: ToolCall) -> bool:
         return piece.arguments.startswith("{") and bool(call.parsed_arguments())
     except ValueError:
         return False
-
-
-def _text_of(content: Any, kind: Literal["text", "thinking"]) -> str:
-    """Content is text or, as from Mistral's reasoning models, a list of typed parts."""
-    if isinstance(content, list):
-        return "".join(_text_of(part.get(kind), "text") for part in content if part.get("type") == kind)
-    return content if isinstance(content, str) and kind == "text" else ""
 
 
 def _storable(value: Any) -> Any:

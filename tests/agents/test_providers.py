@@ -11,10 +11,21 @@ from tests.agents.stand_ins.anthropic import Anthropic
 from tests.agents.stand_ins.base import HANG_UP, Fail, Say
 from tests.agents.stand_ins.gemini import Gemini
 from tests.agents.stand_ins.openai_format import VLLM, DeepSeek, GeminiCompatible, OpenAI, OpenRouter, VLLMWithoutParser
+from tests.agents.stand_ins.openai_responses import OpenAIResponses
 
 drive = driver.drive
 
-PROVIDERS = [OpenAI, Anthropic, Gemini, GeminiCompatible, DeepSeek, OpenRouter, VLLM, VLLMWithoutParser]
+PROVIDERS = [
+    OpenAI,
+    OpenAIResponses,
+    Anthropic,
+    Gemini,
+    GeminiCompatible,
+    DeepSeek,
+    OpenRouter,
+    VLLM,
+    VLLMWithoutParser,
+]
 REFUND = {
     "type": "object",
     "required": ["refund"],

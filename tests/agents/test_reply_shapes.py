@@ -1,5 +1,6 @@
 """The odd replies and errors that users of providers report, and replies that have no bounds."""
 
+import asyncio
 import json
 from datetime import timedelta
 from email.utils import format_datetime
@@ -75,6 +76,27 @@ async def test_a_whole_answer_in_place_of_a_stream_is_used(drive, kind):
     agent = await drive(kind, streamed=True)
     await agent.say("Hello", Raw(completion({"content": "Yes."})))
     assert (agent.deltas, len(agent.server.requests)) == (["Yes."], 1)
+
+
+@both_ways
+@pytest.mark.parametrize("reply", [Say('<tool_call>\n{"name": "look_up"}\n</tool_call>'), Say(thought="It is late.")])
+async def test_what_a_server_failed_to_parse_is_no_answer(drive, reply, streamed):
+    assert "parser" in (await failure(await drive(VLLM, streamed), reply)).message
+
+
+async def test_a_stream_is_read_wherever_the_network_splits_it(drive):
+    async def trickle(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        events = [chunk({"content": "退款 "}), chunk({"content": "is late."}, "stop")]
+        data = "".join(f": alive\r\n\r\ndata: {json.dumps(e, ensure_ascii=False)}\r\n\r\n" for e in events).encode()
+        for start in range(0, len(data), 7):
+            await response.write(data[start : start + 7])
+            await asyncio.sleep(0.001)
+        return response
+
+    agent = await drive(DeepSeek, streamed=True)
+    assert (await agent.say("Hello", trickle)).text == "退款 is late."
 
 
 async def test_a_thought_in_tags_is_not_streamed(drive):

@@ -108,3 +108,14 @@ def test_a_step_fails_with_the_last_error_once_it_has_waited_ten_minutes(team, m
 def test_a_failure_that_will_not_pass_or_may_be_billed_is_not_waited_for(team, model, reply, code):
     model.default = reply
     assert (team.ended(start(team))["error"]["cause"]["code"], len(model.requests)) == (code, 1)
+
+
+def test_a_mark_in_the_first_releases_format_still_means_that_the_call_may_have_been_billed(team, model, deployment):
+    marks = deployment.mongo.agent_runs
+    marks.delete_many({})
+    model.default = Reply(status=503, headers={"Retry-After": "2"})
+    run = start(team)
+    as_it_was = {"$set": {"holder": "0123456789abcdef"}, "$unset": {"progress": "", "calledTool": ""}}
+    eventually(lambda: marks.update_one({"holder": ""}, as_it_was).matched_count)
+    assert team.ended(run)["error"]["cause"]["code"] == "agent.interrupted"
+    assert "calledTool" not in marks.find_one()

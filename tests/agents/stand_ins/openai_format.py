@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 from tests.agents.stand_ins.base import Rejected, StandIn, objects_in, pieces, require, sign, written
 
@@ -203,7 +204,7 @@ class VLLM(Compatible):
     def check(self, body):
         super().check(body)
         roles = [message["role"] for message in body["messages"]]
-        require(all(a != b or a == "tool" for a, b in zip(roles, roles[1:], strict=False)), "roles must alternate")
+        require(all(a != b or a == "tool" for a, b in pairwise(roles)), "roles must alternate")
 
     def reasoning(self, body, say):
         return {"reasoning": say.thought}
