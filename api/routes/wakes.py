@@ -42,9 +42,9 @@ async def list_wakes(
 
 @router.get("/state/intake")
 async def list_intake_requests(
-    platform: ThePlatform, caller: TheCaller, cursor: Cursor = None, limit: Limit = 100
+    platform: ThePlatform, caller: TheCaller, handled: bool = False, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[IntakeRequest]:
-    return await wake_operations.intake(platform, caller, cursor, limit)
+    return await wake_operations.intake(platform, caller, handled, cursor, limit)
 
 
 @router.get("/state/events/{eventId}/wakes")
@@ -55,3 +55,17 @@ async def list_wakes_of_event(platform: ThePlatform, caller: TheCaller, eventId:
 @router.post("/state/events/{eventId}/redrive")
 async def redrive(platform: ThePlatform, caller: TheCaller, eventId: str, force: bool = False) -> Redriven:
     return await wake_operations.redrive(platform, caller, eventId, force)
+
+
+@router.post("/state/events/{eventId}/dismiss")
+async def dismiss_failed_wakes(
+    platform: ThePlatform, caller: TheCaller, eventId: str, subscriber: str | None = None
+) -> Page[WakeView]:
+    return await wake_operations.dismiss(platform, caller, eventId, subscriber)
+
+
+@router.post("/state/events/{eventId}/handle")
+async def mark_intake_request_handled(
+    platform: ThePlatform, caller: TheCaller, eventId: str, subscriber: str | None = None
+) -> Page[WakeView]:
+    return await wake_operations.mark_handled(platform, caller, eventId, subscriber)

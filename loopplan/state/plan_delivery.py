@@ -5,21 +5,20 @@ from loopplan.errors import Refused
 from loopplan.language.diagnostics import format_path
 from loopplan.platform import Platform
 from loopplan.runs import starting
+from loopplan.runs.messages import RunReply
 from loopplan.runs.plans import Library
 from loopplan.runs.records import RunRecord
 from loopplan.runs.starting import Origin, RunRequest
-from loopplan.shapes import Failure, Model
-from loopplan.state import checks, event_values, results
-from loopplan.state.records import Outcome, StateEvent, Wake
+from loopplan.shapes import Failure
+from loopplan.state import checks, event_values, replacement, results
+from loopplan.state.records import Outcome, ReplyTo, StateEvent, Wake
 from loopplan.state.snapshots import Snapshots
 from loopplan.state.triggers import Trigger
 from loopplan.store import runs, wakes
 
-
-class ReplyTo(Model):
-    wake_id: str
-    attempt: int
-    path: str
+PROCESSED = "Your request has been processed."
+"""The summary when the plan has no `reply`. A run can succeed by turning a request down, so it claims no more."""
+DECLINED = "Your request was declined."
 
 
 async def check(platform: Platform, tenant: str, document: Agent | Trigger, plan: str | None, code: str) -> None:
@@ -43,7 +42,7 @@ async def fire(platform: Platform, wake: Wake) -> None:
 
 
 async def deliver(platform: Platform, wake: Wake, delivery: Delivery, event: StateEvent, path: str) -> Wake:
-    """Start a contract's plan. Its key is the request's path, so an amended request cannot run it twice."""
+    """Start a contract's plan. Its key is the request's path, so a new version of the entry cannot run it twice."""
     request = RunRequest(
         plan=delivery.plan or "",
         input=event_values.input_from(delivery.input, event),
@@ -60,13 +59,18 @@ async def report(platform: Platform, run: RunRecord) -> None:
     wake = await wakes.get(platform.db, reply_to.wake_id)
     if wake is None:
         return
-    if run.status == "succeeded":
-        envelope = {"status": "ok", "summary": f'The plan "{run.plan}" succeeded.', "data": run.output or {}}
-        await results.succeed(platform, wake, reply_to.path, envelope, run.run_id)
+    cause, reply = run.error.cause if run.error else None, run.reply
+    # A failing end that has a reply, and that no failed step led to, is the plan's answer and not a fault.
+    if run.status == "succeeded" or (reply and not (cause and cause.code)):
+        said = reply or RunReply(status="ok", text=PROCESSED)
+        envelope = {"status": said.status, "summary": said.text, "data": run.output or {}}
+        await results.succeed(platform, wake, reply_to.path, envelope, run.run_id, reply if run.error else None)
     elif wake.attempt == reply_to.attempt:
         code = run.error.code if run.error else f"run.{run.status}"
         message = (run.error and run.error.message) or f'the plan "{run.plan}" ended as {run.status}'
-        await results.fail(platform, wake, Failure(code=code, message=message), run.run_id)
+        if not reply and cause and cause.port == "rejected":
+            reply = RunReply(status="declined", text=DECLINED)
+        await results.fail(platform, wake, Failure(code=code, message=message), run.run_id, reply)
 
 
 async def outcome_of(platform: Platform, tenant: str, agent_id: str, run_id: str) -> Outcome | None:
@@ -89,7 +93,8 @@ async def _start(
         trigger_depth=event.trigger_depth,
         reply_to=reply_to.model_dump() if reply_to else None,
     )
-    run = await starting.record(platform, origin, request)
+    guard = replacement.start_guard(platform, wake) if event.from_dialogue else None
+    run = await starting.record(platform, origin, request, guard)
     # Not left to the runs' own outbox, which keeps no order: the wake stays pending until Temporal has the run.
     await starting.launch(platform, run)
     return await results.note_run(platform, wake, run.run_id)

@@ -3,11 +3,15 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
+from loopplan.runs.messages import RunReply
 from loopplan.shapes import Actor, Failure, Model
 
 Dispatch = Literal["started", "pending"]
 Mode = Literal["local-skill", "intake-only", "supplier-attached", "plan", "trigger"]
-WakeStatus = Literal["pending", "started", "ready", "failed"]
+WakeStatus = Literal["pending", "started", "ready", "failed", "handled", "dismissed", "replaced"]
+"""A person marks a ready intake request as `handled`, and a failed wake as `dismissed`."""
 
 
 class Entry(Model):
@@ -56,6 +60,11 @@ class StateEvent(Model):
     woke: list[Subscriber] = []
     skipped: list[Skipped] = []
 
+    @property
+    def from_dialogue(self) -> bool:
+        """Whether this is a request that a person confirmed, and so may later replace."""
+        return isinstance(self.value, dict) and "conversation_id" in self.value
+
     def entry(self) -> Entry:
         return Entry(
             path=self.path,
@@ -83,7 +92,7 @@ def wake_id(event_id: str, subscriber: Subscriber) -> str:
 
 
 class Wake(Model):
-    """What one event owes one subscriber. While it is pending, it is the outbox's record."""
+    """One delivery of one event to one subscriber. While it is pending, it is the outbox's record."""
 
     tenant: str
     event_id: str
@@ -101,6 +110,14 @@ class Wake(Model):
     result_event_id: str | None = None
     error: Failure | None = None
     ended_at: datetime | None = None
+    run_ids: list[str] = []
+    """The runs of earlier attempts, the reruns and, for a request from a dialogue, every run from when it is stored."""
+    handed_out: bool = False
+    """The request came from a dialogue, and was given to an agent that can act outside loopplan."""
+    reply: RunReply | None = None
+    """What a run that failed had to say to the person who asked."""
+    closed_by: Actor | None = None
+    """Who handled or dismissed it, or replaced its request."""
 
     @property
     def id(self) -> str:
@@ -114,12 +131,32 @@ class Wake(Model):
     def open(self) -> bool:
         return self.status in ("pending", "started")
 
+    @property
+    def awaits_pickup(self) -> bool:
+        return self.mode == "intake-only" and self.status == "ready"
+
+    @property
+    def own_runs(self) -> list[str]:
+        # After `run.duplicate`, `run_id` names the run that holds the key, which another wake started.
+        own = self.run_id and not (self.error and self.error.code == "run.duplicate")
+        return list(dict.fromkeys([*self.run_ids, *([self.run_id] if self.run_id and own else [])]))
+
+
+class ReplyTo(Model):
+    """Stored with a run that delivers a request: the wake to report to, and the path for the result."""
+
+    wake_id: str
+    attempt: int
+    path: str
+
 
 class Outcome(Model):
     status: Literal["pending", "ready", "failed"]
     output: Any = None
     error: Failure | None = None
     run_id: str | None = None
+    reply: RunReply | None = None
+    handled: bool = Field(False, exclude=True)
 
 
 class Lag(Model):

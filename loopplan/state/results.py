@@ -1,11 +1,13 @@
 """How a wake ends: where its result or its error is written, and how a caller learns of it."""
 
 from contextlib import suppress
+from typing import Literal
 
 from loopplan import clock
 from loopplan.agents.profiles import StateContract
 from loopplan.errors import Refused, not_found
 from loopplan.platform import Platform
+from loopplan.runs.messages import RunReply
 from loopplan.shapes import Actor, Failure, JsonObject
 from loopplan.state import paths, writing
 from loopplan.state.records import Outcome, StateEvent, Subscriber, Wake, wake_id
@@ -39,16 +41,28 @@ async def event_of(platform: Platform, wake: Wake) -> StateEvent:
     raise not_found("event", wake.event_id)
 
 
-async def succeed(platform: Platform, wake: Wake, path: str, output: JsonObject, run_id: str | None = None) -> Wake:
-    """Write the result, once. It outranks an error, whichever attempt that came from."""
+async def succeed(
+    platform: Platform,
+    wake: Wake,
+    path: str,
+    output: JsonObject,
+    run_id: str | None = None,
+    reply: RunReply | None = None,
+) -> Wake:
+    """Write the result, once. It outranks an error, whichever attempt that came from.
+
+    `reply` marks the answer of a run that ended as failed. Such a run can be run again, so its answer gives way to
+    the result of a run that succeeds.
+    """
 
     async def work(tx: Transaction) -> Wake:
         current = await _current(platform, tx, wake)
-        if current.status == "ready":
+        answered = current.status in ("ready", "handled") and (reply or not current.reply)
+        if answered or current.status == "replaced":
             return current
         event_id = await _write(platform, tx, wake, Write(path, output))
-        changes = {"status": "ready", "error": None, "result_event_id": event_id, "run_id": run_id}
-        return await _end(platform, tx, current, changes)
+        changes = {"status": "ready", "error": None, "result_event_id": event_id, "run_id": run_id, "reply": reply}
+        return await end(platform, tx, current, changes | {"closed_by": None})
 
     try:
         return await writing.in_turn(platform, wake.tenant, [path], work)
@@ -61,7 +75,9 @@ async def refuse(platform: Platform, wake: Wake, refusal: Refused) -> Wake:
     return await fail(platform, wake, Failure.of(refusal), holder)
 
 
-async def fail(platform: Platform, wake: Wake, failure: Failure, run_id: str | None = None) -> Wake:
+async def fail(
+    platform: Platform, wake: Wake, failure: Failure, run_id: str | None = None, reply: RunReply | None = None
+) -> Wake:
     """Write the error entry, unless this attempt has ended already."""
     error = Failure(code=failure.code, message=failure.message[:_LONGEST_MESSAGE])
 
@@ -69,12 +85,16 @@ async def fail(platform: Platform, wake: Wake, failure: Failure, run_id: str | N
         current = await _current(platform, tx, wake)
         if not current.open or current.attempt != wake.attempt:
             return current
-        # Even if the entry is refused, the wake must end, or it would hold up its namespace for ever.
-        with suppress(Refused):
-            await _write(platform, tx, wake, Write(error_path(wake), error.model_dump()))
-        return await _end(platform, tx, current, {"status": "failed", "error": error, "run_id": run_id})
+        await write_error(platform, tx, wake, error)
+        return await end(platform, tx, current, {"status": "failed", "error": error, "run_id": run_id, "reply": reply})
 
     return await writing.in_turn(platform, wake.tenant, [wake.path], work)
+
+
+async def write_error(platform: Platform, tx: Transaction, wake: Wake, error: Failure) -> None:
+    # Even if the entry is refused, the wake must end, or it would hold up its namespace for ever.
+    with suppress(Refused):
+        await _write(platform, tx, wake, Write(error_path(wake), error.model_dump()))
 
 
 async def note_run(platform: Platform, wake: Wake, run_id: str) -> Wake:
@@ -85,7 +105,7 @@ async def note_run(platform: Platform, wake: Wake, run_id: str) -> Wake:
         if not current.open or current.attempt != wake.attempt:
             return current
         if wake.mode == "trigger":
-            return await _end(platform, tx, current, {"status": "ready", "run_id": run_id})
+            return await end(platform, tx, current, {"status": "ready", "run_id": run_id})
         running = current.model_copy(update={"status": "started", "run_id": run_id})
         await wakes.replace(platform.db, tx, running)
         return running
@@ -110,11 +130,14 @@ async def outcome(
         topic = state.topic(tenant, paths.namespace(result_path))
         entry = await db.changes.until(topic, lambda: state.entry(db, tenant, result_path), bool, seconds)
         return Outcome(status="ready", output=entry.value) if entry else Outcome(status="pending")
-    if wake.result_event_id is None:
-        return Outcome(status="pending" if wake.open else "failed", error=wake.error, run_id=wake.run_id)
+    if wake.result_event_id is None or wake.status == "replaced":
+        status: Literal["pending", "failed"] = "pending" if wake.open else "failed"
+        return Outcome(status=status, error=wake.error, run_id=wake.run_id, reply=wake.reply)
     # The event and not the entry, which a later result may have replaced.
     written = await state.event(db, tenant, wake.result_event_id)
-    return Outcome(status="ready", output=written and written.value, run_id=wake.run_id)
+    return Outcome(
+        status="ready", output=written and written.value, run_id=wake.run_id, handled=wake.status == "handled"
+    )
 
 
 async def _current(platform: Platform, tx: Transaction, wake: Wake) -> Wake:
@@ -127,7 +150,7 @@ async def _write(platform: Platform, tx: Transaction, wake: Wake, write: Write) 
     return receipt.event_id
 
 
-async def _end(platform: Platform, tx: Transaction, wake: Wake, changes: JsonObject) -> Wake:
+async def end(platform: Platform, tx: Transaction, wake: Wake, changes: JsonObject) -> Wake:
     ended = wake.model_copy(update=changes | {"ended_at": clock.now()})
     await wakes.replace(platform.db, tx, ended)
     return ended

@@ -1,6 +1,7 @@
-"""Looking at wakes, and running failed ones again."""
+"""Looking at wakes, redriving or dismissing failed ones, and marking intake requests as handled."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,19 +10,25 @@ from loopplan.directory.access import Caller
 from loopplan.errors import Refused, forbidden
 from loopplan.platform import Platform
 from loopplan.shapes import Actor, Failure, Model, Page
-from loopplan.state import operations, results
+from loopplan.state import operations, replacement, results
 from loopplan.state.outbox import Outbox
 from loopplan.state.records import Dispatch, Lag, Mode, Subscriber, Wake, WakeStatus
-from loopplan.store import runs, subscriptions, wakes
+from loopplan.store import runs, state, subscriptions, wakes
 from loopplan.store.database import Transaction
 
 INTAKE_PAGE = 100
 """Each of these carries its request, which may take 1 MiB."""
+_UNDELIVERED = ("failed", "replaced")
 
 
 class WakeView(Model):
     event_id: str
     path: str
+    version: int
+    """The version of the entry that this wake carries."""
+    latest_version: int
+    superseded: bool
+    """The request has been replaced, so this wake cannot run again."""
     subscriber: Subscriber
     mode: Mode
     status: WakeStatus
@@ -31,11 +38,7 @@ class WakeView(Model):
     error: Failure | None
     queued_at: datetime
     ended_at: datetime | None
-
-    @classmethod
-    def of(cls, wake: Wake) -> "WakeView":
-        # A trigger starts its run directly.
-        return cls.model_validate(dict(wake, workflow_id=wake.run_id if wake.mode == "trigger" else wake.workflow_id))
+    closed_by: Actor | None
 
 
 class IntakeRequest(Model):
@@ -45,6 +48,7 @@ class IntakeRequest(Model):
     value: Any
     actor: Actor
     at: datetime
+    handled_by: Actor | None
 
 
 class Redriven(Model):
@@ -58,21 +62,45 @@ async def page(
 ) -> Page[WakeView]:
     operations.admit(caller)
     found = await wakes.page(platform.db, caller.tenant, status, None, cursor, limit)
-    return Page(items=[WakeView.of(wake) for wake in found.items], next=found.next)
+    return Page(items=await _views(platform, caller.tenant, found.items), next=found.next)
 
 
 async def of_event(platform: Platform, caller: Caller, event_id: str) -> Page[WakeView]:
     await operations.event(platform, caller, event_id)
-    return Page(items=[WakeView.of(wake) for wake in await wakes.of_event(platform.db, caller.tenant, event_id)])
+    found = await wakes.of_event(platform.db, caller.tenant, event_id)
+    return Page(items=await _views(platform, caller.tenant, found))
 
 
-async def intake(platform: Platform, caller: Caller, cursor: str | None, limit: int) -> Page[IntakeRequest]:
-    """The requests that intake-only agents have registered, newest first."""
+async def _views(platform: Platform, tenant: str, found: Sequence[Wake]) -> list[WakeView]:
+    versions = await state.event_versions(platform.db, {wake.event_id for wake in found})
+    latest = await state.versions(platform.db, None, tenant, {wake.path for wake in found})
+    return [
+        WakeView.model_validate(
+            dict(
+                wake,
+                version=versions[wake.event_id],
+                latest_version=latest[wake.path],
+                superseded=replacement.is_superseded(wake, versions[wake.event_id], latest[wake.path]),
+                # A trigger starts its run directly.
+                workflow_id=wake.run_id if wake.mode == "trigger" else wake.workflow_id,
+            )
+        )
+        for wake in found
+        # Retention may have taken the event since the wake was read.
+        if wake.event_id in versions
+    ]
+
+
+async def intake(
+    platform: Platform, caller: Caller, handled: bool, cursor: str | None, limit: int
+) -> Page[IntakeRequest]:
+    """The requests that intake-only agents have registered, newest first: those that wait, or those handled."""
     operations.admit(caller)
-    found = await wakes.page(platform.db, caller.tenant, "ready", "intake-only", cursor, min(limit, INTAKE_PAGE))
+    status: WakeStatus = "handled" if handled else "ready"
+    found = await wakes.page(platform.db, caller.tenant, status, "intake-only", cursor, min(limit, INTAKE_PAGE))
     events = await asyncio.gather(*(results.event_of(platform, wake) for wake in found.items))
     items = [
-        IntakeRequest.model_validate(dict(event, agent_id=wake.subscriber.id))
+        IntakeRequest.model_validate(dict(event, agent_id=wake.subscriber.id, handled_by=wake.closed_by))
         for wake, event in zip(found.items, events, strict=True)
     ]
     return Page(items=items, next=found.next)
@@ -83,10 +111,11 @@ async def redrive(platform: Platform, caller: Caller, event_id: str, force: bool
     event = await operations.event(platform, caller, event_id)
 
     async def work(tx: Transaction) -> list[Wake]:
-        failed = [wake for wake in await wakes.of_event(db, tenant, event_id, tx) if wake.status == "failed"]
-        for wake in failed:
-            if wake.run_id and await runs.has_handed_out_work(db, wake.run_id):
-                _check_repeat(caller, event.actor, wake.run_id, force)
+        found = await wakes.of_event(db, tenant, event_id, tx)
+        failed = await replacement.still_current(platform, tx, event, [w for w in found if w.status in _UNDELIVERED])
+        for run_id in {run_id for wake in failed for run_id in (*wake.run_ids, wake.run_id) if run_id}:
+            if await runs.has_handed_out_work(db, run_id):
+                _check_repeat(caller, event.actor, run_id, force)
         again = [await _next_attempt(platform, wake) for wake in failed]
         for wake in again:
             await wakes.replace(db, tx, wake)
@@ -96,7 +125,7 @@ async def redrive(platform: Platform, caller: Caller, event_id: str, force: bool
         raise Refused(409, "wake.not_failed", "no wake of this event has failed, so there is nothing to run again")
     drained = await platform.part(Outbox).dispatch(tenant, {event.namespace: event.seq})
     return Redriven(
-        event_id=event_id, items=[WakeView.of(wake) for wake in again], dispatch="started" if drained else "pending"
+        event_id=event_id, items=await _views(platform, tenant, again), dispatch="started" if drained else "pending"
     )
 
 
@@ -112,10 +141,61 @@ def _check_repeat(caller: Caller, starter: Actor, run_id: str, force: bool) -> N
 async def _next_attempt(platform: Platform, wake: Wake) -> Wake:
     """It runs by the contract or trigger of today, since mending that is how many failures are put right."""
     current = await subscriptions.get(platform.db, wake.tenant, wake.subscriber) or wake
-    fresh = {"status": "pending", "error": None, "run_id": None, "ended_at": None, "queued_at": clock.now()}
+    fresh: dict[str, Any] = {
+        "status": "pending",
+        "error": None,
+        "run_id": None,
+        "ended_at": None,
+        "queued_at": clock.now(),
+    }
+    fresh |= {"reply": None, "run_ids": wake.own_runs}
     return wake.model_copy(
         update=fresh | {"attempt": wake.attempt + 1, "mode": current.mode, "snapshot": current.snapshot}
     )
+
+
+async def dismiss(platform: Platform, caller: Caller, event_id: str, subscriber: str | None) -> Page[WakeView]:
+    """Take an event's failed wakes off the list for good. A repeat changes nothing."""
+    await operations.event(platform, caller, event_id)
+
+    async def work(tx: Transaction) -> list[Wake]:
+        found = await _addressed(platform, tx, caller, event_id, subscriber)
+        if not (failed := [wake for wake in found if wake.status in ("failed", "dismissed")]):
+            raise Refused(409, "wake.not_failed", "no wake of this event has failed, so there is nothing to dismiss")
+        return [await _close(platform, tx, caller, wake, "dismissed") for wake in failed]
+
+    return Page(items=await _views(platform, caller.tenant, await platform.db.transact(work)))
+
+
+async def mark_handled(platform: Platform, caller: Caller, event_id: str, subscriber: str | None) -> Page[WakeView]:
+    """Only one person can pick a request up. From then on its requester cannot replace it."""
+    await operations.event(platform, caller, event_id)
+
+    async def work(tx: Transaction) -> list[Wake]:
+        found = [w for w in await _addressed(platform, tx, caller, event_id, subscriber) if w.mode == "intake-only"]
+        if own := [w for w in found if w.awaits_pickup or (w.status == "handled" and w.closed_by == caller.actor)]:
+            return [await _close(platform, tx, caller, wake, "handled") for wake in own]
+        for wake in found:
+            if wake.status == "replaced":
+                raise replacement.replaced()
+            if wake.status == "handled" and wake.closed_by:
+                raise Refused(409, "intake.already_handled", f'"{wake.closed_by.id}" has already handled this request')
+        raise Refused(409, "intake.not_registered", "no intake-only agent has registered this event as a request")
+
+    return Page(items=await _views(platform, caller.tenant, await platform.db.transact(work)))
+
+
+async def _addressed(
+    platform: Platform, tx: Transaction, caller: Caller, event_id: str, subscriber: str | None
+) -> list[Wake]:
+    found = await wakes.of_event(platform.db, caller.tenant, event_id, tx)
+    return [wake for wake in found if subscriber in (None, wake.subscriber.id)]
+
+
+async def _close(platform: Platform, tx: Transaction, caller: Caller, wake: Wake, status: WakeStatus) -> Wake:
+    if wake.status == status:
+        return wake
+    return await results.end(platform, tx, wake, {"status": status, "closed_by": caller.actor})
 
 
 async def outbox_lag(platform: Platform) -> Lag:

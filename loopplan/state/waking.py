@@ -1,6 +1,7 @@
 """What a wake does: check the request, then deliver it as the contract says."""
 
 from datetime import timedelta
+from functools import partial
 
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
@@ -8,11 +9,12 @@ from temporalio.service import RPCError
 from loopplan import clock
 from loopplan.a2a.wakes import ask_supplier
 from loopplan.agents.facade import Assignment, Later, run_facade
+from loopplan.agents.once import always
 from loopplan.agents.profiles import StateContract
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.shapes import Failure
-from loopplan.state import plan_delivery, results
+from loopplan.state import plan_delivery, replacement, results
 from loopplan.state.messages import WakeCall, WakeResult
 from loopplan.state.records import StateEvent, Wake
 from loopplan.state.snapshots import Snapshots
@@ -52,6 +54,8 @@ async def _deliver(platform: Platform, wake: Wake, contract: StateContract, even
         envelope = {"status": "intake", "summary": summary, "data": {"requestPath": event.path}}
         return await results.succeed(platform, wake, path, envelope)
     if wake.mode == "supplier-attached":
+        if event.from_dialogue and not await wakes.hand_out(platform.db, wake):
+            return wake
         supplied = await ask_supplier(platform, wake, contract, event)
         return supplied if isinstance(supplied, Later) else await results.succeed(platform, wake, path, supplied)
     assignment = Assignment(
@@ -62,7 +66,8 @@ async def _deliver(platform: Platform, wake: Wake, contract: StateContract, even
         task_id=results.path_values(contract, agent_id, event.path, event.event_id).get("taskId"),
         envelope_schema=contract.output.json_schema,
     )
-    answer = await run_facade(platform, assignment)
+    wanted = partial(replacement.may_run_facade, platform, wake) if event.from_dialogue else always
+    answer = await run_facade(platform, assignment, wanted)
     if isinstance(answer, Later):
         return answer
     if answer.error:

@@ -14,7 +14,7 @@ from loopplan.platform import Platform
 from loopplan.shapes import Actor
 from loopplan.state import paths
 from loopplan.state.matching import Matcher
-from loopplan.state.records import Entry, Receipt, StateEvent
+from loopplan.state.records import Receipt, StateEvent
 from loopplan.store import state, wakes
 from loopplan.store.database import Transaction
 
@@ -28,8 +28,6 @@ class Write:
     expected_version: int | None = None
     """0 means that there must be no entry yet."""
     idempotency_key: str | None = None
-    skip_unchanged: bool = False
-    """If the entry has this value already, write nothing and give the receipt of the write that put it there."""
 
 
 async def write(
@@ -70,22 +68,17 @@ async def stage(
     places = [_admitted(actor, item) for item in writes]
     ids = [_event_id(tenant, actor, path, item.idempotency_key) for path, item in zip(places, writes, strict=True)]
     keyed = await state.events_by_id(db, tx, [i for i, item in zip(ids, writes, strict=True) if item.idempotency_key])
-    compared = [path for path, item in zip(places, writes, strict=True) if item.skip_unchanged]
-    present = await state.entries_at(db, tx, tenant, compared)
     versions = await state.versions(db, tx, tenant, set(places))
 
-    earlier: dict[int, Entry | StateEvent] = {}
+    earlier: dict[int, StateEvent] = {}
     fresh: dict[str, tuple[str, Any, int]] = {}
     for index, (path, event_id, item) in enumerate(zip(places, ids, writes, strict=True)):
         if event_id in keyed or event_id in fresh:
             _check_replay(path, item, keyed[event_id].value if event_id in keyed else fresh[event_id][1])
             if event_id in keyed:
                 earlier[index] = keyed[event_id]
-        elif item.skip_unchanged and path in present and _same(present[path].value, item.value):
-            earlier[index] = present[path]
         else:
             _check_version(path, item, versions.get(path, 0))
-            present.pop(path, None)
             versions[path] = versions.get(path, 0) + 1
             fresh[event_id] = path, item.value, versions[path]
 
@@ -153,13 +146,9 @@ def _event_id(tenant: str, actor: Actor, path: str, key: str | None) -> str:
     return f"evt_{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
-def _same(value: Any, other: Any) -> bool:
-    # Not ==, to which true and 1 are the same.
-    return jsontext.digest(value) == jsontext.digest(other)
-
-
 def _check_replay(path: str, item: Write, first: Any) -> None:
-    if not _same(first, item.value):
+    # Not ==, to which true and 1 are the same.
+    if jsontext.digest(first) != jsontext.digest(item.value):
         raise Refused(409, "state.key_reused", f"this idempotency key has already written another value at {path}")
 
 

@@ -53,15 +53,15 @@ async def events_by_id(db: Database, tx: Transaction, ids: Collection[str]) -> d
     return {document["_id"]: _event(document) for document in found}
 
 
-async def entries_at(db: Database, tx: Transaction, tenant: str, paths: Collection[str]) -> dict[str, Entry]:
-    query = {"_id": {"$in": [tenant + path for path in paths]}}
-    found = await db["state_entries"].find(query, session=tx.session).to_list() if paths else []
-    return {document["path"]: _entry(document) for document in found}
+async def event_versions(db: Database, ids: Collection[str]) -> dict[str, int]:
+    """Which version of its entry each event wrote."""
+    found = db["state_events"].find({"_id": {"$in": list(ids)}}, ["version"])
+    return {document["_id"]: document["version"] async for document in found}
 
 
-async def versions(db: Database, tx: Transaction, tenant: str, paths: Collection[str]) -> dict[str, int]:
-    query = {"_id": {"$in": [tenant + path for path in paths]}}
-    cursor = db["state_entries"].find(query, ["path", "version"], batch_size=len(paths) + 1, session=tx.session)
+async def versions(db: Database, tx: Transaction | None, tenant: str, paths: Collection[str]) -> dict[str, int]:
+    query, session = {"_id": {"$in": [tenant + path for path in paths]}}, tx.session if tx else None
+    cursor = db["state_entries"].find(query, ["path", "version"], batch_size=len(paths) + 1, session=session)
     return {document["path"]: document["version"] for document in await cursor.to_list()}
 
 

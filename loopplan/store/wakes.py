@@ -18,6 +18,7 @@ INDEXES = {
         IndexModel(["lane", "seq"], partialFilterExpression=_PENDING),
         IndexModel("queuedAt", partialFilterExpression=_PENDING),
         IndexModel("checkedAt", sparse=True),
+        IndexModel("runIds", sparse=True),
         IndexModel(["tenant", "status", "order"]),
         IndexModel(["tenant", "mode", "status", "order"], partialFilterExpression={"mode": "intake-only"}),
     ],
@@ -51,6 +52,21 @@ async def get(db: Database, wake_id: str, tx: Transaction | None = None) -> Wake
 async def of_event(db: Database, tenant: str, event_id: str, tx: Transaction | None = None) -> list[Wake]:
     found = await db["wakes"].find({"eventId": event_id}, session=tx.session if tx else None).to_list()
     return [Wake.model_validate(record) for record in found if record["tenant"] == tenant]
+
+
+async def of_run(db: Database, tx: Transaction, run_id: str) -> Wake | None:
+    found = await db["wakes"].find_one({"runIds": run_id}, session=tx.session)
+    return Wake.model_validate(found) if found else None
+
+
+async def add_run(db: Database, tx: Transaction, wake: Wake, run_id: str) -> None:
+    await db["wakes"].update_one({"_id": wake.id}, {"$addToSet": {"runIds": run_id}}, session=tx.session)
+
+
+async def hand_out(db: Database, wake: Wake) -> bool:
+    """Note that an agent is about to be given the request. False if this attempt has ended, and it must not be."""
+    still_open = {"_id": wake.id, "attempt": wake.attempt, "status": {"$in": ["pending", "started"]}}
+    return bool((await db["wakes"].update_one(still_open, {"$set": {"handedOut": True}})).matched_count)
 
 
 async def page(
@@ -114,4 +130,6 @@ async def release_lease(db: Database, lane: str, holder: str) -> None:
 
 def _document(wake: Wake) -> Document:
     order = f"{wake.queued_at:%Y%m%d%H%M%S%f}-{wake.seq:012d}-{wake.id}"
-    return {"_id": wake.id, "lane": lane_of(wake.tenant, wake.namespace), "order": order, **wake.model_dump()}
+    # Most wakes have no `runIds`, and leaving the key out keeps them out of its index.
+    fields = wake.model_dump(exclude=None if wake.run_ids else {"run_ids"})
+    return {"_id": wake.id, "lane": lane_of(wake.tenant, wake.namespace), "order": order, **fields}
