@@ -1,58 +1,106 @@
-"""Chat with an agent. A turn is the same stream of events that REST sends."""
+"""Chat with an agent, and the requests that came of it. A turn is the same stream of events that REST sends."""
 
 import secrets
+from functools import partial
 
 from fastapi import Response
 
 from api.console.rendering import url
-from api.console.visits import LIVE_SECONDS, TheForm, TheVisit, page_router, redirect
+from api.console.visits import LIVE_SECONDS, TheForm, TheVisit, page_router, redirect, reworded
 from api.routes.dialogue import TurnStream, UserMessage
 from api.routing import Cursor
-from loopplan.agents.dialogue import choosing, sessions, submitting
+from loopplan.agents import admission
+from loopplan.agents.dialogue import confirmation, partners, requests, sessions
 from loopplan.agents.dialogue.sessions import SessionRequest
 from loopplan.agents.dialogue.turns import begin_turn
 from loopplan.errors import Refused
 
 router = page_router()
+_REQUESTS_PREVIEWED = 5
 
 
 @router.get("/chat")
 async def choose(visit: TheVisit, agent: str = "", cursor: Cursor = None) -> Response:
-    partners = await choosing.partners(visit.platform, visit.caller, cursor, 100)
-    active = await choosing.own_active_sessions(visit.platform, visit.caller)
-    return await visit.page("chats", partners=partners, active=active, agent=agent, cursor=cursor)
+    platform, caller = visit.platform, visit.caller
+    active = await sessions.own_active_sessions(platform, caller)
+    own = (await requests.page(platform, caller, None)).items
+    known = [*(session.agent_id for session in active), *(request.agent_id for request in own)]
+    return await visit.page(
+        "chats",
+        chosen=await admission.active_agent(platform, caller.tenant, agent) if agent else None,
+        partners=await partners.page(platform, caller, cursor, 100),
+        names=await partners.names(platform, caller.tenant, dict.fromkeys(known)),
+        active=active,
+        requests=own[:_REQUESTS_PREVIEWED],
+        cursor=cursor,
+    )
 
 
 @router.post("/chat")
 async def begin(visit: TheVisit, form: TheForm) -> Response:
+    named = form.get("task", "").strip()
     # Without a task the agent could not submit a request.
-    task = form.get("task", "").strip() or f"chat_{secrets.token_hex(6)}"
+    task = named or f"chat_{secrets.token_hex(6)}"
     request = SessionRequest(agent_id=form.get("agent", "").strip(), task_id=task, reuse_active=True)
-    session = await sessions.open_session(visit.platform, visit.caller, request)
+    session = await sessions.open_session(visit.platform, visit.caller, request, only_unused=not named)
     return redirect(url("chat", session.session_id))
 
 
+@router.get("/chat/requests")
+async def list_requests(visit: TheVisit, cursor: Cursor = None) -> Response:
+    own = await requests.page(visit.platform, visit.caller, cursor)
+    return await visit.page("requests", requests=own, cursor=cursor)
+
+
 @router.get("/chat/{id}")
-async def show_chat(visit: TheVisit, id: str, live: bool = False) -> Response:
-    platform, caller, result = visit.platform, visit.caller, None
-    session = await sessions.own_session(platform, caller, id)
-    if session.submission:
-        result = await submitting.read_result(platform, caller, id, LIVE_SECONDS if live else 0)
+async def show_chat(visit: TheVisit, id: str, seen: str = "", stale: str = "") -> Response:
+    platform, caller = visit.platform, visit.caller
+    if seen:
+        await requests.wait_for_news(
+            platform, caller, await sessions.own_session(platform, caller, id), seen, LIVE_SECONDS
+        )
     try:
         transcript = await sessions.read_session(platform, caller, id)
     except Refused as refusal:
-        # The text is gone with the session, but the result outlives both.
+        # The text is gone with the session, but its requests outlive both.
         if refusal.status != 410:
             raise
         transcript = None
-    return await visit.page("chat", session=session, transcript=transcript, result=result)
+    session = await sessions.own_session(platform, caller, id)
+    own = await requests.of_session(platform, caller, session)
+    return await visit.page(
+        "chat",
+        session=session,
+        name=(await partners.names(platform, caller.tenant, [session.agent_id]))[session.agent_id],
+        transcript=transcript,
+        requests=own,
+        seen=requests.fingerprint(own),
+        refusal=confirmation.stale(stale) if stale in confirmation.REASONS else None,
+    )
 
 
 @router.post("/chat/{id}/turns")
 async def take_turn(visit: TheVisit, form: TheForm, id: str) -> Response:
-    message = UserMessage(text=form.get("text", ""))
-    turn = await begin_turn(visit.platform, visit.caller, id, message.text, stream=True)
-    return TurnStream(visit.platform, turn, wait_for_result=False)
+    text, shown = UserMessage(text=form.get("text", "")).text, form.get("proposal", "")
+    turn = await begin_turn(visit.platform, visit.caller, id, text, stream=True, shown=shown)
+    return TurnStream(visit.platform, visit.caller, turn, False, partial(reworded, visit.request))
+
+
+@router.post("/chat/{id}/confirm")
+async def confirm(visit: TheVisit, form: TheForm, id: str) -> Response:
+    try:
+        await confirmation.confirm(visit.platform, visit.caller, id, form.get("proposal", ""))
+    except Refused as refusal:
+        if refusal.code != "dialogue_proposal_stale" and refusal.status != 410:
+            raise
+        return redirect(url("chat", id, stale=(refusal.details or {}).get("reason", "withdrawn")))
+    return redirect(url("chat", id))
+
+
+@router.post("/chat/{id}/withdraw")
+async def withdraw(visit: TheVisit, form: TheForm, id: str) -> Response:
+    await confirmation.withdraw(visit.platform, visit.caller, id, form.get("proposal", ""))
+    return redirect(url("chat", id))
 
 
 @router.post("/chat/{id}/close")

@@ -1,4 +1,4 @@
-"""How numbers and users' values are written in a page. Each gives plain text, which the templates escape."""
+"""How numbers and users' values are written in a page. All but `markdown` give text, which the templates escape."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from api.console import markdown
 from loopplan import jsontext, limits
+from loopplan.agents.dialogue import wording
 from loopplan.agents.profiles import without_platform_keys
 from loopplan.language.times import parse_until
 
@@ -66,6 +68,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "json_size": jsontext.size,
     "brief": brief,
     "own_fields": without_platform_keys,
+    "request_rows": wording.rows,
+    "markdown": markdown.render,
     "number": number,
     "short_number": short_number,
     "duration": duration,

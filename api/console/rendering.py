@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
@@ -49,21 +49,23 @@ def reasons(language: Language) -> dict[str, str]:
     return _read(language, "refusals.json")
 
 
+def explain(language: Language, refusal: Refused) -> str:
+    by_its_code = reasons(language).get(refusal.code, "{message}").replace("{message}", refusal.message)
+    return translations(language).get(refusal.message, by_its_code)
+
+
+@cache
 def _read(language: Language, ending: str) -> dict[str, str]:
     return {} if language == "en" else json.loads((files("api.console") / f"{language}.{ending}").read_bytes())
 
 
 @cache
 def _environment(language: Language) -> Environment:
-    catalogue, by_code = translations(language), reasons(language)
+    catalogue = translations(language)
 
     def translate(text: str, /, **values: object) -> str:
         found = catalogue.get(text, text)
         return found.format(**values) if values else found
-
-    def explain(refusal: Refused) -> str:
-        by_its_code = by_code.get(refusal.code, "{message}").replace("{message}", refusal.message)
-        return catalogue.get(refusal.message, by_its_code)
 
     environment = Environment(
         loader=PackageLoader("api.console"),
@@ -74,7 +76,7 @@ def _environment(language: Language) -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        _=translate, explain=explain, reasons=by_code, language=language, url=url, asset=assets.address
+        _=translate, explain=partial(explain, language), language=language, url=url, asset=assets.address
     )
     environment.filters.update(formats.FILTERS)
     return environment

@@ -1,4 +1,4 @@
-"""The state browser: entries, intake requests, and failed wakes with their redrive."""
+"""The state browser: entries, intake requests, and failed wakes with what a person can do about them."""
 
 from fastapi import Response
 
@@ -20,9 +20,9 @@ async def list_entries(visit: TheVisit, prefix: str = "", cursor: Cursor = None)
 
 
 @router.get("/state/intake")
-async def list_intake(visit: TheVisit, cursor: Cursor = None) -> Response:
-    requests = await wake_operations.intake(visit.platform, visit.caller, cursor, _REQUESTS_LISTED)
-    return await visit.page("intake", requests=requests, cursor=cursor)
+async def list_intake(visit: TheVisit, handled: bool = False, cursor: Cursor = None) -> Response:
+    requests = await wake_operations.intake(visit.platform, visit.caller, handled, cursor, _REQUESTS_LISTED)
+    return await visit.page("intake", requests=requests, handled=handled, cursor=cursor)
 
 
 @router.get("/state/wakes")
@@ -50,3 +50,15 @@ async def redrive(visit: TheVisit, form: TheForm, eventId: str) -> Response:
         if refusal.code != "wake.not_failed":
             return await visit.ask_to_force(refusal, page)
     return redirect(page)
+
+
+@router.post("/state/events/{eventId}/dismiss")
+async def dismiss(visit: TheVisit, eventId: str, subscriber: str | None = None) -> Response:
+    await wake_operations.dismiss(visit.platform, visit.caller, eventId, subscriber)
+    return redirect("/state/wakes")
+
+
+@router.post("/state/events/{eventId}/handle")
+async def mark_handled(visit: TheVisit, eventId: str, subscriber: str | None = None) -> Response:
+    await wake_operations.mark_handled(visit.platform, visit.caller, eventId, subscriber)
+    return redirect(url("state", "events", eventId))

@@ -12,9 +12,10 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
-from api.console.rendering import render, url
+from api.console.rendering import explain, language_of, render, url
 from api.errors import as_refusal
 from api.routing import BoundedRequest, ThePlatform
+from loopplan.agents.dialogue import guests
 from loopplan.directory import sign_in
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused
@@ -129,12 +130,22 @@ def refusal_of(error: Exception) -> Refused:
     return refusal
 
 
+def _for_visitor(request: Request, refusal: Refused) -> Refused:
+    caller = getattr(request.state, "caller", None)
+    return guests.refusal_for(caller, refusal) if caller else refusal
+
+
+def reworded(request: Request, refusal: Refused) -> Refused:
+    """For a script to show as it is: in the browser's language, and with only what the visitor may know."""
+    return Refused(refusal.status, refusal.code, explain(language_of(request), _for_visitor(request, refusal)))
+
+
 def _refused(request: Request, refusal: Refused) -> Response:
     if "text/event-stream" in request.headers.get("accept", ""):
-        return JSONResponse(refusal.body(), refusal.status)
+        return JSONResponse(reworded(request, refusal).body(), refusal.status)
     if refusal.status == 401:
         return redirect(url("sign-in", next=_page_to_return_to(request)))
-    return render(request, "refused", refusal.status, **_frame(request), refusal=refusal)
+    return render(request, "refused", refusal.status, **_frame(request), refusal=_for_visitor(request, refusal))
 
 
 def _page_to_return_to(request: Request) -> str:

@@ -2,37 +2,62 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Depends, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Receive, Scope, Send
 
 from api.errors import as_refusal
-from api.routing import TheCaller, ThePlatform, Wait, new_router
+from api.routing import Cursor, TheCaller, ThePlatform, Wait, new_router
 from loopplan import clock, jsontext
-from loopplan.agents.dialogue import sessions, submitting
-from loopplan.agents.dialogue.records import OpenedSession, SessionView, Transcript, TurnResult
+from loopplan.agents.dialogue import confirmation, guests, requests, sessions
+from loopplan.agents.dialogue.records import OpenedSession, SessionView, Submission, Transcript, TurnResult
+from loopplan.agents.dialogue.requests import Result, UserRequest
 from loopplan.agents.dialogue.sessions import SessionRequest, dialogue_settings
-from loopplan.agents.dialogue.submitting import Result
-from loopplan.agents.dialogue.turns import ActiveTurn, Text, begin_turn
+from loopplan.agents.dialogue.turns import ActiveTurn, ConfirmingTurn, Text, begin_turn
 from loopplan.agents.runtime import Delta
+from loopplan.directory.access import Caller
 from loopplan.errors import Refused
 from loopplan.platform import Platform
-from loopplan.shapes import Written
+from loopplan.shapes import Key, Model, Page, Written
+from loopplan.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
+
+async def _hide_causes_from_guests(caller: TheCaller) -> AsyncIterator[None]:
+    try:
+        yield
+    except (Refused, StoreError) as error:
+        raise guests.refusal_for(caller, as_refusal(error)) from None
+
+
 router = new_router("dialogue")
+router.dependencies.append(Depends(_hide_causes_from_guests, scope="function"))
 SESSIONS = "/gateway/dialogue/sessions"
 _EVENT = {"event": {"enum": ["start", "delta", "tool_call", "done", "result", "error"]}, "data": {"type": "string"}}
 _EVENT_STREAM = {"content": {"text/event-stream": {"schema": {"type": "object", "properties": _EVENT}}}}
+
+AnyTurn = ActiveTurn | ConfirmingTurn
+Reword = Callable[[Refused], Refused]
+"""Puts a refusal in the words that the caller is to see."""
 
 
 class UserMessage(Written):
     text: Text
     wait_for_result: bool = True
     """For a stream: stay open after a submission, to push its result."""
+
+
+class Confirmation(Written):
+    proposal_id: Key
+
+
+class Submitted(Model):
+    submission: Submission
 
 
 @router.post(SESSIONS)
@@ -51,8 +76,24 @@ async def close_session(platform: ThePlatform, caller: TheCaller, id: str) -> Se
 
 
 @router.get(SESSIONS + "/{id}/result")
-async def read_result(platform: ThePlatform, caller: TheCaller, id: str, wait: Wait) -> Result:
-    return await submitting.read_result(platform, caller, id, wait)
+async def read_result(
+    platform: ThePlatform,
+    caller: TheCaller,
+    id: str,
+    wait: Wait,
+    request_id: Annotated[str | None, Query(alias="requestId", description="By default, the latest")] = None,
+) -> Result:
+    return await requests.read_result(platform, caller, id, request_id, wait)
+
+
+@router.post(SESSIONS + "/{id}/confirm")
+async def confirm_proposal(platform: ThePlatform, caller: TheCaller, id: str, body: Confirmation) -> Submitted:
+    return Submitted(submission=(await confirmation.confirm(platform, caller, id, body.proposal_id)).submission)
+
+
+@router.get("/gateway/dialogue/requests")
+async def list_own_requests(platform: ThePlatform, caller: TheCaller, cursor: Cursor = None) -> Page[UserRequest]:
+    return await requests.page(platform, caller, cursor)
 
 
 @router.post(SESSIONS + "/{id}/message")
@@ -63,7 +104,8 @@ async def send_message(
     # The body has been read, so all that can still arrive is the news that the client has gone.
     gone = asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([turn.task, gone], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [turn.task, gone]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     finally:
         gone.cancel()
         turn.abandon()
@@ -78,14 +120,17 @@ async def stream_message(
 ) -> EventSourceResponse:
     """Events: `start`, any of `delta` and `tool_call`, `done`, and perhaps `result`; or `error`."""
     turn = await begin_turn(platform, caller, id, message.text, stream=True)
-    return TurnStream(platform, turn, message.wait_for_result)
+    return TurnStream(platform, caller, turn, message.wait_for_result, partial(guests.refusal_for, caller))
 
 
 class TurnStream(EventSourceResponse):
-    def __init__(self, platform: Platform, turn: ActiveTurn, wait_for_result: bool) -> None:
+    def __init__(
+        self, platform: Platform, caller: Caller, turn: AnyTurn, wait_for_result: bool, reword: Reword
+    ) -> None:
         settings = platform.part(dialogue_settings)
+        seconds = settings.result_push_timeout_ms / 1000 if wait_for_result else None
         super().__init__(
-            _events(platform, turn, settings.result_push_timeout_ms / 1000 if wait_for_result else None),
+            _events(platform, caller, turn, seconds, reword),
             ping=settings.sse_heartbeat_ms / 1000,
             ping_message_factory=lambda: ServerSentEvent(comment="ping", sep="\n"),
             sep="\n",
@@ -100,7 +145,9 @@ class TurnStream(EventSourceResponse):
             self._turn.abandon()
 
 
-async def _events(platform: Platform, turn: ActiveTurn, result_seconds: float | None) -> AsyncIterator[bytes]:
+async def _events(
+    platform: Platform, caller: Caller, turn: AnyTurn, result_seconds: float | None, reword: Reword
+) -> AsyncIterator[bytes]:
     yield _event("start", {"sessionId": turn.session.session_id, "at": clock.now()})
     async for batch in turn.progress():
         yield b"".join(_event("delta" if isinstance(item, Delta) else "tool_call", item) for item in batch)
@@ -110,11 +157,13 @@ async def _events(platform: Platform, turn: ActiveTurn, result_seconds: float | 
         refusal = as_refusal(error)
         if refusal.code == "internal":
             log.exception("a turn failed")
-        yield _event("error", refusal.body() | {"status": refusal.status})
+        yield _event("error", reword(refusal).body() | {"status": refusal.status})
         return
     yield _event("done", done)
     if done.submission and result_seconds is not None:
-        result = await submitting.result_in_time(platform, turn.session, done.submission, result_seconds)
+        result = await requests.result_in_time(
+            platform, caller, done.session_id, done.submission.request_id, result_seconds
+        )
         if result:
             yield _event("result", result)
 

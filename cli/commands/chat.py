@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from cli.app import app
-from cli.output import say, say_json
+from cli.app import AsJson, app
+from cli.commands.state import brief_json
+from cli.output import say, say_json, say_table
 from loopplan.errors import Refused
 
 SESSIONS = "/api/gateway/dialogue/sessions"
@@ -21,40 +22,68 @@ def chat(
     task: Annotated[str | None, typer.Option(help="The task. Without one, nothing can be submitted.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
 ) -> None:
-    """Chat with a facade. Each line is a message, and Ctrl-D ends the session."""
+    """Chat with a facade. Each line is a message, `confirm` submits a proposed request, and Ctrl-D ends the chat."""
     from cli.client import connect
 
     client = connect()
     session = f"{SESSIONS}/{client.call('POST', SESSIONS, {'agentId': agent, 'taskId': task})['sessionId']}"
     try:
-        for text in _messages(agent):
+        for text in _messages(client.get(session)["agentName"]):
             try:
-                if _show_turn(client.events("POST", f"{session}/message/stream", {"text": text}), session, as_json):
+                if _show_turn(client.events("POST", f"{session}/message/stream", {"text": text}), as_json):
                     break
             except Refused as refusal:
                 # A person can send it again; a script would go on as if it had been answered.
-                if not sys.stdin.isatty() or refusal.status in (400, 401, 410):
+                if not sys.stdin.isatty() or refusal.status in (401, 410):
                     raise
                 say(f"error {refusal.code}: {refusal.message}", error=True)
+            if (now := client.get(session))["done"]:
+                break
+            if not as_json:
+                _warn_of_limit(now)
     finally:
-        # An open session would count against the tenant's quota until it expired.
+        # An open session would count against the quotas until it expired.
         with suppress(Refused):
             client.call("DELETE", session)
 
 
-def _messages(agent: str) -> Iterator[str]:
+@app.command(rich_help_panel="Dialogue and state")
+def requests(as_json: AsJson = False) -> None:
+    """List the requests that you have confirmed in chats, and what has come of them."""
+    from cli.client import connect
+
+    found = list(connect().items("/api/gateway/dialogue/requests"))
+    if as_json:
+        return say_json({"items": found})
+    rows = (
+        [one["submittedAt"][:10], one["agentName"], brief_json(one["request"]), one["stage"], one["message"]]
+        for one in found
+    )
+    return say_table(["DATE", "AGENT", "REQUEST", "STAGE", "OUTCOME"], rows)
+
+
+def _messages(name: str) -> Iterator[str]:
     prompt = "you> " if sys.stdin.isatty() else ""
     if prompt:
         import readline  # noqa: F401 - gives input() line editing
 
-        say(f"Chatting with {agent}. Ctrl-D ends the session.", error=True)
+        say(f"Chatting with {name}. Ctrl-D ends the session.", error=True)
     with suppress(EOFError):
         while True:
             if text := input(prompt).encode(errors="replace").decode().strip("\ufeff \t\r"):
                 yield text
 
 
-def _show_turn(events: Iterator[tuple[str, Any]], session: str, as_json: bool) -> bool:
+def _warn_of_limit(session: dict[str, Any]) -> None:
+    if not session["turnsLeft"]:
+        say('[this chat has reached its length limit; you can only reply "confirm"]', error=True)
+    elif session["turnsLeft"] == 1:
+        say("[you can send one more message in this chat]", error=True)
+    elif session["endsSoon"]:
+        say("[this chat is close to its length limit]", error=True)
+
+
+def _show_turn(events: Iterator[tuple[str, Any]], as_json: bool) -> bool:
     """Whether the session is over."""
     seen = {}
     for name, data in events:
@@ -68,7 +97,7 @@ def _show_turn(events: Iterator[tuple[str, Any]], session: str, as_json: bool) -
     if "done" not in seen:
         raise Refused(503, "server.unreachable", "the stream ended before the turn did")
     if seen["done"]["submission"] and "result" not in seen:
-        say(f"[no result yet; it will be at {session}/result]", error=True)
+        say("[no result yet; `loopplan requests` will show it]", error=True)
     return bool(seen["done"]["done"])
 
 
@@ -83,11 +112,24 @@ def _show_event(name: str, data: Any) -> None:
             if data["stopReason"] != "completed":
                 say(f"[the turn stopped at {data['stopReason']}]", error=True)
             if data["submission"]:
-                say(f"[submitted to {data['submission']['path']}]", error=True)
+                say(f"[submitted as {data['submission']['requestId']}]", error=True)
             if data["done"]:
-                say("[the session has used up its budget]", error=True)
+                say("[this chat has reached its length limit; start a new one to go on]", error=True)
         case "result":
-            say(f"[result: {data['status']}]", error=True)
-            say_json(data.get("output", data.get("error")))
+            _show_result(data)
         case "error":
             say()
+
+
+def _show_result(result: dict[str, Any]) -> None:
+    output = result.get("output")
+    if isinstance(output, dict) and isinstance(output.get("summary"), str):
+        say(output["summary"])
+        if details := {name: output[name] for name in ("data", "text", "follow_up") if output.get(name)}:
+            say_json(details)
+    elif "reply" in result:
+        say(result["reply"]["text"])
+    elif "error" in result:
+        say(f"{result['error']['message']} ({result['error']['code']})")
+    else:
+        say_json(output)

@@ -11,8 +11,11 @@ from cli.app import AsJson, app
 from cli.output import say, say_json, say_table
 from loopplan.errors import Refused
 
-state_app = typer.Typer(help="Read, write and watch state, and redrive failed wakes.", no_args_is_help=True)
+state_app = typer.Typer(
+    help="Read, write and watch state, and deal with failed wakes and intake requests.", no_args_is_help=True
+)
 app.add_typer(state_app, name="state", rich_help_panel="Dialogue and state")
+OnlyOne = Annotated[str | None, typer.Option(help="Only the wake of this agent or trigger.")]
 
 
 @state_app.command("get")
@@ -60,7 +63,7 @@ def list_entries(prefix: Annotated[str, typer.Argument()] = "/", as_json: AsJson
     entries = list(connect().items("/api/state/entries", prefix=prefix))
     if as_json:
         return say_json({"items": entries})
-    rows = ([entry["path"], entry["version"], entry["actor"]["id"], _brief(entry["value"])] for entry in entries)
+    rows = ([entry["path"], entry["version"], entry["actor"]["id"], brief_json(entry["value"])] for entry in entries)
     return say_table(["PATH", "VERSION", "BY", "VALUE"], rows)
 
 
@@ -83,7 +86,7 @@ def watch(
             for _, event in client.events("GET", "/api/state/events", params={"namespace": namespace, "after": after}):
                 after = event["seq"]
                 if f"{event['path']}/".startswith(f"{prefix}/"):
-                    line = f"{after}  {event['path']}  {event['actor']['id']}  {_brief(event['value'])}"
+                    line = f"{after}  {event['path']}  {event['actor']['id']}  {brief_json(event['value'])}"
                     say(json.dumps(event, ensure_ascii=False) if as_json else line)
         except Refused as refusal:
             if refusal.status < 500:
@@ -100,8 +103,11 @@ def failed(as_json: AsJson = False) -> None:
     wakes = list(connect().items("/api/state/wakes", status="failed"))
     if as_json:
         return say_json({"items": wakes})
-    rows = ([wake["eventId"], wake["subscriber"]["id"], wake["path"], wake["error"]["code"]] for wake in wakes)
-    return say_table(["EVENT", "SUBSCRIBER", "PATH", "ERROR"], rows)
+    rows = (
+        [w["eventId"], w["subscriber"]["id"], w["path"], f"{w['version']} of {w['latestVersion']}", w["error"]["code"]]
+        for w in wakes
+    )
+    return say_table(["EVENT", "SUBSCRIBER", "PATH", "VERSION", "ERROR"], rows)
 
 
 @state_app.command("redrive")
@@ -119,6 +125,43 @@ def redrive(
     return say("\n".join(f"{wake['subscriber']['id']}: attempt {wake['attempt']}" for wake in redriven["items"]))
 
 
+@state_app.command("dismiss")
+def dismiss(event_id: str, subscriber: OnlyOne = None, as_json: AsJson = False) -> None:
+    """Take an event's failed wakes off the list. They cannot be redriven afterwards."""
+    _close_wakes(event_id, "dismiss", subscriber, as_json)
+
+
+@state_app.command("intake")
+def intake(
+    handled: Annotated[bool, typer.Option("--handled", help="List those that have been handled instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the intake requests that wait for a person, newest first."""
+    from cli.client import connect
+
+    found = list(connect().items("/api/state/intake", handled=handled))
+    if as_json:
+        return say_json({"items": found})
+    rows = ([one["eventId"], one["agentId"], one["actor"]["id"], brief_json(one["value"])] for one in found)
+    return say_table(["EVENT", "AGENT", "BY", "REQUEST"], rows)
+
+
+@state_app.command("handle")
+def handle(event_id: str, subscriber: OnlyOne = None, as_json: AsJson = False) -> None:
+    """Mark an intake request as handled by you. Its requester can then no longer replace it."""
+    _close_wakes(event_id, "handle", subscriber, as_json)
+
+
+def _close_wakes(event_id: str, action: str, subscriber: str | None, as_json: bool) -> None:
+    from cli.client import connect, segment
+
+    query = {"subscriber": subscriber} if subscriber else {}
+    closed = connect().call("POST", f"/api/state/events/{segment(event_id)}/{action}", params=query)
+    if as_json:
+        return say_json(closed)
+    return say("\n".join(f"{wake['subscriber']['id']}: {wake['status']}" for wake in closed["items"]))
+
+
 def _entry_url(path: str) -> str:
     from cli.client import segment
     from loopplan.state import paths
@@ -126,6 +169,6 @@ def _entry_url(path: str) -> str:
     return "/api/state/entries" + "/".join(map(segment, paths.valid(path).split("/")))
 
 
-def _brief(value: Any) -> str:
+def brief_json(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 80 else f"{text[:79]}…"

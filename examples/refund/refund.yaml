@@ -58,7 +58,16 @@ graph:
         completion: callback
         callbackOutput:
           paymentId: {type: string, required: true}
-    - {id: done, type: end, end: {outcome: succeeded}}
+    - id: refunded
+      type: end
+      end:
+        outcome: succeeded
+        reply: {text: "Your refund for order {{ plan.input.order }} has been approved and paid."}
+    - id: declined
+      type: end
+      end:
+        outcome: succeeded
+        reply: {status: declined, text: "We are sorry: we cannot refund order {{ plan.input.order }}."}
     - {id: failed, type: end, end: {outcome: failed, code: refund_failed}}
   edges:
     - id: assessed
@@ -77,13 +86,13 @@ graph:
     # A refusal is an answer for the customer, so the run succeeds, and the same request cannot be tried again.
     - id: rejected
       source: {nodeId: approve, port: rejected}
-      target: {nodeId: done, port: in}
+      target: {nodeId: declined, port: in}
       bindings:
         refunded: {value: false}
         comment: {ref: output.comment}
     - id: paid
       source: {nodeId: pay, port: completed}
-      target: {nodeId: done, port: in}
+      target: {nodeId: refunded, port: in}
       bindings:
         refunded: {value: true}
         paymentId: {ref: output.paymentId}

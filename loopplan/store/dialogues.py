@@ -6,11 +6,16 @@ from pymongo import IndexModel
 
 from loopplan import clock, jsontext
 from loopplan.agents.dialogue.records import Session, Turn
-from loopplan.shapes import Actor
+from loopplan.shapes import Actor, Page
 from loopplan.store.database import Database, Document, Transaction
 
+_LATEST = "submission.eventId"
 INDEXES = {
-    "dialogue_sessions": [IndexModel(["tenant", "done", "expiresAt"]), IndexModel("forgetAt", expireAfterSeconds=0)],
+    "dialogue_sessions": [
+        IndexModel(["tenant", "done", "expiresAt"]),
+        IndexModel(["tenant", "creator.id", _LATEST], partialFilterExpression={_LATEST: {"$exists": True}}),
+        IndexModel("forgetAt", expireAfterSeconds=0),
+    ],
     "dialogue_texts": [IndexModel("expiresAt", expireAfterSeconds=0)],
     "dialogue_quotas": [],
 }
@@ -18,8 +23,9 @@ INDEXES = {
 _REMEMBERED = timedelta(days=30)
 
 
-async def get(db: Database, tenant: str, session_id: str) -> Session | None:
-    found = await db["dialogue_sessions"].find_one({"_id": session_id, "tenant": tenant})
+async def get(db: Database, tenant: str, session_id: str, tx: Transaction | None = None) -> Session | None:
+    query = {"_id": session_id, "tenant": tenant}
+    found = await db["dialogue_sessions"].find_one(query, session=tx.session if tx else None)
     return Session.model_validate(found) if found else None
 
 
@@ -45,19 +51,40 @@ async def latest_active(
     return [Session.model_validate(session) async for session in found]
 
 
+async def with_requests(db: Database, tenant: str, creator: Actor, cursor: str | None, limit: int) -> Page[Session]:
+    """By their latest request, newest first. The id of a request's event begins with its time."""
+    query = {"tenant": tenant, "creator.type": creator.type, "creator.id": creator.id}
+    latest = {_LATEST: {"$exists": True, **({"$lt": cursor} if cursor else {})}}
+    found = await db["dialogue_sessions"].find(query | latest, sort=[(_LATEST, -1)], limit=limit + 1).to_list()
+    following = found[limit - 1]["submission"]["eventId"] if len(found) > limit else None
+    return Page(items=[Session.model_validate(session) for session in found[:limit]], next=following)
+
+
 async def add(db: Database, tx: Transaction, session: Session) -> None:
     await db["dialogue_sessions"].insert_one(_record(session), session=tx.session)
 
 
-async def add_turn(db: Database, tx: Transaction, session: Session, all_turns: list[Turn]) -> bool:
-    """Store the session as its last turn left it. False if it was closed or had another turn meanwhile."""
-    before = {"_id": session.session_id, "turnCount": session.turn_count - 1, "closed": False}
-    if not (await db["dialogue_sessions"].replace_one(before, _record(session), session=tx.session)).matched_count:
+async def update(db: Database, tx: Transaction, before: Session, session: Session, all_turns: list[Turn]) -> bool:
+    """Store the session and its text. False if it was closed, or had a turn or a confirmation, since `before`."""
+    unchanged = {
+        "_id": before.session_id,
+        "turnCount": before.turn_count,
+        "expiresAt": before.expires_at,
+        "closed": False,
+    }
+    if not (await db["dialogue_sessions"].replace_one(unchanged, _record(session), session=tx.session)).matched_count:
         return False
     stored = [turn.model_dump() | {"transcript": turn.transcript} for turn in all_turns]
     text = {"turns": jsontext.dumps(stored), "expiresAt": session.expires_at}
     await db["dialogue_texts"].replace_one({"_id": session.session_id}, text, upsert=True, session=tx.session)
     return True
+
+
+async def withdraw_proposal(db: Database, session: Session) -> None:
+    """A confirmation that has been stored stands. One that has not been stored yet now fails."""
+    change = {"$set": {"proposalId": None, "done": session.why_no_turn() is not None}}
+    unchanged = {"_id": session.session_id, "proposalId": session.proposal_id, "closed": False}
+    await db["dialogue_sessions"].update_one(unchanged, change)
 
 
 async def add_tokens(db: Database, session_id: str, tokens: int) -> None:

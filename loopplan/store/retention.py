@@ -7,16 +7,16 @@ from functools import partial
 from pymongo import IndexModel
 
 from loopplan import clock
+from loopplan.agents.dialogue.records import Session
 from loopplan.state.records import Wake
 from loopplan.store.database import Database, Document, Transaction
 
 # Built only once retention is turned on: nothing else reads them, and every write would pay for them.
 _OWN_INDEXES = {
-    "runs": IndexModel("endedAt", sparse=True),
-    "messages": IndexModel("runId"),
-    "state_events": IndexModel("at"),
-    "wakes": IndexModel("resultEventId"),
-    "dialogue_sessions": IndexModel("submission.eventId", sparse=True),
+    "runs": [IndexModel("endedAt", sparse=True)],
+    "state_events": [IndexModel("at")],
+    "wakes": [IndexModel("resultEventId")],
+    "dialogue_sessions": [IndexModel(f"{field}.eventId", sparse=True) for field in ("submission", "submissions")],
 }
 _BATCH = 200
 
@@ -32,8 +32,8 @@ _STUB: Document = {
 
 
 async def prepare(db: Database) -> None:
-    for collection, index in _OWN_INDEXES.items():
-        await db[collection].create_indexes([index])
+    for collection, indexes in _OWN_INDEXES.items():
+        await db[collection].create_indexes(indexes)
 
 
 async def forget_runs(db: Database, before: datetime) -> None:
@@ -76,7 +76,7 @@ async def _forget_events(db: Database, names: list[str], before: datetime, tx: T
     session, among = tx.session, {"$in": names}
     found = db["wakes"].find({"$or": [{"eventId": among}, {"resultEventId": among}]}, session=session)
     wakes = [Wake.model_validate(record) async for record in found]
-    needed = {wake.event_id for wake in wakes if wake.ended_at is None or wake.ended_at >= before}
+    needed = {wake.event_id for wake in wakes if wake.ended_at is None or wake.ended_at >= before or wake.awaits_pickup}
     # A result is read through its wake, so it stays until the sweep after the one that takes the wake.
     going = set(names) - needed - {wake.result_event_id for wake in wakes}
     marks = [
@@ -88,9 +88,18 @@ async def _forget_events(db: Database, names: list[str], before: datetime, tx: T
     these = {"$in": list(going)}
     await db["agent_runs"].delete_many({"_id": {"$in": marks}}, session=session)
     await db["wakes"].delete_many({"eventId": these}, session=session)
-    submitted = {"submission.eventId": these, "expiresAt": {"$lt": clock.now()}}
-    await db["dialogue_sessions"].delete_many(submitted, session=session)
     await db["state_events"].delete_many({"_id": these}, session=session)
+    await _forget_sessions(db, tx, these)
+
+
+async def _forget_sessions(db: Database, tx: Transaction, events: Document) -> None:
+    """An expired dialogue session goes with the last of its requests, because it is the user's way to their results."""
+    submitted = {"$or": [{"submission.eventId": events}, {"submissions.eventId": events}]}
+    expired = {"expiresAt": {"$lt": clock.now()}}
+    for found in await db["dialogue_sessions"].find(submitted | expired, session=tx.session).to_list():
+        requests = [submission.event_id for submission in Session.model_validate(found).submissions]
+        if not await db["state_events"].find_one({"_id": {"$in": requests}}, ["_id"], session=tx.session):
+            await db["dialogue_sessions"].delete_one({"_id": found["_id"]}, session=tx.session)
 
 
 async def _batches(db: Database, collection: str, query: Document) -> AsyncIterator[list[Document]]:

@@ -36,6 +36,7 @@ def test_a_turn_has_its_fields_and_the_next_one_sees_it(chat, model):
         "done": False,
         "stopReason": "completed",
         "tokens": 30,
+        "proposal": None,
         "submission": None,
         "history": {"keptMessages": 4, "omittedMessages": 0, "estimatedTokens": 22},
     }
@@ -138,6 +139,64 @@ def test_a_tenant_has_only_so_many_active_sessions(admin, strict_api):
     assert not Chat(there).opened["reused"]
 
 
+def test_one_person_cannot_open_all_of_the_tenants_sessions(admin):
+    add_facade(admin)
+    guest = admin.member("visitor", role="guest")
+    with ThreadPoolExecutor(6) as threads:
+        answers = list(threads.map(lambda _: guest.post(SESSIONS, json={"agentId": "helper"}), range(12)))
+    assert sorted(map(refusal, answers)) == [(200, None)] * 10 + [(429, "dialogue_session_quota_exceeded")] * 2
+    assert not Chat(admin.member("other", role="guest")).opened["reused"]
+
+
+def test_one_person_leaves_room_for_others_under_a_small_tenant_limit(admin, strict_api):
+    add_facade(admin)
+    ana, bo = (User(strict_api.url, admin.member(name).key) for name in ("ana", "bo"))
+    Chat(ana)
+    assert refusal(ana.post(SESSIONS, json={"agentId": "helper"})) == (429, "dialogue_session_quota_exceeded")
+    assert not Chat(bo).opened["reused"]
+
+
+def test_one_person_cannot_take_all_of_an_agents_turn_slots(admin, model, hold):
+    add_facade(admin)
+    guest = admin.member("visitor", role="guest")
+    *busy, another = (Chat(guest) for _ in range(4))
+    model.script(*[Reply("Slowly", hold=hold)] * 3)
+    with ThreadPoolExecutor(3) as threads:
+        turns = [threads.submit(chat.say) for chat in busy]
+        eventually(lambda: model.open == 3)
+        refused = another.send()
+        served = Chat(admin.member("other", role="guest")).send()
+        hold.set()
+    assert (refusal(refused), served.status_code) == ((429, "dialogue_person_busy"), 200)
+    assert [turn.result()["turnCount"] for turn in turns] == [1, 1, 1]
+    assert another.say()["turnCount"] == 1
+
+
+@pytest.mark.parametrize(
+    ("profile", "cause"),
+    [({}, "HTTP 401"), ({"tools": ["crm.find"]}, "loopplan.toml"), ({"status": "inactive"}, "is inactive")],
+    ids=["model", "mcp", "agent"],
+)
+def test_a_member_is_told_the_cause_of_a_failure_and_a_guest_is_not(admin, model, profile, cause):
+    add_facade(admin)
+    member, guest = Chat(admin.member("ana"), taskId="1"), Chat(admin.member("visitor", role="guest"))
+    add_facade(admin, **profile)
+    model.default = Reply(status=401)
+    for route in ("message", "message/stream"):
+        told, hidden = (chat.user.post(f"{chat.path}/{route}", json={"text": "Hi"}).text for chat in (member, guest))
+        assert cause in told
+        assert cause not in hidden and "please try again later" in hidden
+
+
+def test_the_chat_command_warns_before_the_last_turn(admin, model, deployment):
+    add_facade(admin)
+    short = deployment.start_api(env={"AGENT_DIALOGUE_MAX_TURNS": "2"})
+    ended = User(short.url, admin.key).cli("chat", "helper", input="One\nTwo\nThree\n")
+    short.stop()
+    assert ended.stdout.count("Hello there.") == 2
+    assert ended.stderr.index("one more message") < ended.stderr.index("start a new one")
+
+
 def test_a_session_is_its_creators_alone(admin, deployment):
     add_facade(admin)
     ana = admin.member("ana")
@@ -148,6 +207,7 @@ def test_a_session_is_its_creators_alone(admin, deployment):
     for other in (admin, deployment.new_tenant().member("ana")):
         tries = [other.get(chat.path), other.get(f"{chat.path}/result"), other.delete(chat.path)]
         tries.append(other.post(f"{chat.path}/message", json={"text": "Hi"}))
+        tries.append(other.post(f"{chat.path}/confirm", json={"proposalId": "any"}))
         assert set(map(refusal, tries)) == {(404, "not_found")}
     assert refusal(admin.agent("bot").post(SESSIONS, json={"agentId": "helper"})) == (403, "forbidden")
 

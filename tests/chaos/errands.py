@@ -8,7 +8,7 @@ from temporalio.service import RPCError
 
 from tests.chaos import plans
 from tests.chaos.ledger import Answer, Start, Turn, Write
-from tests.chaos.model import CONFIRMATION
+from tests.chaos.model import ASKING
 from tests.support.dialogue import SESSIONS
 
 COUNTER = "/counters/shared"
@@ -91,10 +91,13 @@ class Errands:
         self._ledger.writes.append(Write(COUNTER, value, [told]))
 
     async def chat(self, name, chance):
-        """Say hello, confirm a request, and wait for its result."""
+        """Say hello, ask for a request, confirm it, and wait for its result."""
         session = (await self._admin.ask("POST", SESSIONS, {"agentId": "classifier", "taskId": name}))["sessionId"]
         await self._say(session, f"Hello from {name}", chance)
-        turn = await self._say(session, f"{CONFIRMATION} {name}", chance)
+        turn = await self._say(session, f"{ASKING} {name}", chance)
+        confirmation = {"proposalId": turn.told["proposal"]["proposalId"]}
+        for _ in range(_times(chance)):
+            await self._admin.ask("POST", f"{SESSIONS}/{session}/confirm", confirmation)
         while not turn.result or turn.result["status"] == "pending":
             turn.result = await self._admin.ask("GET", f"{SESSIONS}/{session}/result?wait=20")
 

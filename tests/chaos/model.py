@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tests.support.model_server import Reply, envelope
 
-CONFIRMATION = "Yes, submit"
+ASKING = "Please submit"
 
 
 class Script:
@@ -24,7 +24,7 @@ class Script:
             if not self._flowing.is_set():
                 self.caught.set()
             return envelope({"code": answer}, delay=0.1, hold=self._flowing)
-        if last["role"] == "user" and last["content"].startswith(CONFIRMATION):
+        if last["role"] == "user" and last["content"].startswith(ASKING):
             return Reply(calls=[("submit_request", {"product": last["content"]})])
         return Reply(answer, delay=0.1, gap=0.02)
 

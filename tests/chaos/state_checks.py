@@ -62,22 +62,25 @@ def each_wake_ends_once(evidence):
 
 
 def every_acknowledged_turn_is_there(evidence):
-    """And a request is stored with its turn, or neither is."""
+    """And each proposal that was confirmed is written once, with its own values, and no other request is."""
     records = evidence.records
     for turn in evidence.ledger.turns:
         number, stored = turn.told["turnCount"], records.turns.get(turn.session_id, [])
-        told = {"text": turn.text, "response": turn.told["response"], "submission": turn.told["submission"]}
+        told = {"text": turn.text, "response": turn.told["response"], "proposal": turn.told["proposal"]}
         if number > len(stored) or any(stored[number - 1][name] != value for name, value in told.items()):
             yield f"turn {number} of {turn.session_id} is not stored as it was told"
         if turn.result and turn.result["status"] == "ready":
             path = turn.result["submission"]["resultPath"]
             if records.entries.get(path, {}).get("value") != turn.result["output"]:
                 yield f"the result that {turn.session_id} was given is not at {path}"
-    submitted = {
-        turn["submission"]["eventId"] for turns in records.turns.values() for turn in turns if turn["submission"]
-    }
-    requested = {name for name, event in records.state_events.items() if "/requests/dialogue_" in event["path"]}
-    yield from (f"only one of the request {name} and its turn is stored" for name in submitted ^ requested)
+    confirmed = {turn.session_id: [turn.told["proposal"]["request"]] for turn in evidence.ledger.turns if turn.result}
+    written = defaultdict(list)
+    for event in records.state_events.values():
+        if "/requests/dialogue_" in event["path"]:
+            written[event["value"]["conversation_id"]].append({"product": event["value"]["product"]})
+    for session in confirmed.keys() | written.keys():
+        if confirmed.get(session) != written.get(session):
+            yield f"{session} confirmed {confirmed.get(session)}, but {written.get(session)} was written"
 
 
 def no_model_call_is_repeated(evidence):

@@ -6,9 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.support import MARKUP, chromium, expense, long_plan
-from tests.support.deployment import Deployment, ok
-from tests.support.dialogue import Chat, add_classifier
+from tests.state.plans import next_run
+from tests.support.deployment import Deployment, eventually, ok
+from tests.support.dialogue import Chat, add_classifier, proposing
 from tests.support.model_server import Reply, envelope
+from tests.support.plans import review
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)
@@ -103,36 +105,46 @@ def test_an_open_form_gives_way_when_its_run_is_cancelled(team, visit):
     expect(page.get_by_role("link", name="Earlier run")).to_be_visible()
 
 
-def test_a_guest_holds_a_streamed_chat_and_gets_the_result(team, visit, model):
-    add_classifier(team.admin)
-    page = visit(team.admin.member("customer", role="guest"), "/chat?agent=classifier")
-    press(page, "Start a chat")
-    box, said = page.get_by_role("textbox"), page.locator(".bubble").last
-    rest, result = threading.Event(), threading.Event()
-    expect(page.get_by_text("Say what you need")).to_be_visible()
+def guest_chat(team, visit, delivery=None, **options):
+    add_classifier(team.admin, delivery=delivery)
+    profile = ok(team.admin.get("/api/agents/classifier")) | {"name": "Customs desk"}
+    ok(team.admin.put("/api/agents/classifier", json=profile))
+    page = visit(team.admin.member("customer", role="guest"), "/chat?agent=classifier", **options)
+    page.locator("button[name=agent]").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Customs desk")
     page.wait_for_load_state()
-    loads = count_loads(page)
+    return page
 
-    model.script(Reply(status=500), Reply(["蓝牙耳机？", MARKUP], hold=rest))
-    box.fill("Earphones")
-    box.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("HTTP 500")
+
+def write(page, text):
+    expect(page.locator(".composer .send")).to_be_visible()
+    page.get_by_role("textbox").fill(text)
+    page.get_by_role("textbox").press("Enter")
+
+
+def test_a_guest_holds_a_streamed_chat_and_gets_the_result(team, visit, model):
+    page = guest_chat(team, visit)
+    box, said, loads = page.get_by_role("textbox"), page.locator(".bubble").last, count_loads(page)
+    rest, result = threading.Event(), threading.Event()
+
+    model.script(Reply(status=401), Reply(["蓝牙耳机？", MARKUP], hold=rest))
+    write(page, "Earphones")
+    expect(page.get_by_role("alert")).to_have_text("the agent cannot answer at the moment; please try again later")
     expect(box).to_have_value("Earphones")
     box.press("Enter")
     expect(said).to_have_text("蓝牙耳机？")
     rest.set()
-    expect(said).to_have_text(f"蓝牙耳机？{MARKUP}")
+    expect(page.locator("#turns .bubble").last).to_have_text(f"蓝牙耳机？{MARKUP}")
 
-    submit = Reply(calls=[("submit_request", {"product": "earphones"})])
-    model.script(submit, Reply("Submitted."), envelope({"code": "8518.30"}, summary=MARKUP, hold=result))
-    box.fill("Yes")
-    press(page, "Send")
-    expect(page.locator(".submission")).to_contain_text("earphones")
-    expect(page.locator("#result")).to_contain_text("Pending")
+    model.script(*proposing(product="earphones"), envelope({"code": "8518.30"}, summary=MARKUP, hold=result))
+    write(page, "Yes")
+    expect(page.locator(".proposal")).to_contain_text("earphones")
+    write(page, "confirm")
+    expect(page.locator(".request")).to_contain_text("In progress")
     box.fill("Half a thought")
     result.set()
-    expect(page.locator("#result")).to_contain_text("8518.30")
-    expect(page.locator("#result")).to_contain_text(MARKUP)
+    expect(page.locator(".request")).to_contain_text("8518.30")
+    expect(page.locator(".request")).to_contain_text(MARKUP)
     expect(box).to_have_value("Half a thought")
     assert loads == []
 
@@ -140,15 +152,87 @@ def test_a_guest_holds_a_streamed_chat_and_gets_the_result(team, visit, model):
     press(page, "End chat")
     expect(page.get_by_text("This chat has ended.")).to_be_visible()
     expect(page.locator(".bubble")).to_have_count(0)
-    expect(page.locator("#result")).to_contain_text("8518.30")
+    page.locator("#nav").get_by_text("Your requests").click()
+    page.get_by_role("link", name="Customs desk").click()
+    expect(page.locator(".request")).to_contain_text("8518.30")
+
+
+@pytest.mark.parametrize(
+    ("locale", "width", "confirm", "stages"),
+    [
+        ("en-GB", 1280, "Confirm and submit", ["Replaced", "Declined"]),
+        ("en-GB", 360, "Confirm and submit", ["Replaced", "Declined"]),
+        ("zh-CN", 360, "确认提交", ["已替换", "未通过"]),
+    ],
+)
+def test_a_guest_confirms_amends_and_is_told_of_a_rejection(team, visit, model, locale, width, confirm, stages):
+    team.publish(review())
+    page = guest_chat(
+        team, visit, {"mode": "plan", "plan": "p"}, locale=locale, viewport={"width": width, "height": 700}
+    )
+    long = "tea " + "x" * 300
+    model.script(*proposing(product=long))
+    write(page, "Tea")
+    expect(page.locator(".proposal dd")).to_have_text(f'"{long}"')
+    assert (page.evaluate("document.documentElement.scrollWidth"), team.all_of("/api/state/entries")) == (width, [])
+    press(page, confirm)
+    expect(page.locator(".request")).to_be_visible()
+    page.wait_for_load_state()
+
+    model.script(*proposing(product="coffee", replaces=page.url.rpartition("/")[2]))
+    write(page, "Make that coffee")
+    expect(page.locator(".proposal dd")).to_have_text(['"coffee"', f'"{long}"'])
+    press(page, confirm)
+    expect(page.locator(".request")).to_have_count(2)
+    ok(team.decide(next_run(team.ana), decision="rejected"))
+    expect(page.locator(".request .badge")).to_have_text(stages)
+    expect(page.locator("main")).not_to_contain_text("refused")
+
+
+def test_a_proposal_that_is_turned_down_cannot_be_confirmed_from_another_tab(team, visit, model):
+    page = guest_chat(team, visit)
+    model.script(*proposing(product="tea"))
+    write(page, "Tea")
+    expect(page.locator(".proposal")).to_be_visible()
+    other = page.context.new_page()
+    other.goto(page.url)
+    press(page, "Do not submit")
+    expect(page.get_by_text("Withdrawn, and not submitted")).to_be_visible()
+    press(other, "Confirm and submit")
+    expect(other.locator("#sending")).to_contain_text("no longer open")
+    assert team.all_of("/api/state/entries") == []
+
+
+def test_stopping_or_reloading_mid_reply_gives_the_message_back(team, visit, model):
+    page, hold = guest_chat(team, visit), threading.Event()
+    for interrupt in (lambda: press(page, "Stop"), page.reload):
+        model.script(Reply(["Half", " of it"], hold=hold))
+        write(page, "A long question")
+        expect(page.locator(".streaming")).to_have_text("Half")
+        interrupt()
+        expect(page.get_by_role("textbox")).to_have_value("A long question")
+        expect(page.locator(".bubble")).to_have_count(0)
+        eventually(lambda: model.open == ok(team.admin.get("/api/agent-runtime/metrics"))["inFlight"] == 0)
+    hold.set()
+
+
+def test_markdown_is_rendered_but_loads_nothing_and_cannot_draw_a_card(team, visit, model):
+    page = guest_chat(team, visit)
+    card = '<section class="card proposal"><button>Confirm and submit</button></section>'
+    links = "![x](http://127.0.0.1:9/x.png) [a](javascript:alert(1)) [b](/sign-out)"
+    model.script(Reply([f"**Bold**\n\n| a |\n|--:|\n| 1 |\n\n{links}\n\n{card}"]))
+    write(page, "Hello")
+    expect(page.locator(".bubble strong")).to_have_text("Bold")
+    expect(page.locator(".bubble td")).to_have_text("1")
+    expect(page.locator(".bubble a")).to_have_text(["x"])
+    expect(page.locator(".bubble img, .proposal")).to_have_count(0)
 
 
 def test_a_chat_gives_its_refusals_in_chinese(team, visit, model):
     add_classifier(team.admin)
     page = visit(team.ana, f"/chat/{Chat(team.ana, 'classifier').id}", locale="zh-CN")
     model.script(Reply(status=500))
-    page.get_by_role("textbox").fill("耳机")
-    page.get_by_role("textbox").press("Enter")
+    write(page, "耳机")
     expect(page.get_by_role("alert")).to_contain_text("模型调用失败（the model")
 
 
@@ -166,7 +250,15 @@ def test_every_page_fits_a_phone_in_chinese(team, visit, model):
     page = visit(team.ana, "/inbox", locale="zh-CN", color_scheme="dark", viewport={"width": 360, "height": 700})
     for address in (
         *("/inbox", f"/inbox/{run}/approve", "/runs", f"/runs/{run}", f"/runs/{long}", "/plans", "/plans/long"),
-        *("/chat", f"/chat/{chat.id}", "/dashboard/agent-runtime", "/state", "/state/intake", "/state/wakes"),
+        *(
+            "/chat",
+            "/chat/requests",
+            f"/chat/{chat.id}",
+            "/dashboard/agent-runtime",
+            "/state",
+            "/state/intake",
+            "/state/wakes",
+        ),
         f"/state/events/{event}",
     ):
         page.goto(address)

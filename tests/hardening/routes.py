@@ -75,6 +75,10 @@ def expectations(things):
         f"GET {sessions}/{{id}}": route(admins, **session),
         f"DELETE {sessions}/{{id}}": route(admins, **session),
         f"GET {sessions}/{{id}}/result": route(admins, **session),
+        f"POST {sessions}/{{id}}/confirm": route(
+            admins, {"proposalId": "unknown"}, statuses=private | {"admin": 409}, id=things.session
+        ),
+        "GET /api/gateway/dialogue/requests": route(("guest", "member")),
         f"POST {sessions}/{{id}}/message": route(admins, {"text": "Hi"}, **session),
         f"POST {sessions}/{{id}}/message/stream": route(admins, {"text": "Hi", "waitForResult": False}, **session),
         "PUT /api/state/entries/{path}": route(workers, {"value": 1}, statuses=own, path="stock/1"),
@@ -86,6 +90,11 @@ def expectations(things):
         "GET /api/state/events/{eventId}/wakes": route(workers, **event),
         # The agent's redrive leaves none for those who come after.
         "POST /api/state/events/{eventId}/redrive": route(workers, statuses={"member": 409, "admin": 409}, **event),
+        "POST /api/state/events/{eventId}/dismiss": route(workers, **event),
+        # The recording has no intake request.
+        "POST /api/state/events/{eventId}/handle": route(
+            workers, statuses=dict.fromkeys(("agent", "member", "admin"), 409), **event
+        ),
         "GET /api/state/wakes": route(workers),
         "GET /api/state/intake": route(workers),
         "GET /api/agent-runtime/metrics": route(admins),

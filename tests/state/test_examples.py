@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tests.state.support import as_user, every
 from tests.support.deployment import loopplan, ok
-from tests.support.dialogue import Chat
-from tests.support.model_server import Reply, envelope
+from tests.support.dialogue import Chat, proposing
+from tests.support.model_server import envelope
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -25,7 +25,7 @@ def test_a_confirmed_customs_request_wakes_the_facade_and_its_envelope_comes_bac
     apply(admin, "customs")
     request = {"product": "蓝牙耳机", "destination": "德国"}
     answer = {"code": "8518.30", "reasoning": "Earphones have a subheading of their own."}
-    model.script(Reply("请确认。"), Reply(calls=[("submit_request", request)]), Reply("已提交。"), envelope(answer))
+    model.script(*proposing(**request), envelope(answer))
     chat = Chat(admin, "customs-desk", taskId="shipment-7")
     assert "result" not in dict(chat.stream("蓝牙耳机出口德国，悄悄话"))
     heard = dict(chat.stream("确认"))
@@ -46,13 +46,15 @@ def test_a_guests_refund_is_assessed_approved_and_paid_once_however_often_it_is_
     assessment = envelope({"recommendation": "approve", "rationale": "Damaged goods."})
 
     def ask():
-        model.script(Reply(calls=[("submit_request", request)]), Reply("I have passed it on."), assessment)
         chat = Chat(guest, "refund-desk")
-        with chat.streaming("Yes, refund order A-7.") as events:
+        chat.propose(model, **request)
+        model.script(assessment)
+        with chat.streaming("confirm") as events:
             [item] = ok(ana.get("/api/inbox?wait=60"))["items"]
             assert ana.cli("approve", item["runId"], "approve").returncode == 0
             result = dict(events)["result"]
         assert "4900 cents for order A-7" in item["text"] and result["runId"] == item["runId"]
+        assert result["output"]["summary"] == "Your refund for order A-7 has been approved and paid."
         return result["output"]["data"]
 
     env = os.environ | {"LOOPPLAN_URL": admin.url, "LOOPPLAN_API_KEY": as_user(admin, "agent", "payer").key}

@@ -69,6 +69,15 @@ def test_a_rerun_of_a_cancelled_delivery_brings_the_result_after_all(admin, team
     assert [(wake["status"], wake["runId"]) for wake in wakes_of(admin, receipt)] == [("ready", second)]
 
 
+def test_the_run_of_an_entry_that_has_a_later_version_cannot_be_run_again(admin, team):
+    receipt = ok(put(admin, "/tasks/1/requests/a"))
+    ok(admin.post(f"/api/runs/{(first := next_run(team.ana))}/cancel"))
+    error_of(admin, receipt)
+    later = ok(put(admin, "/tasks/1/requests/a", {"wrong": 1}))
+    error_of(admin, later)
+    assert refusal(admin.post(f"/api/runs/{first}/rerun")) == (409, "request.replaced")
+
+
 def test_a_redrive_needs_force_once_an_agent_was_given_work(admin, team):
     receipt = ok(put(admin, "/tasks/1/requests/a"))
     team.approve(first := next_run(team.ana))

@@ -97,6 +97,40 @@ def test_intake_only_registers_the_request_for_a_person_and_calls_no_model(admin
     assert model.requests == []
 
 
+def test_an_intake_request_is_handled_by_one_person_and_leaves_the_list(admin, model):
+    subscribe(admin, delivery={"mode": "intake-only"})
+    ana, receipt = admin.member("ana"), ok(put(admin, "/tasks/1/requests/a"))
+    result_of(admin, receipt)
+    handle = f"/api/state/events/{receipt['eventId']}/handle"
+    assert receipt["eventId"] in ana.cli("state", "intake").stdout
+    assert ana.cli("state", "handle", receipt["eventId"]).stdout == "hs: handled\n"
+    assert (ana.post(handle).status_code, refusal(admin.post(handle))) == (200, (409, "intake.already_handled"))
+    assert every(admin, "/api/state/intake") == []
+    assert [one["handledBy"]["id"] for one in every(admin, "/api/state/intake", handled=True)] == ["ana"]
+
+
+def test_a_dismissed_wake_leaves_the_list_and_is_not_redriven_with_the_others(admin, model):
+    for name in ("hs", "other"):
+        subscribe(admin, name)
+    receipt = ok(put(admin, "/tasks/1/requests/a", {"wrong": 1}))
+    assert error_of(admin, receipt) and error_of(admin, receipt, "other")
+    assert admin.cli("state", "dismiss", receipt["eventId"], "--subscriber", "hs").stdout == "hs: dismissed\n"
+    assert [wake["subscriber"]["id"] for wake in every(admin, "/api/state/wakes")] == ["other"]
+    redriven = ok(admin.post(f"/api/state/events/{receipt['eventId']}/redrive"))
+    assert [wake["subscriber"]["id"] for wake in redriven["items"]] == ["other"]
+
+
+def test_a_request_whose_entry_has_a_later_version_cannot_be_redriven(admin, model):
+    subscribe(admin)
+    model.script(Reply("Not JSON"))
+    first = ok(put(admin, "/tasks/1/requests/a"))
+    error_of(admin, first)
+    result_of(admin, ok(put(admin, "/tasks/1/requests/a", {"product": "tea"})))
+    [failed] = every(admin, "/api/state/wakes")
+    assert (failed["version"], failed["latestVersion"], failed["superseded"]) == (1, 2, True)
+    assert refusal(admin.post(f"/api/state/events/{first['eventId']}/redrive?force=true")) == (409, "request.replaced")
+
+
 def test_a_burst_past_the_limit_queues_and_completes_while_dialogue_gets_its_turn(admin, model):
     subscribe(admin)
     gate = threading.Event()
@@ -140,6 +174,7 @@ def test_a_wake_that_is_terminated_in_temporal_ends_as_failed(admin, model, depl
 
 def test_a_chat_hears_that_its_request_woke_nobody(admin, model):
     subscribe(admin, trigger={"pattern": "/tasks/*/requests/*", "when": "event.value.amount > 1"})
-    model.script(Reply(calls=[("submit_request", REQUEST)]), Reply("Submitted."))
-    result = dict(Chat(admin, "hs", taskId="1").stream())["result"]
+    chat = Chat(admin, "hs", taskId="1")
+    chat.propose(model, **REQUEST)
+    result = dict(chat.stream("confirm"))["result"]
     assert (result["status"], result["error"]["code"]) == ("failed", "expr.failed")

@@ -4,6 +4,7 @@ import json
 from contextlib import contextmanager
 
 from tests.support.deployment import ok
+from tests.support.model_server import Reply
 
 SESSIONS = "/api/gateway/dialogue/sessions"
 CODE = {"type": "object", "required": ["code"], "properties": {"code": {"type": "string"}}}
@@ -29,6 +30,11 @@ def add_classifier(admin, name="classifier", delivery=None, **profile):
     }
     add_facade(admin, name, skillIds=["classify"], stateContract=contract, **profile)
     ok(admin.post(f"/api/agents/{name}/contract/apply"))
+
+
+def proposing(**arguments):
+    """The model's two replies in a turn that proposes a request."""
+    return Reply(calls=[("submit_request", arguments)]), Reply("Here it is.")
 
 
 def read_events(response):
@@ -67,6 +73,20 @@ class Chat:
         """Every event of a turn but the heartbeats."""
         with self.streaming(text, **body) as events:
             return [event for event in events if event[0] != "ping"]
+
+    def propose(self, model, **arguments):
+        model.script(*proposing(**arguments))
+        return self.say("Please do it")["proposal"]
+
+    def confirm(self, proposal):
+        return self.user.post(f"{self.path}/confirm", json={"proposalId": proposal["proposalId"]})
+
+    def submit(self, model, **arguments):
+        return ok(self.confirm(self.propose(model, **arguments)))["submission"]
+
+    def result(self, submission=None, wait=60):
+        query = {"wait": wait} | ({"requestId": submission["requestId"]} if submission else {})
+        return ok(self.user.get(f"{self.path}/result", params=query))
 
     def read(self):
         return ok(self.user.get(self.path))

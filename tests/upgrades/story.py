@@ -98,9 +98,10 @@ def wakes(team, model):
     result_of(team.admin, ok(put(team.admin, "/tasks/1/requests/a", idempotencyKey="k")), "classifier")
     error_of(team.admin, ok(put(team.admin, "/tasks/1/requests/b", {"$ref": 2**70, "a.b": "茶\0"})), "classifier")
 
-    model.script(Reply(calls=[("submit_request", REQUEST)]), Reply("Submitted."), envelope({"code": "8518.30"}))
+    model.script(Reply(calls=[("submit_request", REQUEST)]), Reply("Here it is."), envelope({"code": "8518.30"}))
     chat = Chat(team.admin, "classifier", taskId="2")
-    chat.say("Yes, go ahead.")
+    chat.say("Earphones, please.")
+    chat.say("confirm")
     ok(team.admin.get(f"{chat.path}/result?wait=60"))
 
     ok(team.admin.put("/api/triggers/clock", json={"plan": "child", "source": {"cron": "@every 2s"}}))

@@ -126,6 +126,26 @@ def test_a_wake_that_ended_lately_keeps_its_request_and_its_result(deployment, d
     assert result["output"]["data"] == {"code": "8518.30"}
 
 
+def test_an_intake_request_stays_with_its_session_until_it_is_handled(deployment, db, team):
+    event = db.dialogue_sessions.find_one()["submission"]["eventId"]
+    db.wakes.update_one({"eventId": event}, {"$set": {"mode": "intake-only"}})
+    swept(deployment, event_retention_days=9)
+    assert [request["eventId"] for request in team.all_of("/api/state/intake")] == [event]
+    assert len(team.all_of("/api/gateway/dialogue/requests")) == 1
+    ok(team.ana.post(f"/api/state/events/{event}/handle"))
+    db.wakes.update_one({"eventId": event}, {"$set": {"endedAt": days_ago(10)}})
+    swept(deployment, event_retention_days=9)
+    assert (db.state_events.find_one(event), db.dialogue_sessions.find_one()) == (None, None)
+
+
+def test_a_session_stays_while_any_of_its_requests_does(recorded, deployment, db, team):
+    session = db.dialogue_sessions.find_one()
+    earlier = session["submission"] | {"requestId": "earlier", "eventId": recorded["owed"]["write"]["eventId"]}
+    db.dialogue_sessions.update_one({}, {"$set": {"submissions": [earlier, session["submission"]]}})
+    swept(deployment, event_retention_days=9)
+    assert [one["submission"] for one in team.all_of("/api/gateway/dialogue/requests")] == [earlier]
+
+
 def test_a_worker_sweeps_when_the_settings_say_so(deployment, db, team):
     # Other tests start the recording's owed work on this same Temporal, where each workflow id can be used only once.
     db.runs.delete_many({"due": {"$exists": True}})

@@ -1,7 +1,11 @@
 // Sends a turn and shows the answer as it streams. What was stored then replaces it, through console.js.
 "use strict";
 
-const turns = document.getElementById("turns");
+const [turns, sending] = ["turns", "sending"].map((id) => document.getElementById(id));
+const position = () => document.getElementById("position").dataset;
+const partOfComposer = (selector) => document.querySelector(`.composer ${selector}`);
+// The message whose reply is on its way, with the number of turns before it and a way to stop it.
+let sent = null;
 
 async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -17,52 +21,105 @@ async function* eventsOf(response) {
 
 function addBubble(kind, text) {
   const bubble = Object.assign(document.createElement("p"), { className: `bubble text ${kind}`, textContent: text });
-  turns.append(bubble);
+  sending.append(bubble);
   return bubble;
 }
 
 const toTheEnd = () => scrollTo(0, document.body.scrollHeight);
 const nearTheEnd = () => innerHeight + scrollY > document.body.scrollHeight - 120;
 
-function explain(form, { code, message }) {
-  return (JSON.parse(form.dataset.reasons)[code] ?? "{message}").replace("{message}", () => message);
+// A reload cancels the turn, and the server stores nothing of it. So the tab keeps what its user has written.
+function saveDraft() {
+  const draft = { typed: partOfComposer("textarea")?.value ?? "", sent: sent?.text, turns: sent?.turns };
+  try {
+    if (draft.typed || draft.sent) sessionStorage.setItem(location.pathname, JSON.stringify(draft));
+    else sessionStorage.removeItem(location.pathname);
+  } catch {
+    // The browser allows no storage, and the chat works without it.
+  }
+}
+
+function restoreDraft() {
+  const box = partOfComposer("textarea");
+  try {
+    const draft = JSON.parse(sessionStorage.getItem(location.pathname));
+    if (box && draft) box.value = draft.typed;
+    if (box && draft?.sent && draft.turns === position().turns) giveBack(draft.sent, box.form.dataset.broken);
+  } catch {
+    // As in saveDraft.
+  }
+  saveDraft();
+}
+
+function giveBack(text, problem) {
+  const [box, notice] = ["textarea", "[role=alert]"].map(partOfComposer);
+  if (!box) return;
+  [box.value, notice.textContent, notice.hidden] = [`${text}\n${box.value}`.trim(), problem, !problem];
+  box.focus();
+}
+
+function showBusy(busy) {
+  const [send, stop] = [".send", ".stop"].map(partOfComposer);
+  if (send) [send.hidden, stop.hidden] = [busy, !busy];
+}
+
+function refresh() {
+  main.dataset.live = location.pathname;
+  follow(0);
 }
 
 // Gives the reason if the turn was not stored.
-async function streamInto(bubbles, form, body) {
-  const response = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/event-stream" } });
-  if (!response.ok) return explain(form, await response.json());
-  let problem = form.dataset.broken;
+async function streamInto(bubble, form, body, signal) {
+  const response = await fetch(form.action, { method: "POST", body, signal, headers: { Accept: "text/event-stream" } });
+  if (!response.ok) return (await response.json()).message;
   for await (const [name, data] of eventsOf(response)) {
     const keepUp = nearTheEnd();
-    // The turn before may have been swapped in since this one was sent.
-    if (name === "delta" && !bubbles[1].isConnected) turns.append(...bubbles);
-    if (name === "delta") bubbles[1].append(data.delta);
-    if (name === "error") problem = explain(form, data);
-    if (name === "done") problem = null;
+    if (name === "delta") bubble.append(data.delta);
+    if (name === "error") return data.message;
+    // The proposal is the server's, so it gets a card and no place among the agent's words.
+    if (name === "done" && data.proposal) bubble.textContent = data.response.slice(0, -data.proposal.text.length).trim();
+    if (name === "done") return null;
     if (keepUp) toTheEnd();
   }
-  return problem;
+  return form.dataset.broken;
 }
 
 async function send(form) {
-  const [box, button, notice] = ["textarea", "button", "[role=alert]"].map((part) => form.querySelector(part));
+  const box = partOfComposer("textarea");
   const text = box.value;
-  if (button.disabled || !text.trim()) return;
+  if (sent || !text.trim()) return;
   const body = new URLSearchParams(new FormData(form));
-  const bubbles = [addBubble("own", text), addBubble("streaming", "")];
-  [box.value, button.disabled, notice.hidden] = ["", true, true];
+  // A typed "confirm" is for the proposal on this page, and not for one that another tab has had since.
+  body.set("proposal", position().proposal);
+  const stopper = new AbortController();
+  sent = { text, turns: position().turns, stopper };
+  sending.replaceChildren();
+  addBubble("own", text);
+  const reply = addBubble("streaming", "");
+  [box.value, partOfComposer("[role=alert]").hidden] = ["", true];
+  turns.querySelectorAll(".proposal button").forEach((button) => (button.disabled = true));
+  showBusy(true);
+  saveDraft();
   toTheEnd();
-  const problem = await streamInto(bubbles, form, body).catch(() => form.dataset.broken);
-  button.disabled = false;
-  if (problem) {
-    bubbles.forEach((bubble) => bubble.remove());
-    [box.value, notice.textContent, notice.hidden] = [`${text}\n${box.value}`.trim(), problem, false];
+  const stopped = () => (stopper.signal.aborted ? "" : form.dataset.broken);
+  const problem = await streamInto(reply, form, body, stopper.signal).catch(stopped);
+  reply.classList.remove("streaming");
+  if (problem === null) {
+    // The streamed reply stays, and the next message waits, until the stored turn is on the page.
+    document.addEventListener("regions-swapped", finish, { once: true });
   } else {
-    bubbles[1].classList.remove("streaming");
-    main.dataset.live = location.pathname;
-    follow(0);
+    giveBack(text, problem);
+    finish();
   }
+  refresh();
+}
+
+function finish() {
+  sent = null;
+  sending.replaceChildren();
+  turns.querySelectorAll(".proposal button").forEach((button) => (button.disabled = false));
+  showBusy(false);
+  saveDraft();
 }
 
 document.addEventListener("submit", (event) => {
@@ -79,7 +136,17 @@ document.addEventListener("keydown", (event) => {
   event.target.form.requestSubmit();
 });
 
-for (const region of [turns, document.getElementById("result")]) {
-  new MutationObserver(toTheEnd).observe(region, { childList: true });
-}
-toTheEnd();
+document.addEventListener("input", saveDraft);
+document.addEventListener("click", (event) => event.target.matches(".composer .stop") && sent?.stopper.abort());
+
+let shownTurns = position().turns;
+new MutationObserver(() => {
+  if (position().turns === shownTurns) return;
+  shownTurns = position().turns;
+  toTheEnd();
+}).observe(turns, { childList: true });
+
+restoreDraft();
+// The notice about a stale proposal is for this visit, and a reload must not bring it back.
+history.replaceState(null, "", location.pathname + location.hash);
+if (!location.hash) toTheEnd();

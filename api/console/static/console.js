@@ -50,6 +50,7 @@ function swapRegions(page) {
   main.dataset.live = page.querySelector("main").dataset.live;
   main.dataset.pause = page.querySelector("main").dataset.pause;
   showTimes();
+  document.dispatchEvent(new Event("regions-swapped"));
 }
 
 const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));

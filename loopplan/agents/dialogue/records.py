@@ -1,9 +1,9 @@
 """Sessions and their turns, as they are stored and as they are shown. Pure."""
 
-from datetime import datetime
-from typing import Literal
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loopplan.agents.profiles import Budget
 from loopplan.agents.runtime import StopReason
@@ -11,6 +11,10 @@ from loopplan.errors import Refused
 from loopplan.shapes import Actor, JsonObject, Model
 
 Status = Literal["input_required", "completed"]
+
+
+def is_absent(value: Any) -> bool:
+    return value is None
 
 
 class SessionBudget(Model):
@@ -31,6 +35,35 @@ class Submission(Model):
     version: int
 
 
+class Proposal(Model):
+    """A request that the model has drawn up, and that the user has yet to confirm."""
+
+    proposal_id: str
+    request: JsonObject
+    text: str
+    """The server's own rendering of the values, and of how to confirm them."""
+    replaces: str | None = Field(None, exclude_if=is_absent)
+
+
+class Turn(Model):
+    text: str
+    response: str
+    at: datetime
+    stop_reason: StopReason = "completed"
+    tokens: int = 0
+    proposal: Proposal | None = None
+    submission: Submission | None = None
+    request: JsonObject | None = None
+    """What was submitted."""
+    transcript: list[JsonObject] = Field([], exclude=True)
+    """The runtime's own messages, which later calls send back to the model. They are stored, and never shown."""
+
+    @property
+    def said(self) -> str:
+        """The response without the proposal that the server appended to it."""
+        return self.response.removesuffix(self.proposal.text).rstrip() if self.proposal else self.response
+
+
 class Session(Model):
     """All of a session but its text."""
 
@@ -46,11 +79,72 @@ class Session(Model):
     closed: bool = False
     turn_count: int = 0
     tokens: int = 0
+    confirming_turns: int = 0
+    """The turns in which the user only confirmed. They call no model, so the budget does not count them."""
+    proposal_id: str | None = None
+    """The last turn's proposal, until it is withdrawn. It stays once confirmed, so that a repeat can be recognised."""
     submission: Submission | None = None
+    """The latest of `submissions`."""
+    submissions: list[Submission] = []
+    confirmed: dict[str, str] = {}
+    """The request id for each proposal that was confirmed."""
+    replaced_by: dict[str, str] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_a_lone_submission(cls, stored: JsonObject) -> JsonObject:
+        """Release 0.1.0 stored only the latest."""
+        lone = stored.get("submission") and not stored.get("submissions")
+        return stored | {"submissions": [stored["submission"]]} if lone else stored
+
+    def submitted(self, request_id: str | None) -> Submission | None:
+        return next((one for one in self.submissions if one.request_id == request_id), None)
+
+    def confirmed_as(self, proposal_id: str) -> Submission | None:
+        return self.submitted(self.confirmed.get(proposal_id))
+
+    @property
+    def awaits_confirmation(self) -> bool:
+        return self.proposal_id is not None and self.proposal_id not in self.confirmed
+
+    def open_proposal(self, turns: list[Turn]) -> Proposal | None:
+        last = turns[-1].proposal if turns and self.awaits_confirmation else None
+        return last if last and last.proposal_id == self.proposal_id else None
+
+    def with_turn(self, turn: Turn) -> Self:
+        changes = {
+            "turn_count": self.turn_count + 1,
+            "tokens": self.tokens + turn.tokens,
+            "proposal_id": turn.proposal and turn.proposal.proposal_id,
+        }
+        return self._used(turn.at, changes)
+
+    def with_confirmation(self, proposal: Proposal, submission: Submission, at: datetime) -> Self:
+        changes: JsonObject = {"confirmed": self.confirmed | {proposal.proposal_id: submission.request_id}}
+        if submission not in self.submissions:
+            changes |= {"submission": submission, "submissions": [*self.submissions, submission]}
+        if proposal.replaces:
+            changes["replaced_by"] = self.replaced_by | {proposal.replaces: submission.request_id}
+        return self._used(at, changes)
+
+    def _used(self, at: datetime, changes: JsonObject) -> Self:
+        return self.model_copy(update=changes | {"expires_at": at + timedelta(milliseconds=self.budget.idle_ttl_ms)})
+
+    @property
+    def turns_left(self) -> int:
+        spent = self.closed or self.why_no_turn()
+        return 0 if spent else self.budget.max_turns - self.turn_count + self.confirming_turns
+
+    @property
+    def ends_soon(self) -> bool:
+        """Whether two more turns may use up the budget. A turn costs more than the average, as the history grows."""
+        turns = self.turn_count - self.confirming_turns
+        expected = self.tokens + 2 * 2 * self.tokens // max(turns, 1)
+        return self.turns_left > 0 and (self.turns_left <= 2 or expected >= self.budget.max_tokens_per_session)
 
     def why_no_turn(self) -> Refused | None:
-        """What stands against another turn, the idle time aside."""
-        if self.turn_count >= (turns := self.budget.max_turns):
+        """What stands against another turn with the model, the idle time aside."""
+        if self.turn_count - self.confirming_turns >= (turns := self.budget.max_turns):
             return Refused(400, "dialogue_max_turns", f"the session has had its {turns} turns; start a new one")
         if self.tokens >= (tokens := self.budget.max_tokens_per_session):
             return Refused(400, "dialogue_max_tokens", f"the session has used its {tokens} tokens; start a new one")
@@ -58,24 +152,11 @@ class Session(Model):
 
     @property
     def done(self) -> bool:
-        return self.closed or self.why_no_turn() is not None
+        return self.closed or (self.why_no_turn() is not None and not self.awaits_confirmation)
 
     @property
     def status(self) -> Status:
         return "completed" if self.done else "input_required"
-
-
-class Turn(Model):
-    text: str
-    response: str
-    at: datetime
-    stop_reason: StopReason
-    tokens: int
-    submission: Submission | None = None
-    request: JsonObject | None = None
-    """What was submitted."""
-    transcript: list[JsonObject] = Field([], exclude=True)
-    """The runtime's own messages, which later calls send back to the model. They are stored, and never shown."""
 
 
 class SessionView(Model):
@@ -86,9 +167,12 @@ class SessionView(Model):
     status: Status
     done: bool
     turn_count: int
+    turns_left: int
+    ends_soon: bool
     tokens: int
     budget: SessionBudget
     submission: Submission | None
+    submissions: list[Submission]
     created_at: datetime
     expires_at: datetime
 
@@ -98,12 +182,15 @@ class OpenedSession(SessionView):
 
 
 class Transcript(SessionView):
+    agent_name: str
     turns: list[Turn]
+    proposal: Proposal | None
+    """The one that waits to be confirmed."""
 
 
 def view_of(session: Session) -> JsonObject:
     """The fields of a SessionView."""
-    return dict(session) | {"status": session.status, "done": session.done}
+    return dict(session) | {name: getattr(session, name) for name in ("status", "done", "turns_left", "ends_soon")}
 
 
 class HistoryUse(Model):
@@ -122,5 +209,6 @@ class TurnResult(Model):
     done: bool
     stop_reason: StopReason
     tokens: int
+    proposal: Proposal | None
     submission: Submission | None
     history: HistoryUse

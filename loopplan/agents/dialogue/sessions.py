@@ -5,16 +5,19 @@ from datetime import timedelta
 
 from loopplan import clock
 from loopplan.agents import admission
+from loopplan.agents.dialogue import partners
 from loopplan.agents.dialogue.records import OpenedSession, Session, SessionBudget, SessionView, Transcript, view_of
-from loopplan.agents.settings import DialogueSettings
+from loopplan.agents.dialogue.settings import DialogueSettings
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, not_found
 from loopplan.locks import Locks
 from loopplan.platform import Platform
-from loopplan.shapes import Name, Written
+from loopplan.shapes import JsonObject, Name, Written
 from loopplan.state.paths import Segment
 from loopplan.store import dialogues, remote_tasks
 from loopplan.store.database import Transaction
+
+_SESSIONS_LISTED = 20
 
 
 class SessionRequest(Written):
@@ -31,7 +34,10 @@ def _opening_locks(_platform: Platform) -> Locks:
     return Locks()
 
 
-async def open_session(platform: Platform, caller: Caller, request: SessionRequest) -> OpenedSession:
+async def open_session(
+    platform: Platform, caller: Caller, request: SessionRequest, *, only_unused: bool = False
+) -> OpenedSession:
+    """With `only_unused`, `reuse_active` passes over a session in which something has been said."""
     caller.require("member", "guest")
     db, tenant, settings, now = platform.db, caller.tenant, platform.part(dialogue_settings), clock.now()
     agent = await admission.active_agent(platform, tenant, request.agent_id)
@@ -50,13 +56,22 @@ async def open_session(platform: Platform, caller: Caller, request: SessionReque
         created_at=now,
         expires_at=now + timedelta(milliseconds=settings.idle_ttl_ms),
     )
-    alike: dict[str, str | None] = {"agentId": agent.id, **({} if is_guest else {"taskId": request.task_id})}
+    alike: JsonObject = {"agentId": agent.id, **({} if is_guest else {"taskId": request.task_id})}
+    alike |= {"turnCount": 0} if only_unused else {}
+    # However small the tenant's limit is, one person leaves half of it to the others.
+    own_limit = min(settings.max_sessions_per_person, max(1, settings.max_sessions_per_tenant // 2))
 
     async def work(tx: Transaction) -> Session:
         if request.reuse_active and (found := await dialogues.latest_active(db, tenant, caller.actor, 1, alike, tx)):
             return found[0]
         if await dialogues.count_active(db, tx, tenant) >= (most := settings.max_sessions_per_tenant):
             message = f"the tenant has its {most} active sessions; close one, or wait until one expires"
+            raise Refused(429, "dialogue_session_quota_exceeded", message, retry_after=60)
+        own = (
+            [] if caller.role == "admin" else await dialogues.latest_active(db, tenant, caller.actor, own_limit, tx=tx)
+        )
+        if len(own) >= own_limit:
+            message = f"you have {own_limit} open chats, which is the limit; end one, or wait until one expires"
             raise Refused(429, "dialogue_session_quota_exceeded", message, retry_after=60)
         await dialogues.add(db, tx, new)
         return new
@@ -75,8 +90,16 @@ async def own_session(platform: Platform, caller: Caller, session_id: str) -> Se
     return session
 
 
+async def own_active_sessions(platform: Platform, caller: Caller) -> list[Session]:
+    caller.require("member", "guest")
+    return await dialogues.latest_active(platform.db, caller.tenant, caller.actor, _SESSIONS_LISTED)
+
+
 async def live_session(platform: Platform, caller: Caller, session_id: str) -> Session:
-    session = await own_session(platform, caller, session_id)
+    return require_live(await own_session(platform, caller, session_id))
+
+
+def require_live(session: Session) -> Session:
     if session.closed:
         raise session_closed()
     if session.expires_at <= clock.now():
@@ -90,7 +113,9 @@ def session_closed() -> Refused:
 
 async def read_session(platform: Platform, caller: Caller, session_id: str) -> Transcript:
     session = await live_session(platform, caller, session_id)
-    return Transcript(**view_of(session), turns=await dialogues.turns(platform.db, session_id))
+    turns = await dialogues.turns(platform.db, session_id)
+    name = (await partners.names(platform, session.tenant, [session.agent_id]))[session.agent_id]
+    return Transcript(**view_of(session), agent_name=name, turns=turns, proposal=session.open_proposal(turns))
 
 
 async def close_session(platform: Platform, caller: Caller, session_id: str) -> SessionView:

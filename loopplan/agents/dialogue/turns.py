@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Annotated
 
 from pydantic import StringConstraints
@@ -14,21 +13,17 @@ from loopplan.a2a.dialogue import ExternalTurn
 from loopplan.a2a.records import address_of
 from loopplan.agents import admission, prompts, tools
 from loopplan.agents.calls import Message
-from loopplan.agents.dialogue import history
-from loopplan.agents.dialogue.records import Session, Turn, TurnResult
+from loopplan.agents.dialogue import confirmation, history, requests, turn_slots, wording
+from loopplan.agents.dialogue.proposals import Proposer, next_target
+from loopplan.agents.dialogue.records import HistoryUse, Session, Turn, TurnResult
 from loopplan.agents.dialogue.sessions import live_session, session_closed
-from loopplan.agents.dialogue.submitting import Submitter, submitter_for
 from loopplan.agents.figures import Figures
-from loopplan.agents.profiles import Agent, without_platform_keys
+from loopplan.agents.profiles import Agent
 from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
-from loopplan.agents.slots import Lease, Slots
 from loopplan.directory.access import Caller
-from loopplan.errors import Refused
 from loopplan.platform import Platform
-from loopplan.state import writing
 from loopplan.store import dialogues
 from loopplan.store.database import StoreError, Transaction
-from loopplan.store.leases import Claim
 
 Text = Annotated[str, StringConstraints(pattern=r"\S", max_length=32_000)]
 
@@ -37,68 +32,99 @@ Text = Annotated[str, StringConstraints(pattern=r"\S", max_length=32_000)]
 class Partner:
     """The other side of one turn."""
 
-    prepare: Callable[[list[Message], list[Turn]], Run]
-    """Makes the run from the recent messages and the session's turns."""
+    prepare: Callable[[list[Message]], Run]
+    """Makes the run from the recent messages."""
     answer: Callable[[Run, Listener | None], Awaitable[None]]
-    submitter: Submitter | None = None
+    proposer: Proposer | None = None
 
 
-async def begin_turn(platform: Platform, caller: Caller, session_id: str, text: str, *, stream: bool) -> "ActiveTurn":
-    """The caller must `abandon` the turn when its client has gone."""
-    session = await _ready_session(platform, caller, session_id)
-    partner = await _partner(platform, session)
-    slots = platform.part(Slots)
-    lease = await slots.take(Claim(session.tenant, session.agent_id, session_id))
-    if lease == "subject_held":
-        raise _in_progress()
-    if lease == "full":
-        message = "the agent or the tenant is at its limit of runs at a time; try again"
-        raise Refused(429, "agent_runtime_busy", message, retry_after=1)
-    try:
-        # Read again, because another turn may have ended before the lease was taken.
-        session = await _ready_session(platform, caller, session_id)
-        earlier = await dialogues.turns(platform.db, session_id) if session.turn_count else []
-        return ActiveTurn(platform, lease, session, earlier, text, partner, stream)
-    except BaseException:
-        await slots.give_back(lease)
-        raise
+async def begin_turn(
+    platform: Platform, caller: Caller, session_id: str, text: str, *, stream: bool, shown: str | None = None
+) -> "ActiveTurn | ConfirmingTurn":
+    """The caller must `abandon` the turn when its client has gone.
 
-
-async def _ready_session(platform: Platform, caller: Caller, session_id: str) -> Session:
+    A client that knows which proposal its user is looking at names it in `shown`, and then confirms no other.
+    """
     session = await live_session(platform, caller, session_id)
+    if session.proposal_id and wording.is_confirmation(text):
+        proposal_id = session.proposal_id if shown is None else shown
+        return ConfirmingTurn(await confirmation.confirm(platform, caller, session_id, proposal_id, text))
+    # Before anything can go wrong: a user who says "no, wait" has withdrawn the proposal even if the model then fails.
+    await _withdraw_for_turn(platform, caller, session)
+    agent = await admission.active_agent(platform, session.tenant, session.agent_id)
+    async with AsyncExitStack() as held:
+        await turn_slots.take(platform, caller, session, held)
+        # Read again, because another turn may have ended before the lease was taken, and may have made a proposal.
+        session = await _withdraw_for_turn(platform, caller, await live_session(platform, caller, session_id))
+        earlier = await dialogues.turns(platform.db, session_id) if session.turn_count else []
+        # A session that was opened as local never goes outside, whatever becomes of the profile.
+        if session.runtime == "external" and agent.dialogue_url:
+            turn = ExternalTurn(platform, session, address_of(agent, agent.dialogue_url))
+            partner = Partner(lambda messages: Run(messages, session.budget.turn), turn.answer)
+        else:
+            partner = await _facade_partner(platform, caller, session, agent, earlier, text)
+        return ActiveTurn(platform, held, session, earlier, text, partner, stream)
+
+
+async def _withdraw_for_turn(platform: Platform, caller: Caller, session: Session) -> Session:
+    """A message that the budget refuses leaves the proposal open, because the model could not make it again."""
     if refusal := session.why_no_turn():
         raise refusal
-    return session
+    if session.proposal_id is None:
+        return session
+    await dialogues.withdraw_proposal(platform.db, session)
+    # A confirmation may have been stored just before the withdrawal.
+    return await live_session(platform, caller, session.session_id)
 
 
-def _in_progress() -> Refused:
-    return Refused(409, "dialogue_turn_in_progress", "another turn of this session is in progress")
-
-
-async def _partner(platform: Platform, session: Session) -> Partner:
-    agent = await admission.active_agent(platform, session.tenant, session.agent_id)
-    # A session that was opened as local never goes outside, whatever becomes of the profile.
-    if session.runtime == "external" and agent.dialogue_url:
-        turn = ExternalTurn(platform, session, address_of(agent, agent.dialogue_url))
-        return Partner(lambda messages, _: Run(messages, session.budget.turn), turn.answer)
-    return await _facade_partner(platform, session, agent)
-
-
-async def _facade_partner(platform: Platform, session: Session, agent: Agent) -> Partner:
+async def _facade_partner(
+    platform: Platform, caller: Caller, session: Session, agent: Agent, earlier: list[Turn], text: str
+) -> Partner:
     facade = await admission.admit(platform, session.tenant, agent)
-    offered, submitter = [], None
+    submitted = await requests.of_session(platform, caller, session)
+    rules, offered, proposer = [facade.persona, prompts.CONVERSE], [], None
     if facade.model.takes_tools:
         offered = await tools.whitelisted(platform, session.tenant, agent.tools, session.task_id)
-        if submitter := await submitter_for(platform, session, agent):
-            offered.append(submitter.tool())
+        if target := await next_target(platform, session, agent):
+            phrases = wording.phrases_for([*(turn.text for turn in earlier), text])
+            proposer = Proposer(platform, session, target, submitted, phrases)
+            offered.append(proposer.tool())
+            rules.append(prompts.SUBMIT)
+    if submitted:
+        told = {"request", "stage", "message"}
+        listed = [{"requestId": one.submission.request_id} | one.model_dump(include=told) for one in submitted]
+        rules.append(prompts.submitted_requests(listed))
+    last = next((turn.proposal for turn in reversed(earlier) if turn.proposal), None)
+    if last and last.proposal_id not in session.confirmed:
+        rules.append(prompts.withdrawn_proposal(last.request))
 
-    def prepare(messages: list[Message], earlier: list[Turn]) -> Run:
-        rules = [facade.persona, prompts.CONVERSE, *([prompts.SUBMIT] if submitter else [])]
-        rules += [prompts.already_submitted(turn.request) for turn in earlier if turn.request is not None][-1:]
+    def prepare(messages: list[Message]) -> Run:
         return Run([prompts.system(*rules), *messages], session.budget.turn, offered)
 
     runtime = AgentRuntime(facade.model, platform.part(Figures).recorder(session.tenant))
-    return Partner(prepare, runtime.run_stream, submitter)
+    return Partner(prepare, runtime.run_stream, proposer)
+
+
+def _result(session: Session, turn: Turn, use: HistoryUse) -> TurnResult:
+    state = {"turn_count": session.turn_count, "status": session.status, "done": session.done}
+    return TurnResult.model_validate(dict(turn, session_id=session.session_id, history=use, **state))
+
+
+class ConfirmingTurn:
+    """The user's message confirmed a proposal. No model is called, and the turn is over before its stream begins."""
+
+    def __init__(self, confirmed: confirmation.Confirmed) -> None:
+        self.session = confirmed.session
+        turn = Turn(text="", response=confirmed.response, at=clock.now(), submission=confirmed.submission)
+        self.task: asyncio.Future[TurnResult] = asyncio.Future()
+        nothing_sent = HistoryUse(kept_messages=0, omitted_messages=0, estimated_tokens=0)
+        self.task.set_result(_result(self.session, turn, nothing_sent))
+
+    async def progress(self) -> AsyncIterator[list[Delta | ToolUse]]:
+        yield [Delta(delta=self.task.result().response)]
+
+    def abandon(self) -> None:
+        """A confirmation stands whether or not its client is still there."""
 
 
 class ActiveTurn:
@@ -107,7 +133,7 @@ class ActiveTurn:
     def __init__(
         self,
         platform: Platform,
-        lease: Lease,
+        held: AsyncExitStack,
         session: Session,
         earlier: list[Turn],
         text: str,
@@ -117,11 +143,12 @@ class ActiveTurn:
         self.session = session
         self._platform, self._earlier, self._text, self._partner = platform, earlier, text, partner
         messages, self._history = history.recent(earlier, text, session.budget.max_history_tokens)
-        self._run = partner.prepare(messages, earlier)
+        self._run = partner.prepare(messages)
         self._unread: list[Delta | ToolUse] = []
         self._news = asyncio.Event()
         self._answering = True
-        self.task = platform.spawn(self._take(lease, self._hear if stream else None))
+        self._leases = held.pop_all()
+        self.task = platform.spawn(self._take(self._hear if stream else None))
         self.task.add_done_callback(self._ended)
 
     async def progress(self) -> AsyncIterator[list[Delta | ToolUse]]:
@@ -146,55 +173,46 @@ class ActiveTurn:
 
     def _ended(self, task: asyncio.Task[TurnResult]) -> None:
         self._news.set()
-        # Its client may have gone, and asyncio would log an error that nobody has looked at.
-        if not task.cancelled():
+        if task.cancelled():
+            # A task that is cancelled before its first step never reaches its `finally`.
+            self._platform.spawn(self._leases.aclose())
+        else:
+            # Its client may have gone, and asyncio would log an error that nobody has looked at.
             task.exception()
 
-    async def _take(self, lease: Lease, listener: Listener | None) -> TurnResult:
+    async def _take(self, listener: Listener | None) -> TurnResult:
         try:
             try:
                 await self._partner.answer(self._run, listener)
             finally:
                 self._answering = False
-            if (submitter := self._partner.submitter) and submitter.request is not None:
-                return await writing.in_turn(self._platform, self.session.tenant, [submitter.path], self._store)
-            return await self._platform.db.transact(self._store)
+            proposal = self._partner.proposer.proposal if self._partner.proposer else None
+            appended = [*(["\n\n"] if self._run.text else []), proposal.text] if proposal else []
+            turn = Turn(
+                text=self._text,
+                response=self._run.text + "".join(appended),
+                at=clock.now(),
+                stop_reason=self._run.stop_reason or "completed",
+                tokens=self._run.tokens,
+                proposal=proposal,
+                transcript=self._run.transcript,
+            )
+            result = await self._platform.db.transact(lambda tx: self._store(tx, turn))
+            # Only now, so that nobody is shown a proposal that cannot be confirmed.
+            for piece in appended if listener else ():
+                self._hear(Delta(delta=piece))
+            return result
         except BaseException:
             if self._run.tokens:
                 with suppress(StoreError):
                     await dialogues.add_tokens(self._platform.db, self.session.session_id, self._run.tokens)
             raise
         finally:
-            await self._platform.part(Slots).give_back(lease)
+            await self._leases.aclose()
 
-    async def _store(self, tx: Transaction) -> TurnResult:
-        run, before, submitter, now = self._run, self.session, self._partner.submitter, clock.now()
-        request = submitter.request if submitter else None
-        turn = Turn(
-            text=self._text,
-            response=run.text,
-            at=now,
-            stop_reason=run.stop_reason or "completed",
-            tokens=run.tokens,
-            submission=await submitter.stage(self._platform, tx) if submitter and request is not None else None,
-            request=without_platform_keys(request),
-            transcript=run.transcript,
-        )
-        changes = {
-            "turn_count": before.turn_count + 1,
-            "tokens": before.tokens + turn.tokens,
-            "expires_at": now + timedelta(milliseconds=before.budget.idle_ttl_ms),
-            "submission": turn.submission or before.submission,
-        }
-        after = before.model_copy(update=changes)
-        if not await dialogues.add_turn(self._platform.db, tx, after, [*self._earlier, turn]):
-            current = await dialogues.get(self._platform.db, before.tenant, before.session_id)
-            raise _in_progress() if current and not current.closed else session_closed()
-        return TurnResult(
-            session_id=after.session_id,
-            turn_count=after.turn_count,
-            status=after.status,
-            done=after.done,
-            history=self._history,
-            **dict(turn),
-        )
+    async def _store(self, tx: Transaction, turn: Turn) -> TurnResult:
+        db, before, after = self._platform.db, self.session, self.session.with_turn(turn)
+        if not await dialogues.update(db, tx, before, after, [*self._earlier, turn]):
+            current = await dialogues.get(db, before.tenant, before.session_id)
+            raise turn_slots.in_progress() if current and not current.closed else session_closed()
+        return _result(after, turn, self._history)

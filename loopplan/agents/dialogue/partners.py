@@ -1,17 +1,16 @@
-"""What someone can chat with: the tenant's agents, and the sessions that they have open."""
+"""The agents that someone can chat with, and what they are called."""
 
-from loopplan.agents.dialogue.records import Session
+from collections.abc import Collection
+
 from loopplan.agents.profiles import Agent
 from loopplan.directory import operations
 from loopplan.directory.access import Caller
 from loopplan.platform import Platform
 from loopplan.shapes import Page
-from loopplan.store import dialogues
-
-_SESSIONS_LISTED = 20
+from loopplan.store import directory
 
 
-async def partners(platform: Platform, caller: Caller, cursor: str | None, limit: int) -> Page[Agent]:
+async def page(platform: Platform, caller: Caller, cursor: str | None, limit: int) -> Page[Agent]:
     """A guest does not see the directory, and is told an agent's id by whoever invites them."""
     if caller.role == "guest":
         return Page(items=[])
@@ -22,6 +21,7 @@ async def partners(platform: Platform, caller: Caller, cursor: str | None, limit
     )
 
 
-async def own_active_sessions(platform: Platform, caller: Caller) -> list[Session]:
-    caller.require("member", "guest")
-    return await dialogues.latest_active(platform.db, caller.tenant, caller.actor, _SESSIONS_LISTED)
+async def names(platform: Platform, tenant: str, agent_ids: Collection[str]) -> dict[str, str]:
+    """An agent that has no name goes by its id."""
+    agents = await directory.named(platform.db, tenant, agent_ids, [Agent]) if agent_ids else []
+    return {name: name for name in agent_ids} | {agent.id: agent.name for agent in agents if agent.name}

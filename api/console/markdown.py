@@ -1,0 +1,36 @@
+"""An agent's Markdown as HTML. Raw HTML stays text, and an image becomes a link, so nothing is ever fetched."""
+
+from functools import cache
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+# The parser is pure Python and runs on the event loop.
+_LONGEST = 20_000
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        # No relative links: they would lead to the console's own pages.
+        return url.lower().startswith(("https://", "http://", "mailto:"))
+
+
+@cache
+def _parser() -> MarkdownIt:
+    return _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20}).disable("image")
+
+
+def render(text: str) -> Markup:
+    if len(text) > _LONGEST:
+        return Markup('<p class="text">{}</p>').format(text)
+    parser = _parser()
+    blocks = parser.parse(text)
+    for block in blocks:
+        # A table's alignment is an inline style, which the Content-Security-Policy refuses.
+        block.attrs.pop("style", None)
+        if block.type in ("heading_open", "heading_close"):
+            block.tag = "h3"
+        for token in block.children or ():
+            if token.type == "link_open":
+                token.attrs |= {"rel": "noopener noreferrer nofollow", "target": "_blank"}
+    return Markup(parser.renderer.render(blocks, parser.options, {}))

@@ -1,0 +1,40 @@
+"""The leases that a turn holds while its model answers."""
+
+from contextlib import AsyncExitStack
+
+from loopplan.agents.dialogue.records import Session
+from loopplan.agents.dialogue.sessions import dialogue_settings
+from loopplan.agents.slots import Lease, Slots
+from loopplan.directory.access import Caller
+from loopplan.errors import Refused
+from loopplan.platform import Platform
+from loopplan.store.leases import Claim
+
+
+def in_progress() -> Refused:
+    return Refused(409, "dialogue_turn_in_progress", "another turn of this session is in progress")
+
+
+async def take(platform: Platform, caller: Caller, session: Session, held: AsyncExitStack) -> None:
+    """Take one of the person's own slots, and then one of the agent's and the tenant's. `held` gives them back."""
+    slots = platform.part(Slots)
+    if caller.role != "admin":
+        held.push_async_callback(slots.give_back, await _personal_slot(platform, caller))
+    lease = await slots.take(Claim(session.tenant, session.agent_id, session.session_id))
+    if lease == "subject_held":
+        raise in_progress()
+    if lease == "full":
+        message = "the agent or the tenant is at its limit of runs at a time; try again"
+        raise Refused(429, "agent_runtime_busy", message, retry_after=1)
+    held.push_async_callback(slots.give_back, lease)
+
+
+async def _personal_slot(platform: Platform, caller: Caller) -> Lease:
+    """A person's slots are numbered subjects in a pool of their own, so they use up none of the tenant's."""
+    most = platform.part(dialogue_settings).max_concurrent_turns_per_person
+    for number in range(most):
+        lease = await platform.part(Slots).take(Claim(f"{caller.tenant}/{caller.actor}", None, str(number)))
+        if isinstance(lease, Lease):
+            return lease
+    message = f"you are already waiting for {most} replies; try again when one has finished"
+    raise Refused(429, "dialogue_person_busy", message, retry_after=1)
