@@ -23,7 +23,7 @@ _REQUESTS_PREVIEWED = 5
 async def choose(visit: TheVisit, agent: str = "", cursor: Cursor = None) -> Response:
     platform, caller = visit.platform, visit.caller
     active = await sessions.own_active_sessions(platform, caller)
-    own = (await requests.page(platform, caller, None)).items
+    own = (await requests.page(platform, caller, None, _REQUESTS_PREVIEWED)).items
     known = [*(session.agent_id for session in active), *(request.agent_id for request in own)]
     return await visit.page(
         "chats",

@@ -28,7 +28,12 @@ def chat(
     client = connect()
     session = f"{SESSIONS}/{client.call('POST', SESSIONS, {'agentId': agent, 'taskId': task})['sessionId']}"
     try:
-        for text in _messages(client.get(session)["agentName"]):
+        now = client.get(session)
+        if sys.stdin.isatty():
+            import readline  # noqa: F401 - gives input() line editing
+
+            say(f"Chatting with {now['agentName']}. Ctrl-D ends the session.", error=True)
+        while text := _next_message(now):
             try:
                 if _show_turn(client.events("POST", f"{session}/message/stream", {"text": text}), as_json):
                     break
@@ -62,16 +67,15 @@ def requests(as_json: AsJson = False) -> None:
     return say_table(["DATE", "AGENT", "REQUEST", "STAGE", "OUTCOME"], rows)
 
 
-def _messages(name: str) -> Iterator[str]:
-    prompt = "you> " if sys.stdin.isatty() else ""
-    if prompt:
-        import readline  # noqa: F401 - gives input() line editing
-
-        say(f"Chatting with {name}. Ctrl-D ends the session.", error=True)
+def _next_message(session: dict[str, Any]) -> str | None:
+    # An agent can imitate a proposal's text, but not the prompt, which follows the real one at once.
+    prompt = "confirm, or reply> " if session["proposal"] else "you> "
     with suppress(EOFError):
         while True:
-            if text := input(prompt).encode(errors="replace").decode().strip("\ufeff \t\r"):
-                yield text
+            line = input(prompt if sys.stdin.isatty() else "")
+            if text := line.encode(errors="replace").decode().strip("\ufeff \t\r"):
+                return text
+    return None
 
 
 def _warn_of_limit(session: dict[str, Any]) -> None:

@@ -83,7 +83,7 @@ graph:
       bindings:
         order: {ref: plan.input.order}
         cents: {ref: plan.input.cents}
-    # A refusal is an answer for the customer, so the run succeeds, and the same request cannot be tried again.
+    # A refusal is an answer for the customer, so the run succeeds, and nobody can redrive it.
     - id: rejected
       source: {nodeId: approve, port: rejected}
       target: {nodeId: declined, port: in}

@@ -114,6 +114,11 @@ def test_the_model_is_told_which_requests_were_confirmed(chat, model):
     assert "replaces" in model.requests[-1]["tools"][0]["function"]["parameters"]["properties"]
 
 
+def test_a_further_proposal_says_that_it_cancels_nothing(chat, model):
+    chat.submit(model, product="tea")
+    assert "separate request" in chat.propose(model, product="coffee")["text"]
+
+
 def test_a_user_who_writes_chinese_is_asked_in_chinese(chat, model):
     model.script(*proposing(product="茶"))
     assert "回复“确认”" in chat.say("我要茶")["proposal"]["text"]

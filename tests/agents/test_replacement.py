@@ -4,9 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from loopplan.agents.profiles import Delivery
+from loopplan.errors import Refused
+from loopplan.platform import connect
+from loopplan.settings import Settings
+from loopplan.state import plan_delivery, results
+from loopplan.state.records import Wake
 from tests.state.plans import PRODUCT, next_run, write_state
 from tests.state.support import error_of, every, subscribe, wakes_of
-from tests.support.deployment import eventually, ok, refusal
+from tests.support.deployment import eventually, ok, refusal, run_async
 from tests.support.dialogue import Chat, add_classifier
 from tests.support.model_server import envelope
 from tests.support.plans import TEXT, Team, approval, callback, literal, message, node, plan, review, wait
@@ -39,6 +45,7 @@ def running(admin):
 def assert_it_stands(chat, model):
     assert amendment(chat, model) is None
     assert "it stands" in model.requests[-1]["messages"][-1]["content"]
+    assert "it stands" in chat.read()["turns"][-1]["response"]
 
 
 def test_confirming_an_amendment_cancels_the_earlier_run_and_withdraws_its_approval(admin, team, model):
@@ -203,15 +210,30 @@ def test_a_contract_with_one_path_for_a_task_takes_a_replacement_but_no_second_r
     assert running(admin) == ["coffee"]
 
 
-def test_a_request_that_is_replaced_before_its_wake_starts_never_runs(deploy, model):
+def test_a_request_that_is_replaced_before_its_run_is_stored_never_runs(deploy, model):
     deployment = deploy(model.env())
     deployment.start_api(deployment.port)
     team = Team(admin := deployment.new_tenant())
     team.publish(review(input={"product": TEXT}))
     chat = guest_chat(admin)
-    chat.submit(model, product="tea")
+    first = chat.submit(model, product="tea")
+    wake = Wake.model_validate(deployment.mongo.wakes.find_one())
     ok(chat.confirm(amendment(chat, model)))
-    assert len(ok(chat.user.get("/api/gateway/dialogue/requests"))["items"]) == 2
+
+    async def deliver_as_if_in_flight():
+        """As a worker does that read the wake just before the replacement."""
+        env = deployment.env
+        settings = Settings(
+            mongo_uri=env["LOOPPLAN_MONGO_URI"],
+            secret=env["LOOPPLAN_SECRET"],
+            temporal_address=deployment.services.temporal_address,
+        )
+        async with connect(settings, wait_for_temporal=True) as platform:
+            event = await results.event_of(platform, wake)
+            await plan_delivery.deliver(platform, wake, Delivery.model_validate(BY_PLAN), event, first["resultPath"])
+
+    with pytest.raises(Refused, match="replaced"):
+        run_async(deliver_as_if_in_flight())
     deployment.start_worker()
     next_run(team.ana)
     assert (running(admin), len(every(admin, "/api/runs"))) == (["coffee"], 1)

@@ -61,6 +61,7 @@ class Proposer:
         self, platform: Platform, session: Session, target: Target, earlier: list[UserRequest], phrases: Phrases
     ) -> None:
         self.proposal: Proposal | None = None
+        self._amendment_refused = False
         self._platform, self._session, self._target, self._phrases = platform, session, target, phrases
         self._standing = {one.submission.request_id: one for one in earlier if one.stage != "replaced"}
         self._schema = {"properties": {}, **target.contract.input.request_schema(), "type": "object"}
@@ -72,6 +73,11 @@ class Proposer:
     def tool(self) -> Tool:
         properties = self._schema["properties"] | ({self._replaces: _REPLACES} if self._standing else {})
         return Tool("submit_request", _PURPOSE, self._schema | {"properties": properties}, self._propose, self._check)
+
+    def closing_paragraphs(self) -> list[str]:
+        """What the server adds to the model's reply. The user must hear of a refused amendment, whatever that says."""
+        refused = [self._phrases.stands] if self._amendment_refused else []
+        return refused + ([self.proposal.text] if self.proposal else [])
 
     def _request_in(self, arguments: JsonObject) -> JsonObject:
         return {name: value for name, value in without_platform_keys(arguments).items() if name != self._replaces}
@@ -91,11 +97,12 @@ class Proposer:
             blocks = other is not replaced or (other.status == "ready" and other.run_id)
             if blocks and other.submission.path == self._target.path:
                 raise ValueError(f"this agent takes one request for a task, and the user has submitted {request_id}")
+        earlier = (replaced.submission.request_id, replaced.request) if replaced else None
         self.proposal = Proposal(
             proposal_id=f"proposal_{secrets.token_hex(12)}",
             request=request,
             replaces=replaces,
-            text=self._phrases.proposal(request, (str(replaces), replaced.request) if replaced else None),
+            text=self._phrases.proposal(request, earlier, others=bool(self._standing)),
         )
         note = "Nothing is submitted yet. After your reply the user is shown these values, and how to confirm them."
         return {"status": "awaiting_confirmation", "note": note}
@@ -105,5 +112,6 @@ class Proposer:
             known = ", ".join(self._standing) or "none"
             raise ValueError(f"`{self._replaces}` must be the id of a request of this chat; there are: {known}")
         if not await self._platform.db.transact(lambda tx: can_replace(self._platform, tx, self._session, request_id)):
-            raise ValueError("that request has been approved or acted on, so it stands; tell the user that")
+            self._amendment_refused = True
+            raise ValueError("that request has been approved or acted on, so it stands and cannot be changed")
         return self._standing[request_id]

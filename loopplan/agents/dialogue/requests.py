@@ -25,7 +25,6 @@ from loopplan.store.database import StoreError
 Stage = Literal[
     "pending", "answered", "declined", "needs_input", "not_applicable", "intake", "handled", "replaced", "failed"
 ]
-_SESSIONS_A_PAGE = 20
 _MESSAGES: dict[Stage, str] = {
     "pending": "Your request is being worked on.",
     "intake": "Your request is registered, and waits for a person to pick it up.",
@@ -92,10 +91,10 @@ async def result_in_time(
     return None if result.status == "pending" else result
 
 
-async def page(platform: Platform, caller: Caller, cursor: str | None) -> Page[UserRequest]:
+async def page(platform: Platform, caller: Caller, cursor: str | None, sessions_a_page: int = 20) -> Page[UserRequest]:
     """The caller's requests, a page of sessions at a time, with the session that submitted last first."""
     caller.require("member", "guest")
-    sessions = await dialogues.with_requests(platform.db, caller.tenant, caller.actor, cursor, _SESSIONS_A_PAGE)
+    sessions = await dialogues.with_requests(platform.db, caller.tenant, caller.actor, cursor, sessions_a_page)
     found = await asyncio.gather(*(of_session(platform, caller, session) for session in sessions.items))
     return Page(items=[request for requests in found for request in reversed(requests)], next=sessions.next)
 

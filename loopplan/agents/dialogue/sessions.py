@@ -71,7 +71,7 @@ async def open_session(
             [] if caller.role == "admin" else await dialogues.latest_active(db, tenant, caller.actor, own_limit, tx=tx)
         )
         if len(own) >= own_limit:
-            message = f"you have {own_limit} open chats, which is the limit; end one, or wait until one expires"
+            message = f"you have reached your limit of {own_limit} open chats; end one, or wait until one expires"
             raise Refused(429, "dialogue_session_quota_exceeded", message, retry_after=60)
         await dialogues.add(db, tx, new)
         return new

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 
 from loopplan.agents.dialogue.records import Session
 from loopplan.agents.dialogue.sessions import dialogue_settings
+from loopplan.agents.settings import AgentSettings
 from loopplan.agents.slots import Lease, Slots
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused
@@ -29,12 +30,19 @@ async def take(platform: Platform, caller: Caller, session: Session, held: Async
     held.push_async_callback(slots.give_back, lease)
 
 
+def _personal_limit(platform: Platform) -> int:
+    """However few slots an agent has, one person leaves half of them to the others."""
+    shared = AgentSettings.load()
+    half = max(1, min(shared.agent_concurrency, shared.tenant_concurrency) // 2)
+    return min(platform.part(dialogue_settings).max_concurrent_turns_per_person, half)
+
+
 async def _personal_slot(platform: Platform, caller: Caller) -> Lease:
     """A person's slots are numbered subjects in a pool of their own, so they use up none of the tenant's."""
-    most = platform.part(dialogue_settings).max_concurrent_turns_per_person
+    most = platform.part(_personal_limit)
     for number in range(most):
         lease = await platform.part(Slots).take(Claim(f"{caller.tenant}/{caller.actor}", None, str(number)))
         if isinstance(lease, Lease):
             return lease
-    message = f"you are already waiting for {most} replies; try again when one has finished"
+    message = f"you have reached your limit of {most} unanswered messages; try again when a reply has finished"
     raise Refused(429, "dialogue_person_busy", message, retry_after=1)

@@ -186,8 +186,9 @@ class ActiveTurn:
                 await self._partner.answer(self._run, listener)
             finally:
                 self._answering = False
-            proposal = self._partner.proposer.proposal if self._partner.proposer else None
-            appended = [*(["\n\n"] if self._run.text else []), proposal.text] if proposal else []
+            proposer = self._partner.proposer
+            proposal, closing = (proposer.proposal, proposer.closing_paragraphs()) if proposer else (None, [])
+            appended = [piece for paragraph in closing for piece in ("\n\n", paragraph)][0 if self._run.text else 1 :]
             turn = Turn(
                 text=self._text,
                 response=self._run.text + "".join(appended),

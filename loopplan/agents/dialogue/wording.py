@@ -22,19 +22,25 @@ _BLANK = re.compile(
 @dataclass(frozen=True, slots=True)
 class Phrases:
     replaces: str
+    adds: str
+    stands: str
     proposes: str
     how_to_confirm: str
     submitted: str
     already_submitted: str
 
-    def proposal(self, request: JsonObject, replaced: tuple[str, JsonObject] | None) -> str:
+    def proposal(self, request: JsonObject, replaced: tuple[str, JsonObject] | None, others: bool) -> str:
         """The values are indented, so that a client that renders Markdown shows them as a code block."""
-        earlier = [self.replaces.format(replaced[0]), _block(replaced[1])] if replaced else []
+        earlier = (
+            [self.replaces.format(replaced[0]), _block(replaced[1])] if replaced else [self.adds] if others else []
+        )
         return "\n\n".join([*earlier, self.proposes, _block(request), self.how_to_confirm])
 
 
 _ENGLISH = Phrases(
     replaces="If you confirm, the new request replaces this earlier one ({}), which is cancelled:",
+    adds="This is a separate request. It does not change or cancel any that you submitted earlier.",
+    stands="Your earlier request has been approved or acted on, so it stands and has not been changed.",
     proposes="Please check this request. It has not been submitted yet:",
     how_to_confirm='Reply "confirm" to submit it. Any other message withdraws it.',
     submitted="Your request has been submitted.",
@@ -42,6 +48,8 @@ _ENGLISH = Phrases(
 )
 _CHINESE = Phrases(
     replaces="确认后，新需求将替换并取消此前的这项需求（{}）：",
+    adds="这是一项单独的需求，不会修改或取消你此前提交的需求。",
+    stands="你此前的需求已获批准或已在执行，因此仍然有效，没有被修改。",
     proposes="请核对以下需求，它尚未提交：",
     how_to_confirm="回复“确认”（或 confirm）即可提交，回复其他内容则撤回。",
     submitted="你的需求已提交。",
