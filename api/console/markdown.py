@@ -1,9 +1,9 @@
 """An agent's Markdown as HTML. Raw HTML stays text, and an image becomes a link, so nothing is ever fetched."""
 
+import html
 from functools import cache
 
 from markdown_it import MarkdownIt
-from markupsafe import Markup
 
 # The parser is pure Python and runs on the event loop.
 _LONGEST = 20_000
@@ -20,9 +20,10 @@ def _parser() -> MarkdownIt:
     return _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20}).disable("image")
 
 
-def render(text: str) -> Markup:
+def render(text: str) -> str:
+    """HTML that is safe to put in a page as it is."""
     if len(text) > _LONGEST:
-        return Markup('<p class="text">{}</p>').format(text)
+        return f'<p class="text">{html.escape(text)}</p>'
     parser = _parser()
     blocks = parser.parse(text)
     for block in blocks:
@@ -33,4 +34,4 @@ def render(text: str) -> Markup:
         for token in block.children or ():
             if token.type == "link_open":
                 token.attrs |= {"rel": "noopener noreferrer nofollow", "target": "_blank"}
-    return Markup(parser.renderer.render(blocks, parser.options, {}))
+    return str(parser.renderer.render(blocks, parser.options, {}))

@@ -2,7 +2,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from tests.support.deployment import eventually, ok, refusal
-from tests.support.dialogue import Chat, names, said, until
+from tests.support.dialogue import Chat, add_classifier, names, said, until
 from tests.support.outside import completes, parts, released
 
 
@@ -85,3 +85,22 @@ def test_the_token_goes_to_the_agents_own_host_alone(admin, supplier, receiver):
     card = {"supportedInterfaces": [{"url": f"{supplier.url}/bare/a2a", "protocolBinding": "JSONRPC"}]}
     chat_with(admin, receiver.hook("card.json", JSONResponse(card))["webhook"], a2aToken="hunter2").say()
     assert supplier.authorizations == {None}
+
+
+def test_a_guest_is_not_told_what_an_outside_agent_gave_as_its_error(admin, supplier):
+    supplier.behave = lambda task, _: task.failed(task.new_agent_message(parts("db-7 is down")))
+    assert "db-7" in chat_with(admin, f"{supplier.url}/streaming").send().text
+    error = until(Chat(admin.member("visitor", role="guest")).stream(), "error")
+    assert (error["status"], "db-7" in str(error)) == (502, False)
+
+
+def test_a_request_that_an_outside_agent_was_given_cannot_be_replaced(admin, supplier, hold, model):
+    supplier.behave = completes("done", once=hold)
+    contract = {"trigger": {"pattern": "/tasks/*/requests/*"}, "delivery": {"mode": "supplier-attached"}}
+    ok(admin.put("/api/agents/shipper", json={"a2aEndpoint": f"{supplier.url}/polled", "stateContract": contract}))
+    ok(admin.post("/api/agents/shipper/contract/apply"))
+    add_classifier(admin, delivery={"mode": "intake-only"})
+    chat = Chat(admin, "classifier", taskId="1")
+    chat.submit(model, product="tea")
+    eventually(lambda: supplier.messages)
+    assert chat.propose(model, product="coffee", replaces=chat.id) is None

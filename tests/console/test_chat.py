@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.console.support import signed_in, text_of
+from tests.console.support import MARKUP, signed_in, text_of
 from tests.state.support import error_of, put, result_of, subscribe
 from tests.support.deployment import Deployment, ok
 from tests.support.dialogue import Chat, add_classifier
+from tests.support.model_server import Reply
 from tests.support.query_plans import no_collection_scan
 
 
@@ -46,6 +47,14 @@ def test_a_typed_confirmation_is_only_for_the_proposal_that_the_page_showed(admi
     shown, later = chat.propose(model, product="tea"), chat.propose(model, product="coffee")
     refused = signed_in(guest).submit(f"/chat/{chat.id}/turns", text="confirm", proposal=shown["proposalId"])
     assert (refused.status_code, chat.read()["proposal"]) == (409, later)
+
+
+def test_a_reply_that_is_too_long_for_markdown_is_still_text(guest, model):
+    chat = Chat(guest, "classifier")
+    model.script(Reply(["x" * 20_000 + MARKUP]))
+    chat.say()
+    page = signed_in(guest).get(f"/chat/{chat.id}")
+    assert MARKUP in text_of(page) and "<img src=x" not in page.text
 
 
 def test_a_guests_error_page_has_no_cause_and_leads_onward(admin, guest):

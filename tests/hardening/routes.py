@@ -16,14 +16,16 @@ class Route:
     query: dict = field(default_factory=dict)
     at: dict = field(default_factory=dict)
     """The path's parameters."""
+    sound: tuple[int, ...] = (200,)
+    """What the request may get from someone who is allowed to send it, after other routes have been tried."""
 
 
 def expectations(things):
-    def route(allowed, body=None, query=None, statuses=None, **at):
+    def route(allowed, body=None, query=None, statuses=None, sound=(200,), **at):
         # A path that names something of the team's names nothing for a stranger.
         usual = {"nobody": 401, "revoked": 401, "stranger": 404 if at else 200, "admin": 200}
         roles = {role: 200 if role in allowed else 403 for role in ("guest", "agent", "member")}
-        return Route(usual | roles | (statuses or {}), body, query or {}, at)
+        return Route(usual | roles | (statuses or {}), body, query or {}, at, sound)
 
     admins, members, workers = (), ("member",), ("member", "agent")
     own, unknown, private = {"stranger": 200}, {"stranger": 404}, {"guest": 404, "member": 404}
@@ -76,7 +78,7 @@ def expectations(things):
         f"DELETE {sessions}/{{id}}": route(admins, **session),
         f"GET {sessions}/{{id}}/result": route(admins, **session),
         f"POST {sessions}/{{id}}/confirm": route(
-            admins, {"proposalId": "unknown"}, statuses=private | {"admin": 409}, id=things.session
+            admins, {"proposalId": "unknown"}, statuses=private | {"admin": 409}, sound=(409,), id=things.session
         ),
         "GET /api/gateway/dialogue/requests": route(("guest", "member")),
         f"POST {sessions}/{{id}}/message": route(admins, {"text": "Hi"}, **session),
@@ -90,10 +92,10 @@ def expectations(things):
         "GET /api/state/events/{eventId}/wakes": route(workers, **event),
         # The agent's redrive leaves none for those who come after.
         "POST /api/state/events/{eventId}/redrive": route(workers, statuses={"member": 409, "admin": 409}, **event),
-        "POST /api/state/events/{eventId}/dismiss": route(workers, **event),
+        "POST /api/state/events/{eventId}/dismiss": route(workers, sound=(200, 409), **event),
         # The recording has no intake request.
         "POST /api/state/events/{eventId}/handle": route(
-            workers, statuses=dict.fromkeys(("agent", "member", "admin"), 409), **event
+            workers, statuses=dict.fromkeys(("agent", "member", "admin"), 409), sound=(409,), **event
         ),
         "GET /api/state/wakes": route(workers),
         "GET /api/state/intake": route(workers),

@@ -4,7 +4,7 @@ import pytest
 
 from tests.state.plans import PRODUCT, ended, next_run, publish, read_state, write_state
 from tests.state.support import error_of, every, put, result_of, subscribe, wakes_of
-from tests.support.deployment import ok, refusal
+from tests.support.deployment import eventually, ok, refusal
 from tests.support.plans import TEXT, Team, review
 
 
@@ -90,3 +90,22 @@ def test_a_redrive_needs_force_once_an_agent_was_given_work(admin, team):
         assert refusal(other.post(f"{redrive}?force=true")) == (403, "forbidden")
     ok(admin.post(f"{redrive}?force=true"))
     assert next_run(team.ana) != first
+
+
+def test_a_failing_ends_reply_is_the_result_unless_a_step_failed_and_gives_way_to_a_rerun(admin, team):
+    written = review(input={"product": TEXT})
+    for end in written["graph"]["nodes"]:
+        if end["id"] in ("refused", "failure"):
+            end["end"]["reply"] = {"text": "Sorry."}
+    team.publish(written)
+    broken = ok(put(admin, "/tasks/1/requests/a"))
+    team.approve(next_run(team.ana))
+    ok(team.call_back(next_run(team.bot), error={"code": "bank.silent"}))
+    assert error_of(admin, broken)["code"] == "went_wrong"
+
+    declined = ok(put(admin, "/tasks/1/requests/b"))
+    ok(team.decide(first := next_run(team.ana), decision="rejected"))
+    assert result_of(admin, declined) == {"status": "declined", "summary": "Sorry.", "data": {}}
+    team.approve(second := ok(admin.post(f"/api/runs/{first}/rerun"))["runId"])
+    team.work(second)
+    eventually(lambda: result_of(admin, declined)["status"] == "ok")
