@@ -9,7 +9,7 @@ from benchmarks import filling
 from benchmarks.startup import EXAMPLE
 from tests.support.deployment import Deployment, ok
 from tests.support.dialogue import SESSIONS, Chat, add_classifier
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import ModelServer
 from tests.support.plans import Team, review
 
 ROUNDS = 7
@@ -111,8 +111,9 @@ class Site:
         self.time(f"GET {SESSIONS}/{{id}}", session)
         self.time(f"DELETE {SESSIONS}/{{id}}", session)
         submitting = Chat(self.team.admin, "classifier", taskId=f"t{next(_numbers)}")
-        self.model.script(Reply(calls=[("submit_request", {"product": "tea"})]))
-        submitting.say()
+        proposal = submitting.propose(self.model, product="tea")
+        self.time(f"POST {SESSIONS}/{{id}}/confirm", submitting.id, json={"proposalId": proposal["proposalId"]})
+        self.time("GET /api/gateway/dialogue/requests")
         self.time(f"GET {SESSIONS}/{{id}}/result", submitting.id)
         ok(self.team.admin.get(f"{submitting.path}/result?wait=30"))
         for route in (

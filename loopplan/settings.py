@@ -15,6 +15,7 @@ from pydantic_settings import (
 )
 
 from loopplan.errors import Refused
+from loopplan.shapes import describe_problem
 
 
 class Section(BaseSettings):
@@ -39,7 +40,9 @@ class Section(BaseSettings):
             return cls()
         except ValidationError as error:
             prefix = cls.model_config.get("env_prefix", "")
-            problems = [f"{prefix}{'.'.join(map(str, e['loc'])).upper()}: {e['msg']}" for e in error.errors()]
+            problems = [
+                f"{prefix}{'.'.join(map(str, e['loc'])).upper()}: {describe_problem(e)}" for e in error.errors()
+            ]
             raise Refused(500, "settings.invalid", "; ".join(problems)) from None
         except SettingsError as error:
             raise Refused(500, "settings.invalid", str(error)) from None

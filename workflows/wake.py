@@ -32,7 +32,7 @@ class Wake:
                 raise ApplicationError(result.error.message, type=result.error.code, non_retryable=True)
             if result.again_after is None:
                 return result
-            await workflow.sleep(result.again_after, summary="waiting for the agent to be free")
+            await workflow.sleep(result.again_after, summary="waiting for the agent or its model")
             if workflow.info().is_continue_as_new_suggested():
                 workflow.continue_as_new(call)
 

@@ -11,6 +11,7 @@ from api.console import markdown
 from loopplan import jsontext, limits
 from loopplan.agents.dialogue import wording
 from loopplan.agents.profiles import without_platform_keys
+from loopplan.language import number_text
 from loopplan.language.times import parse_until
 
 _MOST_FIELDS = 300
@@ -71,6 +72,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "request_rows": wording.rows,
     "markdown": markdown.render,
     "number": number,
+    "readable_number": number_text.of_number,
     "short_number": short_number,
     "duration": duration,
     "due": due,

@@ -21,6 +21,7 @@ from loopplan.directory.access import Caller
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.runs import overview
+from loopplan.shapes import describe_problem
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +123,7 @@ async def _guarded_form(request: Request) -> dict[str, str]:
 
 def refusal_of(error: Exception) -> Refused:
     if isinstance(error, ValidationError):
-        problems = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:5])
+        problems = (f"{'.'.join(map(str, found['loc']))}: {describe_problem(found)}" for found in error.errors()[:5])
         return Refused(422, "request.invalid", "; ".join(problems))
     refusal = as_refusal(error)
     if refusal.code == "internal":

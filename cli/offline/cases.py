@@ -46,6 +46,8 @@ class Expected(Written):
     output: JsonObject | None = None
     state: JsonObject | None = None
     code: str | None = None
+    reply: str | None = None
+    """The text of the end's `reply`."""
     steps: dict[str, ExpectedStep | Literal["fenced", "never", "waiting"]] = {}
 
     @model_validator(mode="after")

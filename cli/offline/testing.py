@@ -82,6 +82,7 @@ def _differences(case: Case, simulation: Simulation) -> Iterator[str]:
     ending = state.ending
     yield from _compare("status", expect.status, ending.status if ending else "running")
     yield from _compare("code", expect.code, ending.error.code if ending and ending.error else None)
+    yield from _compare("reply", expect.reply, ending.reply.text if ending and ending.reply else None)
     yield from _compare("output", expect.output, ending.output if ending else None)
     for name, value in (expect.state or {}).items():
         yield from _compare(f"state.{name}", value, state.variables.get(name))

@@ -3,14 +3,14 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
 
 from loopplan import schemas
 from loopplan.directory.channels import SigningSecret, Url
 from loopplan.directory.documents import Label, Listed
 from loopplan.language.values import Value
 from loopplan.schemas import JsonSchema
-from loopplan.shapes import JsonObject, Name, Written
+from loopplan.shapes import JsonObject, Name, Written, is_stored
 from loopplan.state.paths import Pattern, Template
 
 BUILT_IN_TOOLS = ("state_read", "state_list", "memory_read", "memory_write")
@@ -53,8 +53,9 @@ class ContractInput(Written):
     json_schema: JsonSchema | None = Field(None, alias="schema")
 
     @model_validator(mode="after")
-    def _holds_without_platform_keys(self) -> Self:
-        self.problems({})
+    def _holds_without_platform_keys(self, info: ValidationInfo) -> Self:
+        if not is_stored(info):
+            self.problems({})
         return self
 
     def request_schema(self) -> JsonObject:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr
 from pydantic_settings import SettingsConfigDict
 
 from loopplan.settings import Section
@@ -52,15 +52,3 @@ class AgentSettings(Section):
             params=self.model_params,
         )
         return {self.model: default} | self.models
-
-
-class DialogueSettings(Section):
-    model_config = SettingsConfigDict(env_prefix="AGENT_DIALOGUE_")
-
-    max_turns: PositiveInt = 12
-    max_history_tokens: PositiveInt = 8000
-    idle_ttl_ms: Annotated[int, Field(ge=1, le=10**12)] = 1_800_000
-    max_tokens_per_session: PositiveInt = 50_000
-    max_sessions_per_tenant: NonNegativeInt = 100
-    sse_heartbeat_ms: NonNegativeInt = 15_000
-    result_push_timeout_ms: NonNegativeInt = 30_000

@@ -45,8 +45,7 @@ def _remembered(_platform: Platform) -> Recent[str, Progress]:
 
 async def read_overview(platform: Platform, caller: Caller, run_id: str, through: int | None = None) -> Overview:
     """The timeline ends at the event `through`, or at the latest."""
-    await reading.read_summary(platform, caller, run_id)
-    db = platform.db
+    before, db = await reading.read_summary(platform, caller, run_id), platform.db
     # Counted first, so that whoever waits for a later event has seen a record that is at least this new.
     count = await overviews.event_count(db, run_id)
     last = min(through or count, count)
@@ -59,6 +58,9 @@ async def read_overview(platform: Platform, caller: Caller, run_id: str, through
     )
     if run is None:
         raise not_found("run", run_id)
+    if run.status != before.status:
+        # It may have ended after the count, and nobody reads the page of a run that has ended again.
+        return await read_overview(platform, caller, run_id, through)
     return Overview(run, count, progress, waiting[:_WAITING_SHOWN], len(waiting) > _WAITING_SHOWN, timeline)
 
 

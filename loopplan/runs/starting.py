@@ -60,8 +60,8 @@ async def start_run(platform: Platform, caller: Caller, request: RunRequest, ide
     return await start(platform, Origin(caller.tenant, caller.actor, idempotency_key, caller), request)
 
 
-async def start(platform: Platform, origin: Origin, request: RunRequest) -> RunRecord:
-    run = await record(platform, origin, request)
+async def start(platform: Platform, origin: Origin, request: RunRequest, guard: runs.Guard | None = None) -> RunRecord:
+    run = await record(platform, origin, request, guard)
     try:
         await launch(platform, run)
     except (RPCError, StoreError) as error:

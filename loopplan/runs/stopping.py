@@ -13,6 +13,7 @@ from loopplan.runs.reading import RunView, read_run, read_summary
 from loopplan.runs.records import RunRecord, RunSummary
 from loopplan.runs.starting import Origin, RunRequest, start
 from loopplan.shapes import Written
+from loopplan.state import replacement
 from loopplan.store import closing, runs
 
 
@@ -59,7 +60,7 @@ async def rerun(platform: Platform, caller: Caller, run_id: str, request: RerunR
         first_attempt=min(attempts, key=lambda other: other.started_at).run_id,
     )
     again = RunRequest(plan=run.plan, version=request.version, input=run.input, key=run.key)
-    new = await start(platform, origin, again)
+    new = await start(platform, origin, again, replacement.rerun_guard(platform))
     event = Event(type="run.rerun", actor=caller.actor, message=new.run_id)
     await platform.part(Journal).note(run_id, f"rerun {new.run_id}", event)
     return new

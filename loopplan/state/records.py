@@ -125,7 +125,12 @@ class Wake(Model):
 
     @property
     def workflow_id(self) -> str:
-        return f"wake:{self.subscriber.id}:{self.event_id}:{self.attempt}"
+        return self.workflow_ids[-1]
+
+    @property
+    def workflow_ids(self) -> list[str]:
+        """One for each attempt so far."""
+        return [f"wake:{self.subscriber.id}:{self.event_id}:{attempt}" for attempt in range(1, self.attempt + 1)]
 
     @property
     def open(self) -> bool:

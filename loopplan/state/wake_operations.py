@@ -13,7 +13,7 @@ from loopplan.shapes import Actor, Failure, Model, Page
 from loopplan.state import operations, replacement, results
 from loopplan.state.outbox import Outbox
 from loopplan.state.records import Dispatch, Lag, Mode, Subscriber, Wake, WakeStatus
-from loopplan.store import runs, state, subscriptions, wakes
+from loopplan.store import agent_runs, runs, state, subscriptions, wakes
 from loopplan.store.database import Transaction
 
 INTAKE_PAGE = 100
@@ -116,6 +116,9 @@ async def redrive(platform: Platform, caller: Caller, event_id: str, force: bool
         for run_id in {run_id for wake in failed for run_id in (*wake.run_ids, wake.run_id) if run_id}:
             if await runs.has_handed_out_work(db, run_id):
                 _check_repeat(caller, event.actor, run_id, force)
+        for wake in failed:
+            if await agent_runs.may_have_called_a_tool(db, tenant, wake.workflow_ids):
+                _check_repeat(caller, event.actor, f"the wake of {wake.subscriber.id}", force)
         again = [await _next_attempt(platform, wake) for wake in failed]
         for wake in again:
             await wakes.replace(db, tx, wake)
@@ -129,10 +132,10 @@ async def redrive(platform: Platform, caller: Caller, event_id: str, force: bool
     )
 
 
-def _check_repeat(caller: Caller, starter: Actor, run_id: str, force: bool) -> None:
+def _check_repeat(caller: Caller, starter: Actor, where: str, force: bool) -> None:
     """Work that an agent may have done is repeated on the same terms as by a rerun."""
     if not force:
-        message = f"an agent was given work in {run_id} and may have done it: look first, then use `force`"
+        message = f"an agent may have acted in {where}: look first, then use `force`"
         raise Refused(409, "run.force_required", message)
     if caller.role != "admin" and caller.actor != starter:
         raise forbidden("only the run's starter or an admin may do this")

@@ -13,6 +13,7 @@ from loopplan.agents.once import always
 from loopplan.agents.profiles import StateContract
 from loopplan.errors import Refused
 from loopplan.platform import Platform
+from loopplan.runs.jobs import INTERNAL
 from loopplan.shapes import Failure
 from loopplan.state import plan_delivery, replacement, results
 from loopplan.state.messages import WakeCall, WakeResult
@@ -88,5 +89,7 @@ async def close_abandoned(platform: Platform) -> None:
         running = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
         # A completed workflow has ended its wake or handed it to a run, even if that was after the read above.
         if status not in (*running, WorkflowExecutionStatus.COMPLETED):
-            await results.fail(platform, wake, Failure(code="wake.terminated", message="it was ended in Temporal"))
+            # A wake's workflow fails before its wake has ended only if its activity has met a bug.
+            ended = Failure(code="wake.terminated", message="it was ended in Temporal, or Temporal has lost it")
+            await results.fail(platform, wake, INTERNAL if status == WorkflowExecutionStatus.FAILED else ended)
             await remote_tasks.abandon(platform.db, wake.workflow_id)

@@ -1,6 +1,6 @@
 """The mark, the progress and the answer of each once-only run, and the task memory that is stored with an answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -74,6 +74,11 @@ async def pause(db: Database, tenant: str, key: str, holder: str, progress: Prog
 async def note_tool_call(db: Database, tenant: str, key: str) -> None:
     """Record that an outside tool is about to be called. A mark with no `calledTool` at all may have called one."""
     await db["agent_runs"].update_one({"_id": f"{tenant}/{key}"}, {"$set": {"calledTool": True}})
+
+
+async def may_have_called_a_tool(db: Database, tenant: str, keys: Iterable[str]) -> bool:
+    query = {"_id": {"$in": [f"{tenant}/{key}" for key in keys]}, "calledTool": {"$ne": False}}
+    return await db["agent_runs"].find_one(query, {"_id": 1}) is not None
 
 
 async def settle(db: Database, tenant: str, key: str, answer: Answer, task: str, notes: Mapping[str, Any]) -> Answer:

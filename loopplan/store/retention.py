@@ -79,12 +79,7 @@ async def _forget_events(db: Database, names: list[str], before: datetime, tx: T
     needed = {wake.event_id for wake in wakes if wake.ended_at is None or wake.ended_at >= before or wake.awaits_pickup}
     # A result is read through its wake, so it stays until the sweep after the one that takes the wake.
     going = set(names) - needed - {wake.result_event_id for wake in wakes}
-    marks = [
-        f"{wake.tenant}/{wake.model_copy(update={'attempt': attempt}).workflow_id}"
-        for wake in wakes
-        if wake.event_id in going
-        for attempt in range(1, wake.attempt + 1)
-    ]
+    marks = [f"{wake.tenant}/{key}" for wake in wakes if wake.event_id in going for key in wake.workflow_ids]
     these = {"$in": list(going)}
     await db["agent_runs"].delete_many({"_id": {"$in": marks}}, session=session)
     await db["wakes"].delete_many({"eventId": these}, session=session)

@@ -15,6 +15,7 @@ from pymongo.errors import DuplicateKeyError
 from loopplan import clock, jsontext
 from loopplan.runs.records import RunRecord, RunSummary
 from loopplan.shapes import Model, Page
+from loopplan.store import agent_runs
 from loopplan.store.database import Database, Document, Transaction
 
 OWED: Document = {"due": {"$exists": True}}
@@ -179,12 +180,10 @@ async def has_handed_out_work(db: Database, run_id: str) -> bool:
     if any(run.get("handedOut") for run in family):
         return True
     steps = db["steps"].find({"runId": {"$in": [run["_id"] for run in family]}, "kind": "run_agent"}, ["tenant"])
-    # Release 0.1.0 did not note whether a tool was called, so for its runs one may have been.
-    called = {
-        "_id": {"$in": [f"{step['tenant']}/step:{step['_id']}" async for step in steps]},
-        "calledTool": {"$ne": False},
-    }
-    return await db["agent_runs"].find_one(called, {"_id": 1}) is not None
+    found = await steps.to_list()
+    return bool(found) and await agent_runs.may_have_called_a_tool(
+        db, found[0]["tenant"], (f"step:{step['_id']}" for step in found)
+    )
 
 
 async def tenants_with_due(db: Database) -> list[str]:

@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import pkgutil
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from pymongo import IndexModel, ReturnDocument
 from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure
@@ -13,7 +13,9 @@ import loopplan.store
 from loopplan.errors import Refused
 from loopplan.store.database import Database
 
-FORMAT = 1
+FORMAT = 2
+_REPLACED_INDEXES = {"runs": "due_1", "directory": "tenant_1_names_1"}
+"""Format 1 had these. Nothing reads them any more, and every write would pay for them."""
 
 
 def declared_indexes() -> dict[str, list[IndexModel]]:
@@ -50,3 +52,9 @@ async def _check(db: Database) -> None:
     if stamp and stamp["version"] > FORMAT:
         message = f"the database has format {stamp['version']} and this release reads up to {FORMAT}: upgrade loopplan"
         raise Refused(500, "store.too_new", message)
+    if stamp and stamp["version"] < FORMAT:
+        # Every document of format 1 is one of format 2. The stamp keeps release 0.1.0 from opening the newer ones.
+        for collection, index in _REPLACED_INDEXES.items():
+            with suppress(OperationFailure):
+                await db[collection].drop_index(index)
+        await db["meta"].update_one({"_id": "format"}, {"$max": {"version": FORMAT}})

@@ -48,7 +48,7 @@ def send_sound(operation, route, headers):
     body = {} if route.body is None else {"body": route.body, "media_type": "application/json"}
     sound = operation.Case(path_parameters=route.at, query=route.query, **body)
     answer = sound.call_and_validate(headers=headers, checks=CHECKS)
-    assert answer.status_code == 200, answer.text
+    assert answer.status_code in route.sound, answer.text
 
 
 def send_generated(operation, route, headers):

@@ -31,7 +31,8 @@ def test_runs_that_the_first_release_left_open_finish(deploy, services, tmp_path
     archive = subprocess.run(
         ["git", "archive", RELEASE], cwd=Path(__file__).parents[2], capture_output=True, check=True
     )
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(tmp_path / "old", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "old", filter="data")
     deployment, old = deploy(), {"PYTHONPATH": str(tmp_path / "old")}
     worker, api = deployment.start_worker(old), deployment.start_api(deployment.port, old)
     team = Team(deployment.new_tenant())

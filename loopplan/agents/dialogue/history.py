@@ -16,7 +16,7 @@ def recent(turns: Sequence[Turn], text: str, most_tokens: int) -> tuple[list[Mes
     """
     first, tokens = len(turns), estimate_tokens(text)
     for turn in reversed(turns):
-        if (more := tokens + estimate_tokens(turn.text, turn.response)) > most_tokens:
+        if (more := tokens + estimate_tokens(turn.text, turn.said)) > most_tokens:
             break
         first, tokens = first - 1, more
     messages = [prompts.user(text)]
@@ -26,7 +26,7 @@ def recent(turns: Sequence[Turn], text: str, most_tokens: int) -> tuple[list[Mes
         if full and more <= most_tokens and not tool_call_ids(full) & tool_call_ids(messages):
             reply, tokens = full, more
         else:
-            reply = [prompts.assistant(turn.response)]
+            reply = [prompts.assistant(turn.said)]
         messages = [prompts.user(turn.text), *reply, *messages]
     kept = 2 * (len(turns) - first) + 2
     return messages, HistoryUse(kept_messages=kept, omitted_messages=2 * first, estimated_tokens=tokens)
@@ -38,10 +38,10 @@ def _full_reply(turn: Turn) -> list[Message]:
     The response can go on beyond the transcript: the server adds text of its own, and a reply can be cut off.
     """
     said = "\n\n".join(m["content"] for m in turn.transcript if m["role"] == "assistant" and m["content"])
-    if not turn.transcript or not turn.response.startswith(said):
+    if not turn.transcript or not turn.said.startswith(said):
         return []
     *earlier, last = turn.transcript
-    rest = turn.response.removeprefix(said)
+    rest = turn.said.removeprefix(said)
     if last["role"] == "assistant":
         return [*earlier, last | {"content": last["content"] + rest}]
     return [*turn.transcript, prompts.assistant(rest.lstrip())]
