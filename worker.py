@@ -65,10 +65,11 @@ async def working(platform: Platform) -> AsyncIterator[None]:
         debug_mode=True,
         build_id=version("loopplan"),
         interceptors=[TakingTurns(platform.part(FairShare)), BugsAreFinal(), Observing(instruments.activities)],
-        max_concurrent_workflow_tasks=100,
+        max_concurrent_workflow_tasks=64,
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,
-        workflow_task_poller_behavior=PollerBehaviorAutoscaling(),
+        # Pollers queue for a free slot, and a run's next task must not find a long queue of them ahead of it.
+        workflow_task_poller_behavior=PollerBehaviorAutoscaling(maximum=5),
         activity_task_poller_behavior=PollerBehaviorAutoscaling(),
         # How long a run stalls when the worker that had it in memory has died.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

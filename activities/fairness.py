@@ -27,7 +27,8 @@ class _InTurn(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         # A workflow cannot be held back while it computes, but it must wait for its commit before it computes more.
         if input.args and isinstance(commit := input.args[0], Commit):
-            await self._share.wait_turn(commit.tenant, SMALL_TASK + commit.effort * _SECONDS_PER_EFFORT)
-        elif tenant := activity.info().priority.fairness_key:
+            async with self._share.turn(commit.tenant, "commit", SMALL_TASK + commit.effort * _SECONDS_PER_EFFORT):
+                return await super().execute_activity(input)
+        if tenant := activity.info().priority.fairness_key:
             await self._share.wait_turn(tenant)
         return await super().execute_activity(input)

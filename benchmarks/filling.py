@@ -101,7 +101,8 @@ def _run(run: RunRecord, commits):
     del document["due"]
     document["order"] = _order(run)
     for number, batch in enumerate(commits):
-        yield "run_events", events.append(document, number, batch, run.started_at + timedelta(seconds=number))
+        at = run.started_at + timedelta(seconds=number)
+        yield from (("run_events", one) for one in events.append(document, number, batch, at))
         document["commits"] += 1
     yield "runs", document
 

@@ -167,7 +167,7 @@ def _measure(deployment, load):
     idle = statistics.median([_approve(neighbour) for _ in range(15)])
     work = load(busy) if load is backlog else lambda: load(busy)
     # Long enough for the processes to forget the neighbour, so that its first approval meets the load at full speed.
-    time.sleep(2.5 if load is not backlog else 0)
+    time.sleep(4.5 if load is not backlog else 0)
     with ThreadPoolExecutor(1) as thread:
         began, took, memory, working = time.perf_counter(), [], [], thread.submit(work)
         time.sleep(1)

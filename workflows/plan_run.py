@@ -26,9 +26,9 @@ from loopplan.runs.messages import Commit, Ending, Receipt, RunError, RunStart, 
 from loopplan.runs.verdict import hash_token
 from loopplan.shapes import Failure, JsonObject, Model
 from workflows.details import describe
+from workflows.idle import PackableRun
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
-from workflows.kernel.program import load_program
 from workflows.kernel.state import RunState
 from workflows.signals import Arrival, read_signal
 
@@ -57,8 +57,10 @@ class PlanRun:
         if start.engine not in ENGINES:
             raise RuntimeError(f"the run needs engine {start.engine}, which is newer than this worker")
         carried = Carried.from_stored(start.carried) if start.carried else Carried()
-        self._start, self._engine = start, ENGINES[start.engine]
-        self._kernel = Kernel(load_program(start.plan), start.run, start.input, carried.state, engine=self._engine)
+        self._id, self._engine = start.run.id, ENGINES[start.engine]
+        self._run = PackableRun(start.model_copy(update={"carried": None}), carried.state)
+        # The SDK keeps the argument for as long as the run is cached, which would defeat packing it.
+        start.__dict__.update(input={}, plan="", carried=None)
         self._arrivals = deque(carried.arrivals)
         self._first_signal = self._signals_seen = carried.signals_seen
         self._effort = 0
@@ -69,6 +71,10 @@ class PlanRun:
         self._timer: tuple[datetime, asyncio.Task[None]] | None = None
         self._rung = datetime.min.replace(tzinfo=UTC)
         self._cancel_requested = self._cancel_handled = self._stirred = self._outgrown = False
+
+    @property
+    def _kernel(self) -> Kernel:
+        return self._run.kernel
 
     @workflow.signal(dynamic=True)
     def _on_signal(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -105,11 +111,19 @@ class PlanRun:
             return await self._drive()
         except Exception:
             workflow.logger.exception("the run cannot go on, and fails with `internal`")
-            request = messages.CloseRun(run_id=self._start.run.id, ending=_BROKEN)
+            request = messages.CloseRun(run_id=self._id, ending=_BROKEN)
             await self._store(messages.CLOSE_RUN, request, "close the record: internal", bool, local=False)
             return _BROKEN
 
     async def _drive(self) -> Ending:
+        while (ending := await self._work_until_idle()) is None:
+            self._commits_when_idle = self._kernel.state.commits
+            with self._run.idle():
+                await workflow.wait_condition(lambda: self._stirred)
+            self._commits_when_idle = None
+        return ending
+
+    async def _work_until_idle(self) -> Ending | None:
         kernel, state = self._kernel, self._kernel.state
         while True:
             self._stirred = False
@@ -131,16 +145,14 @@ class PlanRun:
             outgrown = (self._outgrown or self._effort > _EFFORT_PER_EXECUTION) and not self._cancel_requested
             self._tend_jobs(launch=not outgrown)
             if state.ending and not (state.detached or self._arrivals):
-                workflow.set_current_details(describe(self._start.run.id, workflow.info().namespace, state))
+                workflow.set_current_details(describe(self._id, workflow.info().namespace, state))
                 return state.ending
             if outgrown and not self._running:
                 self._continue_as_new()
             if idle:
                 self._tend_timer()
-                workflow.set_current_details(describe(self._start.run.id, workflow.info().namespace, state))
-                self._commits_when_idle = state.commits
-                await workflow.wait_condition(lambda: self._stirred)
-                self._commits_when_idle = None
+                workflow.set_current_details(describe(self._id, workflow.info().namespace, state))
+                return None
 
     def _take_inputs(self) -> bool:
         """Feed the kernel what may go into the next commit, and say whether other inputs raced for it."""
@@ -200,7 +212,7 @@ class PlanRun:
 
     async def _look_up_signal_times(self) -> None:
         wanted = SignalRange(
-            run_id=self._start.run.id,
+            run_id=self._id,
             execution_id=workflow.info().run_id,
             first_in_execution=self._first_signal,
             start=self._arrivals[0].number,
@@ -212,7 +224,7 @@ class PlanRun:
         self._arrivals.extendleft(reversed(timed))
 
     async def _record_strays(self) -> None:
-        strays = Strays(run_id=self._start.run.id, signals=self._strays, commits=self._kernel.state.commits)
+        strays = Strays(run_id=self._id, signals=self._strays, commits=self._kernel.state.commits)
         self._strays = []
         summary = "record signals that changed nothing"
         await self._store(messages.RECORD_STRAYS, strays, summary, local=not self._kernel.next_timer())
@@ -247,7 +259,7 @@ class PlanRun:
 
     async def _close(self, ending: Ending) -> None:
         """Close the record, unless a commit, perhaps a forgotten one, has already ended the run."""
-        request = messages.CloseRun(run_id=self._start.run.id, ending=ending)
+        request = messages.CloseRun(run_id=self._id, ending=ending)
         if await self._store(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool, local=True):
             self._kernel.abandon(ending)
 
@@ -324,7 +336,7 @@ class PlanRun:
             signals_seen=self._signals_seen,
             results=list(self._results),
         )
-        workflow.continue_as_new(self._start.model_copy(update={"carried": carried.model_dump_json()}))
+        workflow.continue_as_new(self._run.start.model_copy(update={"carried": carried.model_dump_json()}))
 
 
 def _summary(commit: Commit) -> str:

@@ -13,14 +13,14 @@ from loopplan.platform import Platform
 from loopplan.runs import answering
 from loopplan.runs.messages import Callback, ReportedError
 from loopplan.runs.records import Parent, RunRecord
-from loopplan.runs.starting import RPC_TIMEOUT, launch
+from loopplan.runs.starting import RPC_TIMEOUT, Backpressure, launch
 from loopplan.store import runs, steps
 from loopplan.temporal_errors import is_missing
 
 log = logging.getLogger(__name__)
 
 OnEnd = Callable[[Platform, RunRecord], Awaitable[None]]
-_AT_ONCE = 32
+_AT_ONCE = 16
 _LEASE = timedelta(seconds=8)
 
 
@@ -58,9 +58,9 @@ class Outbox:
             self._draining.discard(tenant)
 
     async def _try(self, run: RunRecord) -> str | None:
-        await self._platform.part(FairShare).wait_turn(run.tenant)
         try:
-            await self._serve(run)
+            async with self._platform.part(FairShare).turn(run.tenant, "run outbox"):
+                await self._serve(run)
         except Exception as error:
             log_failure(log, f"run {run.run_id} stays in the outbox", error)
             return None
@@ -68,7 +68,8 @@ class Outbox:
 
     async def _serve(self, run: RunRecord) -> None:
         if run.status == "running":
-            return await launch(self._platform, run)
+            await launch(self._platform, run)
+            return await self._platform.part(Backpressure).after_launch(run)
         if run.closed_outside:
             await self._cancel_workflow(run.run_id)
         if run.parent:

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,7 +16,7 @@ from temporalio.service import RPCError
 from loopplan import clock, jsontext
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused, forbidden
-from loopplan.fairness import FairShare
+from loopplan.fairness import FairShare, fair_queueing
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.platform import Platform
 from loopplan.runs.messages import ENGINE, RUN_WORKFLOW, RunStart
@@ -28,6 +29,7 @@ from loopplan.store.database import StoreError
 log = logging.getLogger(__name__)
 
 RPC_TIMEOUT = timedelta(seconds=3)
+_BEGINS_WITHIN_SECONDS = 2.5
 _LEFT_TO_THE_STARTER = timedelta(seconds=5)
 
 
@@ -109,9 +111,10 @@ async def _version_to_start(platform: Platform, origin: Origin, request: RunRequ
             raise forbidden(f'"{caller.actor.id}" is not among those whom the plan names in startableBy')
     if request.version in (None, current.record.version):
         return current
+    other = await library.get(origin.tenant, request.plan, request.version)
     if caller and caller.role != "admin":
         raise forbidden(f"only an admin may start another version than the current one, {current.record.version}")
-    return await library.get(origin.tenant, request.plan, request.version)
+    return other
 
 
 async def _new_run(platform: Platform, origin: Origin, request: RunRequest, request_digest: str | None) -> RunRecord:
@@ -151,7 +154,28 @@ async def launch(platform: Platform, run: RunRecord) -> None:
             task_queue=platform.settings.task_queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             static_summary=f"`{run.plan}`, version {run.version}, started by `{run.started_by.id}`",
-            priority=platform.part(FairShare).priority(run.tenant),
+            priority=fair_queueing(run.tenant),
             request_eager_start=True,
             rpc_timeout=RPC_TIMEOUT,
         )
+
+
+class Backpressure:
+    """Keeps a backlog of starts in our outboxes, where tenants take turns, and out of Temporal's one queue."""
+
+    def __init__(self, platform: Platform) -> None:
+        self._db, self._share = platform.db, platform.part(FairShare)
+        self._off_until = 0.0
+
+    async def after_launch(self, run: RunRecord) -> None:
+        """While the tenant has a backlog, wait until a worker has begun the run."""
+        if time.monotonic() < self._off_until or not self._share.has_backlog(run.tenant):
+            return
+
+        async def has_begun() -> bool:
+            now = await runs.get(self._db, run.run_id)
+            return now is None or now.commits > 0 or now.status != "running"
+
+        if not await self._db.changes.until(runs.events_topic(run.run_id), has_begun, bool, _BEGINS_WITHIN_SECONDS):
+            # Perhaps no worker is running, and then waiting helps nobody.
+            self._off_until = time.monotonic() + 5 * _BEGINS_WITHIN_SECONDS

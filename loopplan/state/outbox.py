@@ -17,7 +17,7 @@ from datetime import timedelta
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from loopplan.fairness import SMALL_TASK, FairShare
+from loopplan.fairness import FairShare, fair_queueing
 from loopplan.locks import Locks
 from loopplan.outages import log_failure
 from loopplan.platform import Platform
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 LEASE = timedelta(seconds=5)
 START_SECONDS = 4.0
-_LANES_AT_ONCE = 32
+_LANES_AT_ONCE = 16
 _BATCH = 50
 _LANES_A_PAGE = 1000
 
@@ -121,8 +121,10 @@ class Outbox:
             for wake in found:
                 if time.monotonic() > until:
                     return True
-                await self._platform.part(FairShare).wait_turn(wake.tenant, 2 * SMALL_TASK)
-                async with asyncio.timeout(START_SECONDS):
+                async with (
+                    self._platform.part(FairShare).turn(wake.tenant, "wake outbox"),
+                    asyncio.timeout(START_SECONDS),
+                ):
                     await self._start(wake)
                 started.append(wake)
                 self._last_start = time.monotonic()
@@ -143,7 +145,7 @@ class Outbox:
                 task_queue=self._platform.settings.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                priority=self._platform.part(FairShare).priority(wake.tenant),
+                priority=fair_queueing(wake.tenant),
                 static_summary=f"{wake.subscriber.id} wakes ({wake.mode})",
             )
         return None

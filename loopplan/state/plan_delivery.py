@@ -97,4 +97,6 @@ async def _start(
     run = await starting.record(platform, origin, request, guard)
     # Not left to the runs' own outbox, which keeps no order: the wake stays pending until Temporal has the run.
     await starting.launch(platform, run)
-    return await results.note_run(platform, wake, run.run_id)
+    noted = await results.note_run(platform, wake, run.run_id)
+    await platform.part(starting.Backpressure).after_launch(run)
+    return noted

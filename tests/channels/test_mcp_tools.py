@@ -118,12 +118,22 @@ def start_agent(team, *tools):
     return team.start(plan([node("ask", "run_agent", {"agent": literal("helper")})], ["ask.completed > done"]))
 
 
-@pytest.mark.parametrize(("call", "expected"), [("stock__key", True), ("state_list", False)])
-def test_a_run_records_whether_it_called_an_outside_tool(team, model, deployment, call, expected):
+@pytest.mark.parametrize(("call", "status"), [("stock__key", 409), ("state_list", 200)])
+def test_a_rerun_needs_force_once_an_outside_tool_was_called(team, model, call, status):
     model.script(Reply(calls=[(call, {})]), Reply(status=503), Reply(status=500))
-    deployment.mongo.agent_runs.delete_many({})
-    assert team.ended(start_agent(team, "stock.key", "state_list"))["status"] == "failed"
-    assert [mark["calledTool"] for mark in deployment.mongo.agent_runs.find()] == [expected]
+    run = start_agent(team, "stock.key", "state_list")
+    assert team.ended(run)["status"] == "failed"
+    again = team.admin.post(f"/api/runs/{run}/rerun")
+    assert again.status_code == status
+    team.ended((again if again.is_success else team.admin.post(f"/api/runs/{run}/rerun?force=true")).json()["runId"])
+
+
+def test_a_redrive_needs_force_once_an_outside_tool_was_called(admin, model):
+    subscribe(admin, profile={"tools": ["stock.key"]})
+    model.script(Reply(calls=[("stock__key", {})]), Reply(status=500))
+    receipt = put(admin, "/tasks/1/requests/a").json()
+    eventually(lambda: admin.get("/api/state/wakes").json()["items"])
+    assert refusal(admin.post(f"/api/state/events/{receipt['eventId']}/redrive")) == (409, "run.force_required")
 
 
 def test_a_step_waits_for_an_mcp_server_that_is_out_of_reach(team, model):

@@ -5,7 +5,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.deployment import ok
-from tests.support.plans import COUNT, TEXT, Team, assign, callback, edge, expr, fan_out, message, node, plan, ref
+from tests.support.plans import (
+    COUNT,
+    TEXT,
+    Team,
+    assign,
+    callback,
+    edge,
+    expr,
+    fan_out,
+    message,
+    node,
+    plan,
+    ref,
+    review,
+)
 from tests.support.temporal import history
 
 
@@ -60,3 +74,18 @@ def test_a_run_holds_up_to_eight_mebibytes(admin, copies, status):
     ended = team.ended(run)
     assert (ended["status"], len(ended["state"])) == (status, copies * (status == "succeeded"))
     assert status == "succeeded" or ended["error"]["cause"]["code"] == "limit.run_size"
+
+
+def test_more_large_runs_than_a_worker_keeps_unpacked_go_on_with_their_data(team):
+    written = review(input={"order": TEXT})
+    written["graph"]["nodes"][1]["sendMessage"]["text"] = "{{ plan.input.order }}"
+    team.publish(written)
+    orders = {team.start(input={"order": order}): order for order in (f"{n}" * 900_000 for n in range(6))}
+    for run in orders:
+        team.item(team.ana, run)
+    for run, order in orders.items():
+        team.approve(run)
+        assert team.item(team.bot, run)["text"] == order
+    for run in orders:
+        team.work(run)
+    assert [team.ended(run)["output"] for run in orders] == [{"result": "fine"}] * 6

@@ -1,12 +1,13 @@
 """Work that the code of release 0.1.0 began is finished by this code. The old code comes from the git history."""
 
 import io
+import json
 import subprocess
 import tarfile
 import time
 from pathlib import Path
 
-from tests.support.deployment import eventually, ok
+from tests.support.deployment import User, eventually, loopplan, ok
 from tests.support.plans import LIST, TEXT, Team, approval, edge, expr, message, node, plan, race, review, takes
 from tests.support.temporal import send_signal
 
@@ -35,7 +36,8 @@ def test_runs_that_the_first_release_left_open_finish(deploy, services, tmp_path
         files.extractall(tmp_path / "old", filter="data")
     deployment, old = deploy(), {"PYTHONPATH": str(tmp_path / "old")}
     worker, api = deployment.start_worker(old), deployment.start_api(deployment.port, old)
-    team = Team(deployment.new_tenant())
+    key = loopplan("tenant", "create", "acme", "--json", env=deployment.env | old).stdout
+    team = Team(User(deployment.url, json.loads(key)["key"]))
     assert "/api/plans/{name}/retire" not in ok(team.admin.get("/openapi.json"))["paths"]
 
     at_approval, at_callback = team.start(review("PT1S"), "review"), team.start(name="review")

@@ -138,6 +138,12 @@ def test_the_recordings_have_every_workflow_every_ending_and_a_step_of_every_nod
 
 def test_the_api_says_of_the_stored_database_what_it_said_then(recorded, team):
     for user, path, then in recorded["answers"]:
+        # The changelog has this one: an agent that set no budget of its own gets today's default.
+        then = (
+            json.loads(json.dumps(then).replace('"maxTokens": 6000', '"maxTokens": 100000'))
+            if "agents" in path
+            else then
+        )
         assert within(then, ok(getattr(team, user).get(path))) == then, path
 
 
