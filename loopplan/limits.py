@@ -6,6 +6,8 @@ MIB = 1024 * KIB
 SOURCE_BYTES = MIB
 NODES = 2_000
 NESTING = 64
+COMPUTED_NESTING = 2 * NESTING
+"""Of a value that a plan builds. The JSON parser stops at 200 levels, and a commit adds a few of its own."""
 EXPRESSION_CHARACTERS = 10_000
 OPERATIONS = 2_000_000
 BATCH_OPERATIONS = 5 * OPERATIONS

@@ -1,6 +1,7 @@
 """What working out a path, a text and an expression share: how it fails, and how its cost is limited."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from loopplan import limits
@@ -17,6 +18,10 @@ class EvaluationFailed(Exception):
 
 class TooCostly(EvaluationFailed):
     """Unlike other failures, this one ends the evaluation even inside `||` or `exists`."""
+
+
+def too_deep() -> TooCostly:
+    return TooCostly(f"the value is nested deeper than the limit of {limits.COMPUTED_NESTING} levels")
 
 
 class Meter:
@@ -52,3 +57,14 @@ def dig(data: Mapping[str, Any], path: Sequence[str]) -> Any:
             return MISSING
         value = value[name]
     return value
+
+
+def check_nesting(value: Any, meter: Meter) -> None:
+    level = [value]
+    for _ in range(limits.COMPUTED_NESTING + 1):
+        containers = [one.values() if type(one) is dict else one for one in level if type(one) in (list, dict)]
+        if not containers:
+            return
+        meter.charge(sum(map(len, containers)) // 2)
+        level = list(chain.from_iterable(containers))
+    raise too_deep()

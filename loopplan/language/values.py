@@ -10,7 +10,7 @@ from loopplan import jsontext, limits
 from loopplan.language import number_text
 from loopplan.language.cel.checker import Known
 from loopplan.language.diagnostics import Mistake
-from loopplan.language.evaluation import MISSING, EvaluationFailed, Meter, dig
+from loopplan.language.evaluation import MISSING, EvaluationFailed, Meter, check_nesting, dig
 from loopplan.language.expressions import Expression
 from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
 from loopplan.language.typing_rules import BOOLEAN, is_any, literal_type, misfit, resolve
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Python's \w leaves out the vowel signs that many scripts write their words with.
 _NAME = r"(?:[\w-]|[^\s\x00-\x7f])++"
+_WRAPPERS = ("input", "output", "state", "output.results", "output.first")
+"""These are one level deeper than the values that were put into them, so a loop could nest a value without end."""
 _PATH = re.compile(rf"{_NAME}(\.{_NAME})*")
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 Data = Mapping[str, Any]
@@ -107,6 +109,8 @@ class Environment:
         """None if it refers to something optional that is absent."""
         if value.ref is not None:
             found = dig(data, value.ref.split("."))
+            if value.ref in _WRAPPERS:
+                check_nesting(found, meter)
             return None if found is MISSING else found
         return value.value if value.expr is None else self._expression(value.expr).evaluate(data, meter)
 

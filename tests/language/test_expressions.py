@@ -69,6 +69,8 @@ def evaluate(source, meter=None, **data):
             [[").map(3", ").map(4"], [").map(4"]],
         ),
         ("{'b': true ? [1].map(x, x) : [], 'a': 'x,y'.split(',').map(s, s + '!')}", {"a": ["x!", "y!"], "b": [1]}),
+        ("[input.t, input.t].flatten().map(t, t + duration('1h'))", ["2030-01-01T01:00:00Z"] * 2),
+        ("[[[1], dyn(2)], dyn(3)].flatten() + [[[4]]].flatten(5)", [[1], 2, 3, 4]),
         ("[3, 1].sortBy(x, x).map(x, x)", [1, 3]),
         ("input.t.map(t, t + duration('90m'))", ["2030-01-01T01:30:00Z"]),
         ("(input.amount) > 100 && 100 < input.amount * 1.0 && input.amount > input.count", True),
@@ -173,6 +175,7 @@ MANY_ROWS = [{"id": number, "price": 2.5, "note": f"Row {number}"} for number in
         ("input.rows.filter(r, r in input.rows)", None),
         ("input.rows.filter(r, has(r.note) && r.note.lowerAscii().startsWith('row')).map(r, {'p': r.price})", 10_000),
         ("input.rows.sortBy(r, -r.id)", 10_000),
+        ("input.rows.filter(r, has(r.note) && r.note.matches('^[a-zA-Z]{1,64} [0-9.-]{1,255}$'))", 10_000),
         ("(input.known + input.known).distinct()", 100_000),
     ],
 )
@@ -202,6 +205,10 @@ def test_reading_one_item_costs_the_same_in_a_list_of_any_length():
         "input.l.all(x, input.l.exists(y, x == y)) || true",
         "lists.range(1000000000)",
         "input.name.matches('(n?){900}b')",
+        "input.l.exists(x, input.free.text.contains(input.free.part + string(x)))",
+        "input.l.exists(x, string(x < 0 ? x : input.count) == '')",
+        "input.l.exists(x, (input.count + 0 * x) * (x < 0 ? x : input.count) > 0 || input.count * x < 0)",
+        "input.l.exists(x, !((x < 0 ? '' : input.name) in {input.name + '': 1}))",
         "(input.name + input.name).indexOf(input.name + 'b')",
         "input.l.exists(x, input.name.contains(string(x)))",
         "input.l.exists(x, 'a'.matches('\\\\pL{50}' + string(x)))",
@@ -209,7 +216,21 @@ def test_reading_one_item_costs_the_same_in_a_list_of_any_length():
 )
 def test_costly_work_is_refused_with_the_limit(source):
     with pytest.raises(TooCostly, match="limit of 2,000,000 operations"):
-        evaluate(source, template="{name}" * 20_000, name="n" * 100_000, l=list(range(9000)))
+        large = {"count": 10**4000, "free": {"text": "a" * 9000, "part": "a" * 90}, "l": list(range(9000))}
+        evaluate(source, template="{name}" * 20_000, name="n" * 100_000, **large)
+
+
+@pytest.mark.parametrize("maps", [7, 27])
+def test_an_expression_cannot_build_a_value_too_deep_to_store(maps):
+    with pytest.raises(TooCostly, match="nested deeper than the limit of 128"):
+        evaluate("[1]" + f".map(a, {'[' * 30}a{']' * 30})" * maps)
+
+
+def test_a_loop_cannot_wrap_its_input_until_it_is_too_deep_to_store():
+    environment, data = Environment({"input": Field(type="object", required=True)}), {"input": {}}
+    with pytest.raises(TooCostly, match="nested deeper than the limit of 128"):
+        for _ in range(130):
+            data = {"input": {"last": environment.evaluate(Value(ref="input"), data, Meter())}}
 
 
 def test_checking_a_value_costs_no_more_for_a_long_declaration():

@@ -6,10 +6,11 @@ release published still runs, even if today's checks would refuse it.
 
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 from loopplan.language.cel import library
 from loopplan.language.cel.parser import Call, Has, Literal, Macro, Name, Select, Tree, Variable
-from loopplan.language.cel.types import BOOL, DOUBLE, DYN, INT, Path, Type, common, comparable, of_field
+from loopplan.language.cel.types import BOOL, DOUBLE, DYN, INT, Path, Type, common, comparable, container, of_field
 from loopplan.language.diagnostics import Mistake, suggest
 from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Fields
@@ -89,12 +90,23 @@ class Checker:
     def __init__(self, tree: Tree, scope: Fields, source: str, known: Known = frozenset()) -> None:
         self._scope, self._source = scope, source
         self._variables: dict[int, Type] = {}
-        self._dashed: str | None = None
+        self._before_dash: dict[str, tuple[Tree, Fields]] = {}
+        """The names that the source follows with a dash, each with the object that it is read from."""
         self.types: dict[Tree, Type] = {}
         self.mistakes: list[Mistake] = []
         self.type = self._check(tree, known)
-        for mistake in self.mistakes:
-            mistake.hint = self._dashed or mistake.hint
+        if self.mistakes:
+            self.mistakes[0].hint = self._dash_hint() or self.mistakes[0].hint
+
+    def _dash_hint(self) -> str | None:
+        for name, (owner, fields) in islice(self._before_dash.items(), 5):
+            if dashed := next((one for one in fields if one.startswith(f"{name}-") and one in self._source), None):
+                return f"in an expression a dash is a minus: write {written(Select(owner, dashed))}"
+        return None
+
+    def _suggest(self, name: str, known: Fields) -> str | None:
+        """Only an expression's first mistake is reported, and a suggestion is slow to find."""
+        return None if self.mistakes else suggest(name, known, "names")
 
     def _note(self, code: str, message: str, hint: str | None = None) -> Type:
         self.mistakes.append(Mistake(code, message, hint))
@@ -117,7 +129,7 @@ class Checker:
                 kind = of_field(self._scope[tree.name])
             case Name():
                 message = f'no path starts with "{tree.name}" here, and text needs quotes'
-                kind = self._note("expr.invalid", message, suggest(tree.name, self._scope, "names"))
+                kind = self._note("expr.invalid", message, self._suggest(tree.name, self._scope))
             case Select():
                 kind = self._select(tree, known)
             case Has():
@@ -140,10 +152,9 @@ class Checker:
         if owner.fields is None:
             return owner.item or DYN
         if f".{name}-" in self._source:
-            for dashed in (other for other in owner.fields if other.startswith(f"{name}-") and other in self._source):
-                self._dashed = f"in an expression a dash is a minus: write {written(Select(tree.operand, dashed))}"
+            self._before_dash.setdefault(name, (tree.operand, owner.fields))
         if (field := owner.fields.get(name)) is None:
-            hint = suggest(name, owner.fields, "names")
+            hint = self._suggest(name, owner.fields)
             return self._note("ref.unknown", f'"{written(tree.operand)}" has no "{name}"', hint)
         if not (field.always_there or is_tested or (name,) in owner.present or path_of(tree) in known):
             hint = f"test it first, as in `has({written(tree)}) && …`, or give it `required: true` or a `default`"
@@ -167,7 +178,7 @@ class Checker:
             self._test(test, known)
             known |= known_if(test, True)
         if tree.name == "map":
-            return Type("list", self._check(last, known).converted())
+            return container("list", self._check(last, known).converted())
         if tree.name == "sortBy":
             self._check(last, known)
         else:
@@ -212,9 +223,9 @@ class Checker:
         names = [kind.name for kind in types]
         match function, names:
             case "list", _ if not is_method:
-                return Type("list", common(types))
+                return container("list", common(types))
             case "map", _:
-                return Type("map", common(types[1::2]))
+                return container("map", common(types[1::2]))
             case "==" | "!=", _:
                 return BOOL if comparable(*types) else None
             case "in", [_, "list"]:

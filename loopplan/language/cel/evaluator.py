@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
+from loopplan import limits
 from loopplan.language import times
 from loopplan.language.cel.checker import REORDERINGS, TYPE_LITERALS, plain_path, written
 from loopplan.language.cel.functions import ORDERS, Functions, TypeValue
@@ -18,6 +19,7 @@ from loopplan.language.evaluation import (
     Meter,
     TooCostly,
     dig,
+    too_deep,
 )
 
 _FAILURE_COST = 50
@@ -50,6 +52,8 @@ class Evaluator:
             return _to_json(self._code(_Run(data, meter)), meter)
         except ValueError as error:
             raise EvaluationFailed(str(error)[:500]) from None
+        except RecursionError:
+            raise too_deep() from None
 
 
 def _cost(tree: Tree) -> int:
@@ -276,7 +280,7 @@ def _from_json(value: Any, kind: Type, meter: Meter) -> Any:
     return value
 
 
-def _to_json(value: Any, meter: Meter) -> Any:
+def _to_json(value: Any, meter: Meter, depth: int = 0) -> Any:
     match value:
         case str():
             if len(value) > CHARACTERS_BUILT:
@@ -290,12 +294,14 @@ def _to_json(value: Any, meter: Meter) -> Any:
             return value
         case float():
             raise ValueError("the result is not a finite number")
+        case list() | dict() if depth >= limits.COMPUTED_NESTING:
+            raise too_deep()
         case list():
             meter.charge(3 * len(value))
-            return [_to_json(item, meter) for item in value]
+            return [_to_json(item, meter, depth + 1) for item in value]
         case dict() if all(isinstance(name, str) for name in value):
             meter.charge(3 * len(value) + 10 + sum(map(len, value)) // CHARACTERS_BUILT)
-            return {name: _to_json(value[name], meter) for name in sorted(value)}
+            return {name: _to_json(value[name], meter, depth + 1) for name in sorted(value)}
         case datetime() | timedelta():
             meter.charge(20)
             return times.format_timestamp(value) if isinstance(value, datetime) else times.format_duration(value)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from loopplan.language import number_text
@@ -83,6 +83,7 @@ class Functions:
             self.meter.charge(3 * len(left))
             if kind is list:
                 return all(map(self.equal, left, right))
+            self.meter.charge(sum(map(_reading_cost, left)))
             return left.keys() == right.keys() and all(
                 self.equal(left[key], right[key]) for key in sorted(left, key=str)
             )
@@ -102,6 +103,8 @@ class Functions:
         kind = type(left)
         if kind is type(right):
             if kind is int:
+                if not (_LOWEST <= left <= _HIGHEST and _LOWEST <= right <= _HIGHEST):
+                    self.meter.charge(_reading_cost(left) + _reading_cost(right))
                 return _integer_arithmetic(symbol, left, right)
             if kind is float and symbol in _EXACT:
                 return _EXACT[symbol](left, right)
@@ -119,12 +122,14 @@ class Functions:
             return container[int(key)]
         if type(container) is not dict or type(key) in (list, dict):
             raise no_overload("[]", (container, key))
+        self.meter.charge(_reading_cost(key))
         if key not in container:
             raise EvaluationFailed(f'there is no key "{str(key)[:100]}"')
         return container[key]
 
     def contains(self, value: Any, container: Any) -> bool:
         """`in`. A list that is searched for a second time gets an index, so filtering by a list stays cheap."""
+        self.meter.charge(_reading_cost(value))
         if type(container) is dict:
             return type(value) not in (list, dict) and value in container
         if type(container) is not list:
@@ -137,7 +142,7 @@ class Functions:
             self._indexes[id(container)] = container, None
             # Python takes true for 1 and false for 0. For any other text or number, its search is CEL's.
             if type(value) is str or (type(value) in _NUMBERS and value not in (0, 1) and value == value):
-                self.meter.charge(len(container) * (1 + len(str(value)) // CHARACTERS_READ) // 4)
+                self.meter.charge(len(container) * (1 + _reading_cost(value)) // 4)
                 return value in container
         if (index := self._indexes[id(container)][1]) is None:
             self.meter.charge(2 * len(container))
@@ -160,7 +165,9 @@ class Functions:
             return "{" + self._key_text([[key, value[key]] for key in sorted(value, key=str)])
         if type(value) in (str, bytes):
             self.meter.charge(len(value) // CHARACTERS_BUILT)
-        return repr(int(value) if type(value) is float and value.is_integer() else value)
+        whole = int(value) if type(value) is float and value.is_integer() else value
+        self.meter.charge(_reading_cost(whole))
+        return repr(whole)
 
     def sort_by(self, items: list[Any], keys: list[Any]) -> list[Any]:
         kinds = set(map(type, keys))
@@ -179,6 +186,7 @@ class Functions:
         if type(value) is float and self.meter.numbers_for_people:
             self.meter.charge(10)
             return number_text.of_number(value)
+        self.meter.charge(_reading_cost(value) if type(value) is int else 0)
         return str(value) if type(value) in (str, int) else NotImplemented
 
     def _double(self, value: Any) -> Any:
@@ -217,6 +225,16 @@ class Functions:
         self.meter.charge(len(items) // 2)
         return items[::-1]
 
+    def _flatten(self, items: Any, levels: Any = 1) -> Any:
+        if type(items) is not list or type(levels) is not int or levels < 0:
+            return NotImplemented
+        while levels and list in map(type, items):
+            lists = [item if type(item) is list else [item] for item in items]
+            self.meter.charge(2 * len(lists) + sum(map(len, lists)))
+            items, levels = list(chain.from_iterable(lists)), levels - 1
+        self.meter.charge(len(items) // 2)
+        return items
+
     def _distinct(self, items: Any) -> Any:
         if type(items) is not list:
             return NotImplemented
@@ -248,12 +266,18 @@ class Functions:
             return NotImplemented
         if pattern not in self._patterns:
             self._patterns[pattern] = self._compile_pattern(pattern)
-        compiled, states = self._patterns[pattern]
-        self.meter.charge(_LIBRARY_CALL + len(text) * states // 32)
+        compiled, repeats = self._patterns[pattern]
+        # A search takes time in proportion to the states that it can be in at once.
+        if "){" in pattern or "\\Q" in pattern:
+            states = len(pattern) * math.prod(repeats)
+        else:
+            # Only single characters are repeated, and each copy of one is reached by reading a character.
+            states = len(pattern) + sum(min(count, len(text)) for count in repeats)
+        self.meter.charge(_LIBRARY_CALL + 2 * len(repeats) + len(text) * min(compiled.programsize, states) // 32)
         return compiled.search(text) is not None
 
-    def _compile_pattern(self, pattern: str) -> tuple[Any, int]:
-        """The pattern, and at most how many of its states a search can be in at once."""
+    def _compile_pattern(self, pattern: str) -> tuple[Any, list[int]]:
+        """The compiled pattern, and the counts of its repetitions."""
         import re2
 
         options = re2.Options()
@@ -268,8 +292,14 @@ class Functions:
             # The module remembers 128 patterns, whatever their size.
             re2.purge()
         self.meter.charge(5 * compiled.programsize)
-        repeats = math.prod(max(int(count), 1) for count in _REPEAT.findall(pattern))
-        return compiled, min(compiled.programsize, len(pattern) * repeats)
+        return compiled, [max(int(count), 1) for count in _REPEAT.findall(pattern)]
+
+
+def _reading_cost(value: Any) -> int:
+    """The cost of comparing a long text, or of printing or multiplying a huge integer, which is quadratic."""
+    if type(value) is int:
+        return value.bit_length() ** 2 // 20_000
+    return len(value) // CHARACTERS_READ if type(value) is str else 0
 
 
 def _searching(test: Callable[[str, str], bool], *, scans: bool = False) -> Callable[..., Any]:
@@ -277,6 +307,9 @@ def _searching(test: Callable[[str, str], bool], *, scans: bool = False) -> Call
         if type(text) is not str or type(part) is not str:
             return NotImplemented
         functions.meter.charge(len(text if scans else part) // (CHARACTERS_READ // 4))
+        if scans:
+            # Below these sizes, Python's search may compare the whole part at each position.
+            functions.meter.charge(min(len(text), 30_000) * min(len(part), 100) // CHARACTERS_READ)
         return test(text, part)
 
     return search
@@ -300,6 +333,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "math.round": lambda functions, *values: functions._round(*values) if len(values) == 2 else NotImplemented,
     "slice": Functions._slice,
     "reverse": Functions._reverse,
+    "flatten": Functions._flatten,
     "distinct": Functions._distinct,
     "sort": Functions._sort,
     "format": Functions._format,

@@ -20,6 +20,7 @@ _FIELD_TYPES: dict[str, FieldType] = {
     "list": "array",
     "map": "object",
 }
+_DEEPEST = 4
 _CEL_NAMES = {field_type: name for name, field_type in reversed(_FIELD_TYPES.items())}
 
 
@@ -45,6 +46,10 @@ class Type:
     def is_number(self) -> bool:
         return self.name in ("int", "uint", "double")
 
+    @property
+    def depth(self) -> int:
+        return self.item.depth + 1 if self.item else 0
+
     def converted(self) -> "Type":
         return replace(self, is_json=False, item=self.item and self.item.converted()) if self.is_json else self
 
@@ -65,6 +70,11 @@ def of_field(field: Field, is_json: bool = True) -> Type:
     if field.type == "array":
         return Type("list", of_field(field.items or ANY, is_json), is_json=is_json)
     return Type(_CEL_NAMES.get(field.type, "string"), fields=field.properties, is_json=is_json)
+
+
+def container(name: str, item: Type) -> Type:
+    """A list or a map that an expression builds. A deep type is cut off, or chained macros would multiply its size."""
+    return Type(name, item if item.depth < _DEEPEST else DYN)
 
 
 def comparable(left: Type, right: Type) -> bool:
