@@ -1,6 +1,7 @@
 """Talking to a facade."""
 
 import json
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,13 +20,13 @@ SESSIONS = "/api/gateway/dialogue/sessions"
 @app.command(rich_help_panel="Dialogue and state")
 def chat(
     agent: str,
-    task: Annotated[str | None, typer.Option(help="The task. Without one, nothing can be submitted.")] = None,
+    task: Annotated[str | None, typer.Option(help="The task that the chat is about. By default, a new one.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
 ) -> None:
     """Chat with a facade. Each line is a message, `confirm` submits a proposed request, and Ctrl-D ends the chat."""
     from cli.client import connect
 
-    client = connect()
+    client, task = connect(), task or f"chat-{secrets.token_hex(8)}"
     session = f"{SESSIONS}/{client.call('POST', SESSIONS, {'agentId': agent, 'taskId': task})['sessionId']}"
     try:
         now = client.get(session)

@@ -16,7 +16,7 @@ cases:
       approve: {decision: rejected, comment: Refunded in the shop already.}
     expect:
       status: succeeded
-      output: {refunded: false, comment: Refunded in the shop already.}
+      output: {refunded: false}
       steps: {pay: never}
 
   - name: the payment fails

@@ -8,10 +8,10 @@ input:
   order: {type: string, required: true}
   cents: {type: integer, required: true}
   reason: {type: string, required: true}
+# The customer sees the output, so the approver's comment stays out of it.
 output:
   refunded: {type: boolean, required: true}
   paymentId: {type: string}
-  comment: {type: string}
 graph:
   entry:
     nodeId: assess
@@ -89,7 +89,6 @@ graph:
       target: {nodeId: declined, port: in}
       bindings:
         refunded: {value: false}
-        comment: {ref: output.comment}
     - id: paid
       source: {nodeId: pay, port: completed}
       target: {nodeId: refunded, port: in}

@@ -38,6 +38,7 @@ class Assignment:
     """If not, the output is `{text}` and no envelope."""
     for_step: bool = False
     """A wake has its delivery mode from its own snapshot of the contract; a plan's step has none."""
+    may_act: Wanted = always
 
 
 async def run_facade(platform: Platform, assignment: Assignment, wanted: Wanted = always) -> Answer | Later:
@@ -53,7 +54,7 @@ async def run_facade(platform: Platform, assignment: Assignment, wanted: Wanted 
         run = _run(facade, assignment)
         if facade.model.takes_tools:
             run.tools = await tools.whitelisted(platform, tenant, agent.tools, task_id, memory)
-        return Work(facade.model, run, memory)
+        return Work(facade.model, run, memory, assignment.may_act)
 
     return await run_once(platform, Claim(tenant, assignment.agent_id, assignment.key, True), prepare, wanted)
 

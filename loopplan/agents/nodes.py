@@ -17,7 +17,7 @@ from loopplan.runs.messages import Event
 from loopplan.runs.records import StepRecord, step_digest
 from loopplan.shapes import Failure, JsonObject
 from loopplan.state import paths
-from loopplan.store import steps
+from loopplan.store import runs, steps
 from loopplan.store.agent_runs import Progress
 from loopplan.store.leases import Claim
 
@@ -79,6 +79,7 @@ async def _ask_facade(
         data_fields=ask.output,
         structured=isinstance(ask, CallbackAsk) or bool(ask.output),
         for_step=True,
+        may_act=lambda: runs.hand_out(platform.db, step.run_id),
     )
     result = await run_facade(platform, assignment, wanted)
     if isinstance(result, Later) or result.output is None or not assignment.structured:

@@ -47,11 +47,17 @@ _INTERRUPTED = Failure(
 )
 
 
+async def always() -> bool:
+    return True
+
+
 @dataclass(frozen=True, slots=True)
 class Work:
     model: ChatModel
     run: Run
     memory: Memory | None = None
+    may_act: Wanted = always
+    """Asked before each call of an outside tool. It records that the work can no longer be taken back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +65,6 @@ class Retry(Later):
     """The run waits because of a failure that cost nothing."""
 
     progress: Progress
-
-
-async def always() -> bool:
-    return True
 
 
 async def run_once(
@@ -132,7 +134,7 @@ async def _attempt(
         return _after_failure(work, before, {})
     run, notes = work.run, work.memory.written if work.memory else {}
     run.resumable = True
-    run.tools = [_recorded(platform, claim, tool) if tool.external else tool for tool in run.tools]
+    run.tools = [_recorded(platform, claim, work, tool) if tool.external else tool for tool in run.tools]
     if before and before.transcript:
         # The prompt is restored too, because the profile may have changed and signed reasoning depends on it.
         run.messages, run.transcript = before.messages, list(before.transcript)
@@ -172,10 +174,12 @@ def _retry(progress: Progress) -> Retry:
     return Retry(max(0, (progress.retry_at - clock.now()).total_seconds()), progress)
 
 
-def _recorded(platform: Platform, claim: Claim, tool: Tool) -> Tool:
+def _recorded(platform: Platform, claim: Claim, work: Work, tool: Tool) -> Tool:
     """The record comes first, so that a rerun knows that the tool may have acted even if this worker dies."""
 
     async def call(arguments: JsonObject) -> Any:
+        if not await _persistently(work.may_act):
+            raise ValueError("this work has been cancelled, so the tool was not called")
         await _persistently(lambda: agent_runs.note_tool_call(platform.db, claim.tenant, claim.subject))
         return await tool.call(arguments)
 

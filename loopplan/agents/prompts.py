@@ -21,6 +21,7 @@ SUBMIT = (
     " Any other message from the user withdraws the proposal, so call the tool again if they still want it."
     " The outcome comes later: never make one up."
 )
+CANNOT_SUBMIT = "No request can be submitted from this conversation. If the user wants to make one, tell them so."
 
 
 def persona(agent: Agent, skills: Sequence[Skill]) -> str:

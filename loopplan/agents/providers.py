@@ -56,11 +56,11 @@ class Provider:
         self.enforces_schema = entry.json_schema
         required = _REQUIRES_REASONING.search(f"{entry.model} {entry.api_base}")
         self._dialect = _Dialect(entry.stream, "required" if required else "accepted", entry.json_schema)
-        self._omitted_opening_tag = False
+        self._replies_to_hold_back = 0
 
     async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         # Until its closing tag, a thought with no opening tag looks like an answer. It is held back if one is likely.
-        expects_thought = self._omitted_opening_tag or bool(_OMITS_OPENING_TAG.search(self._entry.model))
+        expects_thought = bool(self._replies_to_hold_back or _OMITS_OPENING_TAG.search(self._entry.model))
         visible = StreamFilter(in_thought=expects_thought)
 
         def show(text: str) -> None:
@@ -85,9 +85,12 @@ class Provider:
         separated = thoughts.separate(reply.text)
         if reply.truncated and expects_thought and not (reply.reasoning or separated.thoughts):
             separated = thoughts.Separated("", reply.text, lacked_opening_tag=True)
-        # A response format can suppress the thought, so such a reply says nothing about the model's habits.
-        if call.schema is None:
-            self._omitted_opening_tag = separated.lacked_opening_tag
+        # Some models think only now and then, so the habit is remembered. It is forgotten in the end, or one reply that
+        # quoted the closing tag would stop streaming for good. A response format can suppress a thought.
+        if separated.lacked_opening_tag:
+            self._replies_to_hold_back = 100
+        elif call.schema is None and self._replies_to_hold_back:
+            self._replies_to_hold_back -= 1
         reply.text, reply.reasoning = separated.answer, reply.reasoning + separated.thoughts
 
     def _check_answer(self, call: Call, reply: Reply) -> None:

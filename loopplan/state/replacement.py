@@ -2,14 +2,14 @@
 
 A replacement races with everything that moves the request on, and MongoDB decides each race, because both sides write
 the same document. Starting a run, handing the request to an agent, writing its result and marking it as handled all
-write the wake. An approval, or any other step, is stored by a commit that writes its run. The replacement writes every
-wake of the request and cancels every run that is still going. So either it sees what happened and gives up, or it
-commits first and the other side finds the wake replaced or the run cancelled.
+write the wake. An approval, or any other step, is stored by a commit that writes its run. A facade writes its wake or
+its run before it calls an outside tool. The replacement writes every wake of the request and cancels every run that is
+still going. So either it sees what happened and gives up, or it commits first and the other side finds the wake
+replaced or the run cancelled.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from loopplan.agents.profiles import BUILT_IN_TOOLS, Agent
 from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.runs.messages import Ending, RunError
@@ -17,7 +17,7 @@ from loopplan.runs.records import RunRecord
 from loopplan.shapes import Actor, Failure
 from loopplan.state import event_values, results
 from loopplan.state.records import ReplyTo, StateEvent, Subscriber, Wake
-from loopplan.store import closing, directory, run_effects, runs, state, wakes
+from loopplan.store import closing, run_effects, runs, state, wakes
 from loopplan.store.database import Transaction
 
 REPLACED = Failure(code="request.replaced", message="the request was replaced by a later one")
@@ -64,11 +64,8 @@ async def _acted_on(platform: Platform, tx: Transaction, wake: Wake) -> bool:
             return True
     if not (run_ids := await _runs_of(platform, tx, wake)):
         return False
-    effects = await run_effects.of_runs(db, tx, run_ids)
-    return (
-        effects.irreversible
-        or await _any_has_outside_tools(platform, wake.tenant, effects.working_agents)
-        or any([await runs.has_handed_out_work(db, run_id) for run_id in run_ids])
+    return await run_effects.are_irreversible(db, tx, run_ids) or any(
+        [await runs.has_handed_out_work(db, run_id) for run_id in run_ids]
     )
 
 
@@ -77,15 +74,8 @@ async def _runs_of(platform: Platform, tx: Transaction, wake: Wake) -> list[str]
     return list(dict.fromkeys([*wake.own_runs, *by_key]))
 
 
-async def _any_has_outside_tools(platform: Platform, tenant: str, agent_ids: Collection[str]) -> bool:
-    agents = await directory.named(platform.db, tenant, agent_ids, [Agent]) if agent_ids else []
-    return any(tool not in BUILT_IN_TOOLS for agent in agents for tool in agent.tools)
-
-
-async def may_run_facade(platform: Platform, wake: Wake) -> bool:
-    """Asked just before the model is called. A facade without outside tools does nothing until its result is stored."""
-    if await _any_has_outside_tools(platform, wake.tenant, [wake.subscriber.id]):
-        return await wakes.hand_out(platform.db, wake)
+async def is_open(platform: Platform, wake: Wake) -> bool:
+    """Asked just before the model is called, so that a replaced request costs nothing more."""
     current = await wakes.get(platform.db, wake.id)
     return current is not None and current.open
 

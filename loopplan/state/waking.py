@@ -66,8 +66,9 @@ async def _deliver(platform: Platform, wake: Wake, contract: StateContract, even
         input=event.value,
         task_id=results.path_values(contract, agent_id, event.path, event.event_id).get("taskId"),
         envelope_schema=contract.output.json_schema,
+        may_act=partial(wakes.hand_out, platform.db, wake),
     )
-    wanted = partial(replacement.may_run_facade, platform, wake) if event.from_dialogue else always
+    wanted = partial(replacement.is_open, platform, wake) if event.from_dialogue else always
     answer = await run_facade(platform, assignment, wanted)
     if isinstance(answer, Later):
         return answer

@@ -170,6 +170,12 @@ async def attempts_at(db: Database, run_id: str) -> list[RunSummary]:
     return [RunSummary.model_validate(run) for run in found.values()]
 
 
+async def hand_out(db: Database, run_id: str) -> bool:
+    """Note that an agent is about to act for the run. False if the run has ended, and the agent must not act."""
+    found = await db["runs"].update_one({"_id": run_id, "status": "running"}, {"$set": {"handedOut": True}})
+    return bool(found.matched_count)
+
+
 async def has_handed_out_work(db: Database, run_id: str) -> bool:
     """Whether an agent may have acted in any attempt at this run's business, or in a run below one.
 

@@ -67,6 +67,32 @@ def test_confirming_an_amendment_cancels_the_earlier_run_and_withdraws_its_appro
     assert every(admin, "/api/state/wakes") == []
 
 
+def test_asking_again_for_a_failed_request_replaces_it(admin, team, model):
+    chat = guest_chat(admin)
+    first = chat.submit(model, product="tea")
+    ok(admin.post(f"/api/runs/{next_run(team.ana)}/cancel"))
+    error_of(admin, first, "classifier")
+    assert chat.submit(model, product="tea") != first
+    next_run(team.ana)
+    assert (running(admin), chat.result(first)["error"]["code"]) == (["tea"], "request.replaced")
+
+
+def test_an_amendment_cannot_duplicate_another_request(admin, team, model):
+    chat = guest_chat(admin)
+    chat.submit(model, product="tea")
+    second = chat.submit(model, product="coffee")
+    eventually(lambda: len(running(admin)) == 2)
+    assert ok(chat.confirm(amendment(chat, model)))["submission"] == second
+    assert running(admin) == ["coffee"]
+
+
+def test_an_amendment_that_changes_nothing_is_refused_to_the_model(admin, team, model):
+    chat = guest_chat(admin)
+    chat.submit(model, product="tea")
+    assert chat.propose(model, product="tea", replaces=chat.id) is None
+    assert "nothing to amend" in model.requests[-1]["messages"][-1]["content"]
+
+
 def test_a_replaced_request_cannot_be_redriven(admin, team, model):
     chat = guest_chat(admin)
     first = chat.submit(model, product="tea")

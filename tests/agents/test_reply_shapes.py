@@ -108,6 +108,7 @@ async def test_a_thought_in_tags_is_not_streamed(drive):
 async def test_a_model_that_omits_the_opening_tag_is_remembered_for_it(drive):
     agent = await drive(OpenAI, streamed=True)
     assert (await agent.say("Hello", Say("A secret.</think>Yes."))).text == "Yes."
+    await agent.say("Hello", Say("This one needs no thought."))
     await agent.say("Hello", Say("Another secret.</think>No."))
     assert "".join(agent.deltas) == "No."
 

@@ -136,6 +136,22 @@ def test_a_redrive_needs_force_once_an_outside_tool_was_called(admin, model):
     assert refusal(admin.post(f"/api/state/events/{receipt['eventId']}/redrive")) == (409, "run.force_required")
 
 
+@pytest.mark.parametrize("has_called", [False, True])
+@pytest.mark.parametrize("mode", ["plan", "local-skill"])
+def test_a_request_can_be_amended_until_its_facade_has_called_a_tool(team, model, mode, has_called):
+    add_facade(team.admin, tools=["stock.key"])
+    team.publish(plan([node("ask", "run_agent", {"agent": literal("helper")})], ["ask.completed > done"]))
+    delivery = {"mode": mode} | ({"plan": "p"} if mode == "plan" else {})
+    subscribe(team.admin, "classifier", profile={"tools": ["stock.key"]}, delivery=delivery)
+    chat = Chat(team.admin, "classifier", taskId="7")
+    proposal = chat.propose(model, product="tea")
+    before, busy = len(model.requests), Reply(status=503, headers={"Retry-After": "300"})
+    model.script(*[Reply(calls=[("stock__key", {})])] * has_called, busy)
+    chat.confirm(proposal)
+    eventually(lambda: len(model.requests) == before + has_called + 1)
+    assert (chat.propose(model, product="coffee", replaces=chat.id) is None) == has_called
+
+
 def test_a_step_waits_for_an_mcp_server_that_is_out_of_reach(team, model):
     run = start_agent(team, "gone.count")
     eventually(

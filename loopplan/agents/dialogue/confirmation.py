@@ -6,7 +6,7 @@ from loopplan import clock, jsontext
 from loopplan.agents import admission
 from loopplan.agents.dialogue import proposals, sessions, wording
 from loopplan.agents.dialogue.proposals import Target
-from loopplan.agents.dialogue.records import Proposal, Session, Submission, Turn
+from loopplan.agents.dialogue.records import Session, Submission, Turn
 from loopplan.directory.access import Caller
 from loopplan.errors import Refused
 from loopplan.platform import Platform
@@ -59,8 +59,10 @@ async def confirm(
         if target is None or target.contract.input.problems(proposal.request):
             raise stale("changed")
         value = proposals.stored_value(before, proposal.request)
-        same = None if proposal.replaces else await _same_request(platform, tx, before, value)
-        submission = same or await _submit(platform, tx, before, target, proposal, value)
+        if proposal.replaces:
+            await _cancel(platform, tx, before, proposal.replaces)
+        same = await _same_request(platform, tx, before, value, proposal.replaces)
+        submission = same or await _submit(platform, tx, before, target, value)
         response = phrases.already_submitted if same else phrases.submitted
         after, added = before.with_confirmation(proposal, submission, clock.now()), []
         if typed is not None:
@@ -87,20 +89,26 @@ async def withdraw(platform: Platform, caller: Caller, session_id: str, proposal
         await dialogues.withdraw_proposal(platform.db, session)
 
 
-async def _same_request(platform: Platform, tx: Transaction, session: Session, value: JsonObject) -> Submission | None:
+async def _cancel(platform: Platform, tx: Transaction, session: Session, request_id: str) -> None:
+    earlier = session.submitted(request_id)
+    if not earlier or not await proposals.can_replace(platform, tx, session, request_id):
+        raise stale("stands")
+    await replacement.cancel(platform, tx, session.tenant, earlier.event_id, session.creator)
+
+
+async def _same_request(
+    platform: Platform, tx: Transaction, session: Session, value: JsonObject, replaces: str | None
+) -> Submission | None:
     """A model that proposes a request again must not get it paid twice."""
-    standing = {one.event_id: one for one in session.submissions if one.request_id not in session.replaced_by}
+    replaced = [*session.replaced_by, replaces]
+    standing = {one.event_id: one for one in session.submissions if one.request_id not in replaced}
     events, wanted = await state.events_by_id(platform.db, tx, standing), jsontext.digest(value)
     return next((standing[name] for name, event in events.items() if jsontext.digest(event.value) == wanted), None)
 
 
 async def _submit(
-    platform: Platform, tx: Transaction, session: Session, target: Target, proposal: Proposal, value: JsonObject
+    platform: Platform, tx: Transaction, session: Session, target: Target, value: JsonObject
 ) -> Submission:
-    if proposal.replaces and (earlier := session.submitted(proposal.replaces)):
-        if not await proposals.can_replace(platform, tx, session, proposal.replaces):
-            raise stale("stands")
-        await replacement.cancel(platform, tx, session.tenant, earlier.event_id, session.creator)
     [receipt] = await writing.stage(platform, tx, session.tenant, session.creator, [writing.Write(target.path, value)])
     return Submission(
         request_id=target.request_id,

@@ -90,6 +90,13 @@ class Proposer:
             raise ValueError("only one request can be proposed in a turn; propose this one after the user has answered")
         request, replaces = self._request_in(arguments), arguments.get(self._replaces) or None
         jsontext.check_size(stored_value(self._session, request), "the request")
+        wanted = jsontext.digest(request)
+        same = next((one for one in self._standing.values() if jsontext.digest(one.request) == wanted), None)
+        if same and same.stage == "failed":
+            # Asking again replaces the failed request, so that a redrive cannot serve it a second time.
+            replaces = replaces or same.submission.request_id
+        elif same and replaces == same.submission.request_id:
+            raise ValueError("these are the values that the request already has, so there is nothing to amend")
         replaced = await self._replaceable(replaces) if replaces else None
         for request_id, other in self._standing.items():
             # The contract's path has no {requestId}, so a new request would overwrite the other one.
@@ -102,7 +109,7 @@ class Proposer:
             proposal_id=f"proposal_{secrets.token_hex(12)}",
             request=request,
             replaces=replaces,
-            text=self._phrases.proposal(request, earlier, others=bool(self._standing)),
+            text=self._phrases.proposal(request, earlier, others=bool(self._standing) and not same),
         )
         note = "Nothing is submitted yet. After your reply the user is shown these values, and how to confirm them."
         return {"status": "awaiting_confirmation", "note": note}

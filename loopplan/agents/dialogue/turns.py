@@ -21,6 +21,7 @@ from loopplan.agents.figures import Figures
 from loopplan.agents.profiles import Agent
 from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
 from loopplan.directory.access import Caller
+from loopplan.errors import Refused
 from loopplan.platform import Platform
 from loopplan.store import dialogues
 from loopplan.store.database import StoreError, Transaction
@@ -69,6 +70,9 @@ async def begin_turn(
 async def _withdraw_for_turn(platform: Platform, caller: Caller, session: Session) -> Session:
     """A message that the budget refuses leaves the proposal open, because the model could not make it again."""
     if refusal := session.why_no_turn():
+        if session.awaits_confirmation:
+            message = f'{refusal.message}. Your proposal is still open, and is submitted only if you reply "confirm"'
+            raise Refused(refusal.status, refusal.code, message)
         raise refusal
     if session.proposal_id is None:
         return session
@@ -90,6 +94,8 @@ async def _facade_partner(
             proposer = Proposer(platform, session, target, submitted, phrases)
             offered.append(proposer.tool())
             rules.append(prompts.SUBMIT)
+    if agent.state_contract and not proposer:
+        rules.append(prompts.CANNOT_SUBMIT)
     if submitted:
         told = {"request", "stage", "message"}
         listed = [{"requestId": one.submission.request_id} | one.model_dump(include=told) for one in submitted]
