@@ -1,39 +1,31 @@
 """The worker: wires workflows, activities and the outboxes to one Temporal task queue."""
 
-import importlib
-import pkgutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from importlib.metadata import version
-from types import ModuleType
 from typing import Any
 
 from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
-import activities
-import workflows
+from activities import agents, delivery, retention, runs, state
 from activities.failures import BugsAreFinal
-from activities.fairness import TakingTurns
-from activities.observing import Observing
-from loopplan.fairness import FairShare
-from loopplan.metrics import Instruments
-from loopplan.platform import Platform, connect
-from loopplan.process import run_until_stopped
-from loopplan.settings import Settings
+from activities.fairness import FairShareInterceptor
+from activities.telemetry import ActivityTelemetry
+from loopplan.base.process import run_until_stopped
+from loopplan.base.settings import Settings
+from loopplan.services.container import Services
+from loopplan.services.startup import connect
+from workflows.plan_run import PlanRun
+from workflows.wake import ScheduleTick, WakeWorkflow
 
 DRAIN = timedelta(seconds=70)
 """Longer than a model call's default deadline, so that stopping a worker wastes no paid answer."""
 
 
-def _modules(package: ModuleType) -> list[ModuleType]:
-    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    return [importlib.import_module(module.name) for module in found]
-
-
-def workflow_classes() -> list[type]:
-    """A module in `workflows` offers its workflow by naming it in `WORKFLOWS`."""
-    return [found for module in _modules(workflows) for found in getattr(module, "WORKFLOWS", ())]
+WORKFLOWS = [PlanRun, WakeWorkflow, ScheduleTick]
+ACTIVITY_MODULES = [runs, state, agents, delivery, retention]
+"""Each has `start(services)`, which starts its background loops and returns its activities."""
 
 
 def workflow_runner() -> UnsandboxedWorkflowRunner:
@@ -44,27 +36,29 @@ def workflow_runner() -> UnsandboxedWorkflowRunner:
     return UnsandboxedWorkflowRunner()
 
 
-def start_activities(platform: Platform) -> list[Callable[..., Any]]:
-    """A module in `activities` offers `start(platform)`, which begins its outbox, if any, and gives its activities."""
-    starters = [module.start for module in _modules(activities) if hasattr(module, "start")]
-    return [activity for start in starters for activity in start(platform)]
+def start_activities(services: Services) -> list[Callable[..., Any]]:
+    return [activity for module in ACTIVITY_MODULES for activity in module.start(services)]
 
 
 @asynccontextmanager
-async def working(platform: Platform) -> AsyncIterator[None]:
-    instruments = platform.part(Instruments)
-    platform.closing.enter_context(instruments.on_own_port())
+async def working(services: Services) -> AsyncIterator[None]:
+    instruments = services.instruments
+    services.closing.enter_context(instruments.on_own_port())
     async with Worker(
-        platform.temporal,
-        task_queue=platform.settings.task_queue,
-        workflows=workflow_classes(),
-        activities=start_activities(platform),
+        services.temporal,
+        task_queue=services.settings.task_queue,
+        workflows=WORKFLOWS,
+        activities=start_activities(services),
         workflow_runner=workflow_runner(),
         # Runs workflow code on the event loop: passing each step to a thread costs more than the step. It also drops
         # the two-second watchdog, which would wedge a run for good over one slow expression.
         debug_mode=True,
         build_id=version("loopplan"),
-        interceptors=[TakingTurns(platform.part(FairShare)), BugsAreFinal(), Observing(instruments.activities)],
+        interceptors=[
+            FairShareInterceptor(services.fair_share),
+            BugsAreFinal(),
+            ActivityTelemetry(instruments.activities),
+        ],
         max_concurrent_workflow_tasks=64,
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,
@@ -82,8 +76,8 @@ async def working(platform: Platform) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def _alone() -> AsyncIterator[None]:
-    async with connect(Settings.load(), wait_for_temporal=True) as platform, working(platform):
-        print(f"loopplan worker: polling {platform.settings.task_queue}", flush=True)
+    async with connect(Settings.load(), wait_for_temporal=True) as services, working(services):
+        print(f"loopplan worker: polling {services.settings.task_queue}", flush=True)
         yield
 
 

@@ -6,20 +6,17 @@ from typing import Any
 from temporalio import activity
 
 from activities.heartbeat import heartbeating
-from loopplan.agents.nodes import answer_step
-from loopplan.agents.starting import start_agents
-from loopplan.platform import Platform
-from loopplan.runs.jobs import Job, JobResult
+from loopplan.model.jobs import Job, JobResult
+from loopplan.services.container import Services
+from loopplan.services.facades.steps import answer_step
 
 
-def start(platform: Platform) -> list[Callable[..., Any]]:
-    start_agents(platform)
-
+def start(services: Services) -> list[Callable[..., Any]]:
     def named(name: str) -> Callable[..., Any]:
         @activity.defn(name=name)
         async def answer(job: Job) -> JobResult:
             async with heartbeating():
-                return await answer_step(platform, job)
+                return await answer_step(services, job)
 
         return answer
 

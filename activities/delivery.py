@@ -8,15 +8,14 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.heartbeat import heartbeating
-from loopplan.a2a import callbacks
-from loopplan.a2a.cancelling import Canceller
-from loopplan.delivery import attempts
-from loopplan.delivery.settings import delivery_settings
-from loopplan.delivery.shares import Crowded
-from loopplan.platform import Platform
-from loopplan.runs.jobs import Job, JobKind, JobResult
+from loopplan.connectors.bulkhead import Throttled
+from loopplan.model.jobs import Job, JobKind, JobResult
+from loopplan.services.a2a import callbacks
+from loopplan.services.a2a.cancel import Canceller
+from loopplan.services.container import Services
+from loopplan.services.delivery import attempts
 
-_Work = Callable[[Platform, Job], Awaitable[JobResult]]
+_Work = Callable[[Services, Job], Awaitable[JobResult]]
 _JOBS: dict[JobKind, _Work] = {
     "deliver": attempts.attempt,
     "nudge": attempts.attempt,
@@ -25,22 +24,20 @@ _JOBS: dict[JobKind, _Work] = {
 }
 
 
-def start(platform: Platform) -> list[Callable[..., Any]]:
-    # Read now, so that a wrong setting stops the worker and does not fail its deliveries.
-    platform.part(delivery_settings)
-    Canceller(platform).start()
+def start(services: Services) -> list[Callable[..., Any]]:
+    Canceller(services).start()
 
     def named(name: str, work: _Work) -> Callable[..., Any]:
         @activity.defn(name=name)
         async def do(job: Job) -> JobResult:
             try:
                 async with heartbeating():
-                    return await work(platform, job)
-            except Crowded as crowded:
+                    return await work(services, job)
+            except Throttled as throttled:
                 # Temporal's own retry frees the slot, and costs the run neither an attempt nor any history.
                 raise ApplicationError(
                     "waiting for the receiver to answer earlier requests",
-                    next_retry_delay=timedelta(seconds=crowded.seconds),
+                    next_retry_delay=timedelta(seconds=throttled.seconds),
                     category=ApplicationErrorCategory.BENIGN,
                 ) from None
 

@@ -12,8 +12,8 @@ from typing import Any
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from loopplan.outages import is_outage
-from loopplan.runs.jobs import INTERNAL
+from loopplan.infra.outages import is_outage
+from loopplan.model.jobs import INTERNAL
 
 log = logging.getLogger(__name__)
 

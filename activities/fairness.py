@@ -5,13 +5,13 @@ from typing import Any
 from temporalio import activity
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from loopplan.fairness import SMALL_TASK, FairShare
-from loopplan.runs.messages import Commit
+from loopplan.infra.fairness import SMALL_TASK, FairShare
+from loopplan.model.messages import Commit
 
 _SECONDS_PER_EFFORT = 15e-6
 
 
-class TakingTurns(Interceptor):
+class FairShareInterceptor(Interceptor):
     def __init__(self, share: FairShare) -> None:
         self._share = share
 

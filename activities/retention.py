@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from loopplan.platform import Platform
-from loopplan.retention import SWEEP_EVERY, RetentionSettings, sweep
+from loopplan.services.admin.retention import SWEEP_EVERY, RetentionSettings, sweep
+from loopplan.services.container import Services
 
 
-def start(platform: Platform) -> list[Callable[..., Any]]:
-    platform.repeat(partial(sweep, platform.db, RetentionSettings.load()), SWEEP_EVERY.total_seconds())
+def start(services: Services) -> list[Callable[..., Any]]:
+    services.repeat(partial(sweep, services.db, RetentionSettings.load()), SWEEP_EVERY.total_seconds())
     return []

@@ -8,44 +8,49 @@ from typing import Any
 from temporalio import activity
 
 from activities.heartbeat import heartbeating
-from loopplan.a2a.cancelling import abandon_tasks
-from loopplan.platform import Platform
-from loopplan.runs import answering, messages
-from loopplan.runs.journal import Journal
-from loopplan.runs.messages import CloseRun, Commit, Receipt, SignalRange, Strays
-from loopplan.runs.outbox import Outbox
-from loopplan.runs.reconcile import Reconciler, close_if_behind
-from loopplan.runs.signal_times import read_signal_times
-from loopplan.state import plan_delivery
-from loopplan.store import closing
+from loopplan.model import messages
+from loopplan.model.messages import CloseRun, Commit, IgnoredSignals, Receipt, SignalRange
+from loopplan.services.a2a.cancel import abandon_tasks
+from loopplan.services.container import Services
+from loopplan.services.runs import answers
+from loopplan.services.runs.outbox import RunOutbox
+from loopplan.services.runs.reconcile import Reconciler, close_if_behind
+from loopplan.services.runs.signal_times import read_signal_times
+from loopplan.services.state import plan_delivery
+from loopplan.store import run_ends
 
 
-def start(platform: Platform) -> list[Callable[..., Any]]:
-    Outbox(platform, on_end=[plan_delivery.report, abandon_tasks]).start()
-    Reconciler(platform).start()
-    journal = platform.part(Journal)
+def start(services: Services) -> list[Callable[..., Any]]:
+    RunOutbox(services, on_end=[plan_delivery.report, abandon_tasks]).start()
+    Reconciler(services).start()
+    journal = services.journal
 
     @activity.defn(name=messages.COMMIT)
     async def commit(commit: Commit) -> Receipt:
         async with heartbeating():
             return await journal.commit(commit)
 
-    @activity.defn(name=messages.RECORD_STRAYS)
-    async def record_strays(strays: Strays) -> None:
+    @activity.defn(name=messages.RECORD_IGNORED_SIGNALS)
+    async def record_ignored_signals(ignored_signals: IgnoredSignals) -> None:
         async with heartbeating():
-            await asyncio.gather(*(answering.record_stray(platform, strays.run_id, one) for one in strays.signals))
+            await asyncio.gather(
+                *(
+                    answers.record_ignored_signal(services, ignored_signals.run_id, one)
+                    for one in ignored_signals.signals
+                )
+            )
             # An answer to a step that only the record still shows as open would otherwise be pending for ever.
-            await close_if_behind(platform, strays.run_id, strays.commits)
+            await close_if_behind(services, ignored_signals.run_id, ignored_signals.commits)
 
     @activity.defn(name=messages.SIGNAL_TIMES)
     async def signal_times(wanted: SignalRange) -> list[datetime]:
         async with heartbeating():
-            return await read_signal_times(platform.temporal, wanted)
+            return await read_signal_times(services.temporal, wanted)
 
     @activity.defn(name=messages.CLOSE_RUN)
     async def close_run(request: CloseRun) -> bool:
         async with heartbeating():
-            _, status = await closing.close(platform.db, request.run_id, request.ending)
+            _, status = await run_ends.close(services.db, request.run_id, request.ending)
         return status in (request.ending.status, None)
 
-    return [commit, record_strays, signal_times, close_run]
+    return [commit, record_ignored_signals, signal_times, close_run]

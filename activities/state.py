@@ -6,39 +6,37 @@ from typing import Any
 from temporalio import activity
 
 from activities.heartbeat import heartbeating
-from loopplan.platform import Platform
-from loopplan.runs.jobs import Job, JobResult
-from loopplan.state import messages, nodes, schedules, waking
-from loopplan.state.matching import Matcher
-from loopplan.state.messages import TickCall, WakeCall, WakeResult
-from loopplan.state.outbox import Outbox
+from loopplan.model import wake_messages
+from loopplan.model.jobs import Job, JobResult
+from loopplan.model.wake_messages import TickCall, WakeCall, WakeResult
+from loopplan.services.container import Services
+from loopplan.services.state import schedules, steps
+from loopplan.services.wakes import CHECK_EVERY, carry_out, close_abandoned
 from loopplan.store import wakes
 from loopplan.store.changes import SWEEP_SECONDS
 
 
-def start(platform: Platform) -> list[Callable[..., Any]]:
-    # Made now, so that a wrong setting stops the worker and does not fail its wakes.
-    platform.part(Matcher)
-    platform.repeat(platform.part(Outbox).sweep, SWEEP_SECONDS, wakes.OUTBOX_TOPIC)
-    platform.repeat(lambda: waking.close_abandoned(platform), waking.CHECK_EVERY.total_seconds() / 2)
-    platform.repeat(lambda: schedules.tick_or_wait(platform), 0)
+def start(services: Services) -> list[Callable[..., Any]]:
+    services.repeat(services.wake_outbox.sweep, SWEEP_SECONDS, wakes.OUTBOX_TOPIC)
+    services.repeat(lambda: close_abandoned(services), CHECK_EVERY.total_seconds() / 2)
+    services.repeat(lambda: schedules.tick_or_wait(services), 0)
 
-    @activity.defn(name=messages.WAKE)
+    @activity.defn(name=wake_messages.WAKE)
     async def wake(call: WakeCall) -> WakeResult:
         async with heartbeating():
-            return await waking.carry_out(platform, call)
+            return await carry_out(services, call)
 
-    @activity.defn(name=messages.TICK)
+    @activity.defn(name=wake_messages.TICK)
     async def tick(call: TickCall) -> None:
-        await schedules.take_temporal_tick(platform, call)
+        await schedules.take_temporal_tick(services, call)
 
     @activity.defn
     async def write_state(job: Job) -> JobResult:
         async with heartbeating():
-            return await nodes.carry_out(platform, job)
+            return await steps.carry_out(services, job)
 
     @activity.defn
     async def read_state(job: Job) -> JobResult:
-        return await nodes.carry_out(platform, job)
+        return await steps.carry_out(services, job)
 
     return [wake, tick, write_state, read_state]

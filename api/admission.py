@@ -3,9 +3,9 @@
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from loopplan.errors import Refused
+from loopplan.base.errors import ApiError
 
-_OVERLOADED = Refused(503, "overloaded", "this process has too many requests in flight; nothing was done, try again")
+_OVERLOADED = ApiError(503, "overloaded", "this process has too many requests in flight; nothing was done, try again")
 _ALWAYS_SERVED = ("/healthz", "/readyz", "/metrics")
 _WAITERS_FOR_EACH_PLACE = 20
 

@@ -1,23 +1,50 @@
 """Assembles the HTTP app."""
 
-import importlib
-import pkgutil
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
-import api.routes
 from api.admission import Admission
 from api.errors import handle_errors
-from api.observing import Observing
-from loopplan.metrics import Instruments
-from loopplan.platform import Platform
+from api.routes import (
+    agent_runtime,
+    agents,
+    answers,
+    console,
+    dialogue,
+    directory,
+    health,
+    mcp,
+    metrics,
+    plans,
+    runs,
+    state,
+    triggers,
+    wakes,
+)
+from api.telemetry import RequestTelemetry
+from loopplan.services.container import Services
 
 # Routes are tried in order, so the busiest come first and the console's many pages last.
-_PLACES = {"runs": -2, "answers": -1, "console": 1}
+_ROUTES = [
+    runs,
+    answers,
+    agent_runtime,
+    agents,
+    dialogue,
+    directory,
+    health,
+    mcp,
+    metrics,
+    plans,
+    state,
+    triggers,
+    wakes,
+    console,
+]
 
 
-def create_app(platform: Platform) -> FastAPI:
+def create_app(services: Services) -> FastAPI:
     app = FastAPI(
         title="loopplan",
         version=version("loopplan"),
@@ -27,11 +54,11 @@ def create_app(platform: Platform) -> FastAPI:
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.platform = platform
+    app.state.services = services
+    app.state.mcp_server = None
     handle_errors(app)
-    app.add_middleware(Admission, places=platform.settings.max_requests)
-    app.add_middleware(Observing, timer=platform.part(Instruments).requests)
-    names = [module.name for module in pkgutil.iter_modules(api.routes.__path__, "api.routes.")]
-    for name in sorted(names, key=lambda name: _PLACES.get(name.rpartition(".")[2], 0)):
-        app.include_router(importlib.import_module(name).router)
+    app.add_middleware(Admission, places=services.settings.max_requests)
+    app.add_middleware(RequestTelemetry, timer=services.instruments.requests)
+    for module in _ROUTES:
+        app.include_router(module.router)
     return app

@@ -9,8 +9,8 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from loopplan.errors import Refused
-from loopplan.shapes import Model, describe_problem
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Model, describe_problem
 from loopplan.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -24,29 +24,29 @@ class ErrorBody(Model):
     details: Any = None
 
 
-def as_refusal(error: Exception) -> Refused:
+def as_refusal(error: Exception) -> ApiError:
     match error:
-        case Refused():
+        case ApiError():
             return error
         case RequestValidationError():
             return _invalid(error)
         case HTTPException():
-            return Refused(error.status_code, _HTTP_CODES.get(error.status_code, "request.invalid"), error.detail)
+            return ApiError(error.status_code, _HTTP_CODES.get(error.status_code, "request.invalid"), error.detail)
         case StoreError():
             log.warning("MongoDB failed a request: %s", type(error).__name__)
-            return Refused(503, "store.unavailable", "MongoDB is out of reach; try again", retry_after=1)
+            return ApiError(503, "store.unavailable", "MongoDB is out of reach; try again", retry_after=1)
         case RPCError():
             log.warning("Temporal failed a request: %s", error)
-            return Refused(503, "temporal.unavailable", "Temporal is out of reach; try again", retry_after=1)
-    return Refused(500, "internal", "something went wrong on the server; its log has the cause")
+            return ApiError(503, "temporal.unavailable", "Temporal is out of reach; try again", retry_after=1)
+    return ApiError(500, "internal", "something went wrong on the server; its log has the cause")
 
 
-def _invalid(error: RequestValidationError) -> Refused:
+def _invalid(error: RequestValidationError) -> ApiError:
     if isinstance(error.body, bytes):
-        return Refused(422, "request.invalid", "send the body as JSON, with `Content-Type: application/json`")
+        return ApiError(422, "request.invalid", "send the body as JSON, with `Content-Type: application/json`")
     # The offending input is left out: it may be large, or a secret.
     fields = [{"path": ".".join(map(str, e["loc"])), "message": describe_problem(e)} for e in error.errors()[:50]]
-    return Refused(422, "request.invalid", "; ".join(f"{f['path']}: {f['message']}" for f in fields[:5]), fields)
+    return ApiError(422, "request.invalid", "; ".join(f"{f['path']}: {f['message']}" for f in fields[:5]), fields)
 
 
 async def _respond(_request: Request, error: Exception) -> JSONResponse:
@@ -60,5 +60,5 @@ async def _respond(_request: Request, error: Exception) -> JSONResponse:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (Refused, RequestValidationError, HTTPException, StoreError, RPCError, Exception):
+    for kind in (ApiError, RequestValidationError, HTTPException, StoreError, RPCError, Exception):
         app.add_exception_handler(kind, _respond)

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from api.routing import Cursor, Limit, TheCaller, ThePlatform
-from loopplan.directory import operations
-from loopplan.directory.documents import Listed
-from loopplan.shapes import JsonObject, Page
+from api.dependencies import AppServices, CurrentCaller, Cursor, Limit
+from loopplan.base.shapes import JsonObject, Page
+from loopplan.model.directory import Listed
+from loopplan.services.directory import operations
 
 
 def add_readers(router: APIRouter, kind: type[Listed]) -> None:
@@ -14,11 +14,11 @@ def add_readers(router: APIRouter, kind: type[Listed]) -> None:
 
     @router.get(f"/{word}s", name=f"list_{word}s")
     async def page(
-        platform: ThePlatform, caller: TheCaller, cursor: Cursor = None, limit: Limit = 100
+        services: AppServices, caller: CurrentCaller, cursor: Cursor = None, limit: Limit = 100
     ) -> Page[JsonObject]:
-        found = await operations.page(platform, caller, kind, cursor, limit)
+        found = await operations.page(services, caller, kind, cursor, limit)
         return Page(items=[document.shown() for document in found.items], next=found.next)
 
     @router.get(f"/{word}s/{{id}}", name=f"read_{word}")
-    async def read(platform: ThePlatform, caller: TheCaller, id: str) -> JsonObject:
-        return (await operations.read(platform, caller, kind, id)).shown()
+    async def read(services: AppServices, caller: CurrentCaller, id: str) -> JsonObject:
+        return (await operations.read(services, caller, kind, id)).shown()

@@ -15,10 +15,10 @@ from starlette.types import Receive, Scope, Send
 
 from api.errors import as_refusal
 from api.mcp_tools import OFFERS
-from loopplan import jsontext, limits
-from loopplan.errors import not_found
-from loopplan.platform import Platform
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext, limits
+from loopplan.base.errors import not_found
+from loopplan.base.shapes import JsonObject
+from loopplan.services.container import Services
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ _INSTRUCTIONS = (
 class McpServer:
     """It keeps no sessions, so any API process can take any request."""
 
-    def __init__(self, platform: Platform) -> None:
-        self._platform = platform
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._tools = [
             types.Tool(
                 name=name,
@@ -53,7 +53,7 @@ class McpServer:
             server, json_response=True, stateless=True, max_request_body_size=limits.REQUEST_BYTES
         )
         self._running = asyncio.Event()
-        platform.spawn(self._run())
+        services.spawn(self._run())
 
     async def _run(self) -> None:
         async with self._sessions.run():
@@ -79,7 +79,7 @@ class McpServer:
                 given = offer.arguments.model_validate(params.arguments or {})
             except ValidationError as error:
                 raise RequestValidationError(error.errors()) from None
-            return _result(await offer.call(self._platform, context.request.state.caller, given))
+            return _result(await offer.call(self._services, context.request.state.caller, given))
         except Exception as error:
             if (refusal := as_refusal(error)).code == "internal":
                 log.exception("an MCP tool failed")

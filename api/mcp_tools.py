@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from loopplan import limits
-from loopplan.directory.access import Caller
-from loopplan.platform import Platform
-from loopplan.runs import answering, plans, reading, starting
-from loopplan.runs.messages import Callback, Status
-from loopplan.runs.reading import RunFilter
-from loopplan.runs.starting import RunRequest
-from loopplan.shapes import JsonObject, Key, Written
+from loopplan.base import limits
+from loopplan.base.shapes import JsonObject, Key, StrictModel
+from loopplan.model.access import Caller
+from loopplan.model.messages import Callback, Status
+from loopplan.services.container import Services
+from loopplan.services.runs import answers, plans, queries, start
+from loopplan.services.runs.queries import RunFilter
+from loopplan.services.runs.start import RunRequest
 
 _Id = Annotated[str, Field(max_length=8192)]
 
 
-class _Waits(Written):
+class _Waits(StrictModel):
     wait: Annotated[float, Field(ge=0, description="Seconds to wait; more than 60 is 60")] = 0
 
     @property
@@ -26,12 +26,12 @@ class _Waits(Written):
         return min(self.wait, limits.LONG_POLL_SECONDS)
 
 
-class _Paged(Written):
+class _Paged(StrictModel):
     cursor: Annotated[str, Field(max_length=2048, description="The `next` of the page before")] | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 20
 
 
-class ValidatePlan(Written):
+class ValidatePlan(StrictModel):
     source: Annotated[str, Field(description="The plan, as YAML or JSON text")]
 
 
@@ -58,33 +58,33 @@ class CallBack(Callback):
     step_id: _Id
 
 
-async def validate_plan(platform: Platform, caller: Caller, given: ValidatePlan) -> JsonObject:
+async def validate_plan(services: Services, caller: Caller, given: ValidatePlan) -> JsonObject:
     """Check a plan without publishing it. Each diagnostic has a code, a line and a hint; a sound plan has none."""
-    found = await plans.validate(platform, caller, given.source.encode())
+    found = await plans.validate(services, caller, given.source.encode())
     return {"diagnostics": [diagnostic.model_dump(mode="json") for diagnostic in found]}
 
 
-async def start_run(platform: Platform, caller: Caller, given: StartRun) -> JsonObject:
+async def start_run(services: Services, caller: Caller, given: StartRun) -> JsonObject:
     """Start a run of a published plan. With an `idempotencyKey`, the same call again gives the same run."""
     request = RunRequest(plan=given.plan, version=given.version, input=given.input, key=given.key)
-    run = await starting.start_run(platform, caller, request, given.idempotency_key)
+    run = await start.start_run(services, caller, request, given.idempotency_key)
     return run.model_dump(mode="json", include={"run_id", "status"})
 
 
-async def read_run(platform: Platform, caller: Caller, given: ReadRun) -> JsonObject:
+async def read_run(services: Services, caller: Caller, given: ReadRun) -> JsonObject:
     """Read a run that you started: its status, output or error, and what it waits for. `wait` waits for its end."""
-    return (await reading.read_run(platform, caller, given.run_id, given.seconds)).model_dump(mode="json")
+    return (await queries.read_run(services, caller, given.run_id, given.seconds)).model_dump(mode="json")
 
 
-async def list_runs(platform: Platform, caller: Caller, given: ListRuns) -> JsonObject:
+async def list_runs(services: Services, caller: Caller, given: ListRuns) -> JsonObject:
     """List the runs that you started, newest first."""
     only = RunFilter(plan=given.plan, status=given.status, key=given.key)
-    return (await reading.list_runs(platform, caller, only, given.cursor, given.limit)).model_dump(mode="json")
+    return (await queries.list_runs(services, caller, only, given.cursor, given.limit)).model_dump(mode="json")
 
 
-async def read_inbox(platform: Platform, caller: Caller, given: ReadInbox) -> JsonObject:
+async def read_inbox(services: Services, caller: Caller, given: ReadInbox) -> JsonObject:
     """List the work that waits for you, oldest first; answer each item with `call_back`. `wait` waits for the first."""
-    page = await reading.read_inbox(platform, caller, given.run_id, given.cursor, given.limit, given.seconds)
+    page = await queries.read_inbox(services, caller, given.run_id, given.cursor, given.limit, given.seconds)
     # With a member's key the inbox holds approvals, and a model that saw their tokens could decide them by signal.
     items = [
         item.model_dump(mode="json", exclude={"token"} if item.kind == "approval" else None) for item in page.items
@@ -92,18 +92,18 @@ async def read_inbox(platform: Platform, caller: Caller, given: ReadInbox) -> Js
     return {"items": items, "next": page.next}
 
 
-async def call_back(platform: Platform, caller: Caller, given: CallBack) -> JsonObject:
+async def call_back(services: Services, caller: Caller, given: CallBack) -> JsonObject:
     """Answer an inbox item with `output` that fits its `outputSchema`, or with `error`. Safe to repeat with one key."""
     callback = Callback(output=given.output, error=given.error, idempotency_key=given.idempotency_key)
-    return {"outcome": await answering.answer(platform, caller, given.run_id, given.step_id, callback)}
+    return {"outcome": await answers.answer(services, caller, given.run_id, given.step_id, callback)}
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
     """A tool has its function's name, and its docstring is what the model reads."""
 
-    call: Callable[[Platform, Caller, Any], Awaitable[JsonObject]]
-    arguments: type[Written]
+    call: Callable[[Services, Caller, Any], Awaitable[JsonObject]]
+    arguments: type[StrictModel]
     read_only: bool = True
 
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 
 from api.app import create_app
-from loopplan.errors import Refused
-from loopplan.platform import Platform
+from loopplan.base.errors import ApiError
+from loopplan.services.container import Services
 
 DRAIN_SECONDS = 70
 """Longer than a dialogue turn's default deadline. Long-polls and watches end at once."""
@@ -27,17 +27,17 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise Refused(500, "port.taken", f"cannot listen on {host}:{port}: {error.strerror}; try --port") from None
+        raise ApiError(500, "port.taken", f"cannot listen on {host}:{port}: {error.strerror}; try --port") from None
     # Connections inherit this. asyncio would skip it for a socket that it did not make, costing 40 ms a response.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 @asynccontextmanager
-async def serving(platform: Platform, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(services: Services, listener: socket.socket) -> AsyncIterator[None]:
     """Serve for the length of the block, then finish the requests in flight."""
     config = uvicorn.Config(
-        create_app(platform),
+        create_app(services),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -51,5 +51,5 @@ async def serving(platform: Platform, listener: socket.socket) -> AsyncIterator[
         yield
     finally:
         server.should_exit = True
-        platform.db.changes.drain()
+        services.db.changes.drain()
         await task

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from cli.stack.services import running_services
+from loopplan.cli.stack.servers import running_services
 
 SECTIONS = [
     "counts",

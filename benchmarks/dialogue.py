@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from cli.stack.daemon import Daemon, accepts, free_port
+from loopplan.cli.stack.daemon import Daemon, accepts, free_port
 from tests.support.deployment import Deployment, User, eventually
 from tests.support.dialogue import Chat, add_facade, read_events, said
 from tests.support.model_server import ModelServer, Reply

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice
 
-from loopplan import clock, jsontext
-from loopplan.runs import tokens
-from loopplan.runs.asks import ApprovalAsk
-from loopplan.runs.messages import Event, RunError
-from loopplan.runs.records import RunRecord, StepRecord
-from loopplan.runs.verdict import hash_token
-from loopplan.shapes import Actor
-from loopplan.state.records import StateEvent
+from loopplan.base import clock, jsontext
+from loopplan.base.shapes import Actor
+from loopplan.model.messages import Event, RunError
+from loopplan.model.runs import RunRecord, StepRecord
+from loopplan.model.state import StateEvent
+from loopplan.model.step_requests import ApprovalRequest
+from loopplan.model.verdict import hash_token
+from loopplan.services.runs import tokens
 from loopplan.store import events, runs, steps
 from tests.support.plans import COUNT, TEXT, assign, edge, expr, node, plan, ref, review
 
@@ -142,7 +142,7 @@ def _approval(run, number):
         **dict(run, status="waiting"),
         step_id="approve",
         node_id="approve",
-        ask=ApprovalAsk(assignee="ana", text=f"Release order A-{number}?", exclude=[]),
+        ask=ApprovalRequest(assignee="ana", text=f"Release order A-{number}?", exclude=[]),
         created_at=run.started_at,
         actor=_ANA,
         token_hash=hash_token(token),

@@ -5,8 +5,8 @@ import statistics
 import time
 import tracemalloc
 
-from cli.offline.cases import Case
-from cli.offline.simulation import Simulation
+from loopplan.cli.offline.cases import PlanTestCase
+from loopplan.cli.offline.simulation import Simulation
 from tests.support.deployment import Deployment, ok
 from tests.support.plans import COUNT, Team, assign, compiled, edge, expr, fan_out, message, node, plan, ref
 from workflows.kernel.program import Program
@@ -82,7 +82,7 @@ def _compiling(count):
 
 def _simulating(written, given):
     program = Program(compiled(written).plan)
-    case = Case.model_validate({"name": "", "input": given, "expect": {"status": "succeeded"}})
+    case = PlanTestCase.model_validate({"name": "", "input": given, "expect": {"status": "succeeded"}})
 
     def work():
         simulation = Simulation(program, case)

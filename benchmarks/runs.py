@@ -15,7 +15,7 @@ import httpx
 from benchmarks.measures import cpu_seconds, percentile_ms
 from benchmarks.peers.postgres import running_postgres
 from benchmarks.workloads import MESSAGES, Driver, driver_for
-from cli.stack.daemon import accepts
+from loopplan.cli.stack.daemon import accepts
 from tests.support.deployment import Deployment
 from tests.support.plans import Team
 

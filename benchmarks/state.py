@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 
 from temporalio.client import Client
 
-from cli.stack.daemon import Daemon, accepts, free_port
+from loopplan.cli.stack.daemon import Daemon, accepts, free_port
 from tests.support.deployment import Deployment, User, ok
 from tests.support.dialogue import add_classifier
 from tests.support.model_server import ModelServer, envelope

@@ -4,9 +4,9 @@ import sys
 from contextlib import asynccontextmanager
 
 from api.server import listen, serving
-from loopplan.platform import connect
-from loopplan.process import run_until_stopped
-from loopplan.settings import Settings
+from loopplan.base.process import run_until_stopped
+from loopplan.base.settings import Settings
+from loopplan.services.startup import connect
 from worker import working
 
 

@@ -1,1 +1,1 @@
-"""What the API, the workflows and the activities share."""
+"""loopplan's library code, in layers. `docs/architecture.md` describes them, and import-linter enforces them."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cli.stack.services import running_services
+from loopplan.cli.stack.servers import running_services
 from tests.support.deployment import Deployment
 from tests.support.model_server import ModelServer
 from tests.support.query_plans import no_collection_scan

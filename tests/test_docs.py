@@ -22,7 +22,7 @@ def blocks(text, language):
 
 
 def test_every_yaml_document_is_sound(tmp_path):
-    shutil.copy(ROOT / "cli/offline/starter/expense.yaml", tmp_path)
+    shutil.copy(ROOT / "loopplan/cli/offline/starter/expense.yaml", tmp_path)
     for page in PAGES:
         for number, block in enumerate(blocks(page.read_text(), "yaml")):
             if re.search(r"^kind:", block, re.MULTILINE):
@@ -54,7 +54,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_command_is_listed():
     listed = (ROOT / "docs/commands.md").read_text()
-    sources = "".join(file.read_text() for file in ROOT.glob("cli/commands/*.py"))
+    sources = "".join(file.read_text() for file in ROOT.glob("loopplan/cli/commands/*.py"))
     found = re.findall(r'@(?:(\w+)_)?app\.command\((?:"([\w-]+)")?.*\ndef (\w+)', sources)
     commands = [" ".join(filter(None, ["loopplan", group, name or function])) for group, name, function in found]
     assert len(commands) > 25
@@ -71,17 +71,17 @@ def test_every_route_is_in_the_manual(admin):
 
 def test_every_error_code_is_in_the_manual():
     codes = set()
-    for package in ("activities", "api", "cli", "loopplan", "workflows"):
+    for package in ("activities", "api", "loopplan", "workflows"):
         for node in (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))):
             if isinstance(node, ast.Call) and getattr(node.func, "id", "") in (
-                "Refused",
+                "ApiError",
                 "Failure",
                 "RunError",
                 "StepFailed",
-                "Mistake",
+                "CompileError",
             ):
                 given = [
-                    *node.args[: 2 if node.func.id == "Refused" else 1],
+                    *node.args[: 2 if node.func.id == "ApiError" else 1],
                     *(k.value for k in node.keywords if k.arg == "code"),
                 ]
                 codes.update(a.value for a in given if isinstance(a, ast.Constant) and isinstance(a.value, str))

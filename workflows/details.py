@@ -4,7 +4,7 @@ import itertools
 import json
 import shlex
 
-from loopplan.runs.messages import CALLBACK, DECIDE
+from loopplan.model.messages import CALLBACK, DECIDE
 from workflows.kernel.state import RunState, Waiting
 
 _MOST_SHOWN = 20

@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loopplan import limits
-from loopplan.runs.messages import RunStart
-from loopplan.shapes import Model
+from loopplan.base import limits
+from loopplan.base.shapes import Model
+from loopplan.model.messages import RunStart
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.program import load_program

@@ -19,32 +19,42 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from loopplan.errors import Refused
-from loopplan.runs import messages
-from loopplan.runs.jobs import HEARTBEAT_TIMEOUT, INTERNAL, LONGEST_JOB, Job, JobResult
-from loopplan.runs.messages import Commit, Ending, Receipt, RunError, RunStart, SignalRange, Stray, Strays, fingerprint
-from loopplan.runs.verdict import hash_token
-from loopplan.shapes import Failure, JsonObject, Model
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Failure, JsonObject, Model
+from loopplan.model import messages
+from loopplan.model.jobs import HEARTBEAT_TIMEOUT, INTERNAL, LONGEST_JOB, Job, JobResult
+from loopplan.model.messages import (
+    Commit,
+    IgnoredSignal,
+    IgnoredSignals,
+    Receipt,
+    RunError,
+    RunResult,
+    RunStart,
+    SignalRange,
+    fingerprint,
+)
+from loopplan.model.verdict import hash_token
 from workflows.details import describe
 from workflows.idle import PackableRun
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.state import RunState
-from workflows.signals import Arrival, read_signal
+from workflows.signals import ReceivedSignal, read_signal
 
 JOBS_AT_ONCE = 200
-_STRAYS_AT_ONCE = 200
+_IGNORED_SIGNALS_AT_ONCE = 200
 _EFFORT_PER_EXECUTION = 250_000
 """A run continues as new after this much work, so that replaying its history fits in one workflow task."""
 _FOR_EVER = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5))
 _STORE_TIMEOUT = timedelta(seconds=60)
 
 
-class Carried(Model):
+class Checkpoint(Model):
     """What a run takes with it when it continues as new."""
 
     state: RunState | None = None
-    arrivals: list[Arrival] = []
+    arrivals: list[ReceivedSignal] = []
     signals_seen: int = 0
     results: list[tuple[Job, JobResult]] = []
 
@@ -56,21 +66,21 @@ class PlanRun:
         # An exception here fails only the workflow task, which leaves a run that is too new to a newer worker.
         if start.engine not in ENGINES:
             raise RuntimeError(f"the run needs engine {start.engine}, which is newer than this worker")
-        carried = Carried.from_stored(start.carried) if start.carried else Carried()
+        carried = Checkpoint.from_stored(start.carried) if start.carried else Checkpoint()
         self._id, self._engine = start.run.id, ENGINES[start.engine]
         self._run = PackableRun(start.model_copy(update={"carried": None}), carried.state)
         # The SDK keeps the argument for as long as the run is cached, which would defeat packing it.
         start.__dict__.update(input={}, plan="", carried=None)
-        self._arrivals = deque(carried.arrivals)
+        self._signals = deque(carried.arrivals)
         self._first_signal = self._signals_seen = carried.signals_seen
         self._effort = 0
         self._commits_when_idle: int | None = None
         self._results = deque(carried.results)
         self._running: dict[Job, asyncio.Task[None]] = {}
-        self._strays: list[Stray] = []
+        self._ignored_signals: list[IgnoredSignal] = []
         self._timer: tuple[datetime, asyncio.Task[None]] | None = None
-        self._rung = datetime.min.replace(tzinfo=UTC)
-        self._cancel_requested = self._cancel_handled = self._stirred = self._outgrown = False
+        self._last_fired = datetime.min.replace(tzinfo=UTC)
+        self._cancel_requested = self._cancel_handled = self._has_input = self._should_continue_as_new = False
 
     @property
     def _kernel(self) -> Kernel:
@@ -78,9 +88,9 @@ class PlanRun:
 
     @workflow.signal(dynamic=True)
     def _on_signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        self._arrivals.append(read_signal(self._signals_seen, name, arguments, self._engine))
+        self._signals.append(read_signal(self._signals_seen, name, arguments, self._engine))
         self._signals_seen += 1
-        self._stirred = True
+        self._has_input = True
 
     @workflow.query(name=messages.COMMITS_QUERY)
     def _commits(self) -> int | None:
@@ -97,7 +107,7 @@ class PlanRun:
             except asyncio.CancelledError:
                 if self._cancel_requested:
                     raise
-                self._cancel_requested = self._stirred = True
+                self._cancel_requested = self._has_input = True
         ending = loop.result()
         if ending.status == "cancelled" and self._cancel_requested:
             raise asyncio.CancelledError
@@ -105,7 +115,7 @@ class PlanRun:
             raise ApplicationError(error.message, error.cause, type=error.code, non_retryable=True)
         return ending.output or {}
 
-    async def _drive_or_fail(self) -> Ending:
+    async def _drive_or_fail(self) -> RunResult:
         """A bug in the kernel, or a commit that cannot be stored, would otherwise be retried for ever in silence."""
         try:
             return await self._drive()
@@ -115,18 +125,18 @@ class PlanRun:
             await self._store(messages.CLOSE_RUN, request, "close the record: internal", bool, local=False)
             return _BROKEN
 
-    async def _drive(self) -> Ending:
+    async def _drive(self) -> RunResult:
         while (ending := await self._work_until_idle()) is None:
             self._commits_when_idle = self._kernel.state.commits
             with self._run.idle():
-                await workflow.wait_condition(lambda: self._stirred)
+                await workflow.wait_condition(lambda: self._has_input)
             self._commits_when_idle = None
         return ending
 
-    async def _work_until_idle(self) -> Ending | None:
+    async def _work_until_idle(self) -> RunResult | None:
         kernel, state = self._kernel, self._kernel.state
         while True:
-            self._stirred = False
+            self._has_input = False
             if self._cancel_requested and not self._cancel_handled:
                 await self._close(_CANCELLED)
                 self._cancel_handled = True
@@ -134,23 +144,25 @@ class PlanRun:
             racing = self._take_inputs()
             if committing := kernel.has_commit:
                 await self._commit(kernel.take_commit(), local=not (racing or kernel.next_timer()))
-            if self._strays:
-                await self._record_strays()
+            if self._ignored_signals:
+                await self._record_ignored_signals()
                 continue
             if self._needs_signal_times():
                 await self._look_up_signal_times()
                 continue
-            if idle := not (committing or self._arrivals or self._results or self._due(self._now())):
-                self._take_advice()
-            outgrown = (self._outgrown or self._effort > _EFFORT_PER_EXECUTION) and not self._cancel_requested
-            self._tend_jobs(launch=not outgrown)
-            if state.ending and not (state.detached or self._arrivals):
+            if idle := not (committing or self._signals or self._results or self._due(self._now())):
+                self._check_history_size()
+            should_continue_as_new = (
+                self._should_continue_as_new or self._effort > _EFFORT_PER_EXECUTION
+            ) and not self._cancel_requested
+            self._reconcile_activities(launch=not should_continue_as_new)
+            if state.ending and not (state.detached or self._signals):
                 workflow.set_current_details(describe(self._id, workflow.info().namespace, state))
                 return state.ending
-            if outgrown and not self._running:
+            if should_continue_as_new and not self._running:
                 self._continue_as_new()
             if idle:
-                self._tend_timer()
+                self._reconcile_timer()
                 workflow.set_current_details(describe(self._id, workflow.info().namespace, state))
                 return None
 
@@ -170,15 +182,15 @@ class PlanRun:
     def _take_one(self, *, racing: bool) -> bool:
         """Feed inputs until one concerns a waiting step. Signals go last: only they can be caused by a commit."""
         kernel = self._kernel
-        while len(self._strays) < _STRAYS_AT_ONCE:
+        while len(self._ignored_signals) < _IGNORED_SIGNALS_AT_ONCE:
             if self._results:
                 concerned = kernel.job_done(*self._results.popleft(), self._now())
             elif self._needs_signal_times():
                 return False
             elif self._due(self._time_of_next_signal(racing=racing)):
                 concerned = kernel.fire_timer()
-            elif self._arrivals:
-                concerned = self._answer(self._arrivals.popleft())
+            elif self._signals:
+                concerned = self._answer(self._signals.popleft())
             else:
                 return False
             if concerned:
@@ -190,57 +202,61 @@ class PlanRun:
 
         Temporal hands a worker all signals before all timers, whatever their real order was.
         """
-        if not (self._arrivals and self._arrivals[0].received_at is None and self._due(self._now())):
+        if not (self._signals and self._signals[0].received_at is None and self._due(self._now())):
             return False
         timer = self._kernel.next_timer()
         return not self._replays_senders_times() and timer is not None and timer[3] is None
 
     def _replays_senders_times(self) -> bool:
         """Asked anew for each signal, so that an old run stops believing senders as soon as its replay is over."""
-        arrival = self._arrivals[0]
-        may_have = self._engine.believed_senders_times and arrival.received_at is None
-        return may_have and not workflow.patched(f"server-time-of-signal-{arrival.number}")
+        received = self._signals[0]
+        may_have = self._engine.believed_senders_times and received.received_at is None
+        return may_have and not workflow.patched(f"server-time-of-signal-{received.number}")
 
     def _time_of_next_signal(self, *, racing: bool) -> datetime:
         now = self._now()
-        if not (self._arrivals and self._due(now)):
+        if not (self._signals and self._due(now)):
             return now
-        arrival = self._arrivals[0]
+        received = self._signals[0]
         if self._replays_senders_times():
-            return min(now, arrival.signal.sent_at or now) if racing and arrival.signal else now
-        return min(now, arrival.received_at or now)
+            return min(now, received.signal.sent_at or now) if racing and received.signal else now
+        return min(now, received.received_at or now)
 
     async def _look_up_signal_times(self) -> None:
         wanted = SignalRange(
             run_id=self._id,
             execution_id=workflow.info().run_id,
             first_in_execution=self._first_signal,
-            start=self._arrivals[0].number,
+            start=self._signals[0].number,
             end=self._signals_seen,
         )
         summary = "order signals and a deadline"
         found = await self._store(messages.SIGNAL_TIMES, wanted, summary, list[datetime], local=False)
-        timed = [self._arrivals.popleft().model_copy(update={"received_at": at}) for at in found]
-        self._arrivals.extendleft(reversed(timed))
+        timed = [self._signals.popleft().model_copy(update={"received_at": at}) for at in found]
+        self._signals.extendleft(reversed(timed))
 
-    async def _record_strays(self) -> None:
-        strays = Strays(run_id=self._id, signals=self._strays, commits=self._kernel.state.commits)
-        self._strays = []
+    async def _record_ignored_signals(self) -> None:
+        ignored_signals = IgnoredSignals(
+            run_id=self._id, signals=self._ignored_signals, commits=self._kernel.state.commits
+        )
+        self._ignored_signals = []
         summary = "record signals that changed nothing"
-        await self._store(messages.RECORD_STRAYS, strays, summary, local=not self._kernel.next_timer())
+        await self._store(
+            messages.RECORD_IGNORED_SIGNALS, ignored_signals, summary, local=not self._kernel.next_timer()
+        )
 
-    def _answer(self, arrival: Arrival) -> bool:
-        stray = Stray(number=arrival.number, problem=arrival.problem)
-        if signal := arrival.signal:
+    def _answer(self, received: ReceivedSignal) -> bool:
+        ignored = IgnoredSignal(number=received.number, problem=received.problem)
+        if signal := received.signal:
             problem = None
             try:
                 if self._kernel.answer(signal):
                     return True
-            except Refused as refusal:
+            except ApiError as refusal:
                 problem = refusal.message
             told = {"step_id": signal.step_id, "token_hash": hash_token(signal.token), "problem": problem}
-            stray = stray.model_copy(update=told | {"fingerprint": fingerprint(signal)})
-        self._strays.append(stray)
+            ignored = ignored.model_copy(update=told | {"fingerprint": fingerprint(signal)})
+        self._ignored_signals.append(ignored)
         return False
 
     async def _commit(self, commit: Commit, *, local: bool) -> None:
@@ -257,7 +273,7 @@ class PlanRun:
         else:
             self._kernel.committed(receipt)
 
-    async def _close(self, ending: Ending) -> None:
+    async def _close(self, ending: RunResult) -> None:
         """Close the record, unless a commit, perhaps a forgotten one, has already ended the run."""
         request = messages.CloseRun(run_id=self._id, ending=ending)
         if await self._store(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool, local=True):
@@ -268,16 +284,16 @@ class PlanRun:
         options |= {"summary": summary, "result_type": kind}
         if local:
             result = await workflow.execute_local_activity(name, argument, **options)
-            self._take_advice()
+            self._check_history_size()
             return result
-        self._take_advice()
+        self._check_history_size()
         return await workflow.execute_activity(name, argument, heartbeat_timeout=timedelta(seconds=5), **options)
 
-    def _take_advice(self) -> None:
+    def _check_history_size(self) -> None:
         """Only where no local activity can be the first thing that this workflow task does."""
-        self._outgrown = workflow.info().is_continue_as_new_suggested()
+        self._should_continue_as_new = workflow.info().is_continue_as_new_suggested()
 
-    def _tend_jobs(self, *, launch: bool) -> None:
+    def _reconcile_activities(self, *, launch: bool) -> None:
         wanted = self._kernel.state.jobs
         for job in [job for job in self._running if wanted.get(job.key) != job]:
             self._running.pop(job).cancel()
@@ -306,16 +322,16 @@ class PlanRun:
             )
         if self._running.pop(job, None):
             self._results.append((job, result))
-            self._stirred = True
+            self._has_input = True
 
     def _now(self) -> datetime:
-        return max(workflow.now(), self._rung)
+        return max(workflow.now(), self._last_fired)
 
     def _due(self, moment: datetime) -> bool:
         timer = self._kernel.next_timer()
         return timer is not None and timer[0] <= moment
 
-    def _tend_timer(self) -> None:
+    def _reconcile_timer(self) -> None:
         """One Temporal timer stands for the earliest of the run's."""
         wanted = self._kernel.next_timer()
         if self._timer and not (wanted and wanted[0] == self._timer[0]):
@@ -323,16 +339,19 @@ class PlanRun:
             self._timer = None
         if wanted and not self._timer:
             at, _, step_id, job = wanted
-            self._timer = at, asyncio.create_task(self._ring(at, f"{step_id[-150:]}: {'retry' if job else 'wait'}"))
+            self._timer = (
+                at,
+                asyncio.create_task(self._sleep_until(at, f"{step_id[-150:]}: {'retry' if job else 'wait'}")),
+            )
 
-    async def _ring(self, at: datetime, summary: str) -> None:
+    async def _sleep_until(self, at: datetime, summary: str) -> None:
         await workflow.sleep(max(at - workflow.now(), timedelta(milliseconds=1)), summary=summary)
-        self._rung, self._timer, self._stirred = at, None, True
+        self._last_fired, self._timer, self._has_input = at, None, True
 
     def _continue_as_new(self) -> None:
-        carried = Carried(
+        carried = Checkpoint(
             state=self._kernel.state,
-            arrivals=list(self._arrivals),
+            arrivals=list(self._signals),
             signals_seen=self._signals_seen,
             results=list(self._results),
         )
@@ -346,8 +365,6 @@ def _summary(commit: Commit) -> str:
     return ", ".join(news)[:190] or f"{len(commit.events)} steps"
 
 
-_CANCELLED = Ending(status="cancelled", error=RunError(code="run.cancelled", message="cancelled through Temporal"))
-_DIVERGED = Ending(status="failed", error=messages.DIVERGED)
-_BROKEN = Ending(status="failed", error=RunError(code=INTERNAL.code, message=INTERNAL.message))
-
-WORKFLOWS = [PlanRun]
+_CANCELLED = RunResult(status="cancelled", error=RunError(code="run.cancelled", message="cancelled through Temporal"))
+_DIVERGED = RunResult(status="failed", error=messages.DIVERGED)
+_BROKEN = RunResult(status="failed", error=RunError(code=INTERNAL.code, message=INTERNAL.message))

@@ -7,13 +7,13 @@ from pydantic import ValidationError
 from pydantic.config import ExtraValues
 from temporalio.common import RawValue
 
-from loopplan import jsontext, limits
-from loopplan.runs.messages import CALLBACK, DECIDE, CallbackSignal, DecideSignal, Signal
-from loopplan.shapes import Model
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import Model
+from loopplan.model.messages import CALLBACK, DECIDE, CallbackSignal, DecideSignal, Signal
 from workflows.kernel.engines import Engine
 
 
-class Arrival(Model):
+class ReceivedSignal(Model):
     """A signal, numbered in the order of the history."""
 
     number: int
@@ -23,12 +23,12 @@ class Arrival(Model):
     """When Temporal stored it. This is looked up only when a deadline has passed as well."""
 
 
-def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: Engine) -> Arrival:
+def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: Engine) -> ReceivedSignal:
     """The problem never quotes the signal, which may hold a token."""
     if name not in (DECIDE, CALLBACK):
-        return Arrival(number=number, problem=f"the signal's name is neither {DECIDE} nor {CALLBACK}")
+        return ReceivedSignal(number=number, problem=f"the signal's name is neither {DECIDE} nor {CALLBACK}")
     if len(arguments) != 1:
-        return Arrival(number=number, problem=f"{name} takes one JSON argument, and got {len(arguments)}")
+        return ReceivedSignal(number=number, problem=f"{name} takes one JSON argument, and got {len(arguments)}")
     text = arguments[0].payload.data
     extra: ExtraValues = "ignore" if engine.ignores_unknown_signal_keys else "forbid"
     try:
@@ -41,7 +41,7 @@ def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: E
             else ": ".join([*map(str, e["loc"][:1]), e["msg"]])
             for e in error.errors()[:5]
         )
-        return Arrival(number=number, problem=f"{name} has the wrong shape: {'; '.join(problems)}")
+        return ReceivedSignal(number=number, problem=f"{name} has the wrong shape: {'; '.join(problems)}")
     except ValueError as error:
-        return Arrival(number=number, problem=f"the argument cannot be read as JSON: {error}")
-    return Arrival(number=number, signal=signal)
+        return ReceivedSignal(number=number, problem=f"the argument cannot be read as JSON: {error}")
+    return ReceivedSignal(number=number, signal=signal)

@@ -5,15 +5,15 @@ from functools import partial
 
 from fastapi import Response
 
-from api.console.rendering import url
+from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, TheForm, TheVisit, page_router, redirect, reworded
+from api.dependencies import Cursor
 from api.routes.dialogue import TurnStream, UserMessage
-from api.routing import Cursor
-from loopplan.agents import admission
-from loopplan.agents.dialogue import confirmation, partners, requests, sessions
-from loopplan.agents.dialogue.sessions import SessionRequest
-from loopplan.agents.dialogue.turns import begin_turn
-from loopplan.errors import Refused
+from loopplan.base.errors import ApiError
+from loopplan.services.dialogue import confirmation, partners, requests, sessions
+from loopplan.services.dialogue.sessions import SessionRequest
+from loopplan.services.dialogue.turns import begin_turn
+from loopplan.services.facades import admission
 
 router = page_router()
 _REQUESTS_PREVIEWED = 5
@@ -21,15 +21,15 @@ _REQUESTS_PREVIEWED = 5
 
 @router.get("/chat")
 async def choose(visit: TheVisit, agent: str = "", cursor: Cursor = None) -> Response:
-    platform, caller = visit.platform, visit.caller
-    active = await sessions.own_active_sessions(platform, caller)
-    own = (await requests.page(platform, caller, None, _REQUESTS_PREVIEWED)).items
+    services, caller = visit.services, visit.caller
+    active = await sessions.own_active_sessions(services, caller)
+    own = (await requests.page(services, caller, None, _REQUESTS_PREVIEWED)).items
     known = [*(session.agent_id for session in active), *(request.agent_id for request in own)]
     return await visit.page(
         "chats",
-        chosen=await admission.active_agent(platform, caller.tenant, agent) if agent else None,
-        partners=await partners.page(platform, caller, cursor, 100),
-        names=await partners.names(platform, caller.tenant, dict.fromkeys(known)),
+        chosen=await admission.active_agent(services, caller.tenant, agent) if agent else None,
+        partners=await partners.page(services, caller, cursor, 100),
+        names=await partners.names(services, caller.tenant, dict.fromkeys(known)),
         active=active,
         requests=own[:_REQUESTS_PREVIEWED],
         cursor=cursor,
@@ -42,36 +42,36 @@ async def begin(visit: TheVisit, form: TheForm) -> Response:
     # Without a task the agent could not submit a request.
     task = named or f"chat_{secrets.token_hex(6)}"
     request = SessionRequest(agent_id=form.get("agent", "").strip(), task_id=task, reuse_active=True)
-    session = await sessions.open_session(visit.platform, visit.caller, request, only_unused=not named)
+    session = await sessions.open_session(visit.services, visit.caller, request, only_unused=not named)
     return redirect(url("chat", session.session_id))
 
 
 @router.get("/chat/requests")
 async def list_requests(visit: TheVisit, cursor: Cursor = None) -> Response:
-    own = await requests.page(visit.platform, visit.caller, cursor)
+    own = await requests.page(visit.services, visit.caller, cursor)
     return await visit.page("requests", requests=own, cursor=cursor)
 
 
 @router.get("/chat/{id}")
 async def show_chat(visit: TheVisit, id: str, seen: str = "", stale: str = "") -> Response:
-    platform, caller = visit.platform, visit.caller
+    services, caller = visit.services, visit.caller
     if seen:
         await requests.wait_for_news(
-            platform, caller, await sessions.own_session(platform, caller, id), seen, LIVE_SECONDS
+            services, caller, await sessions.own_session(services, caller, id), seen, LIVE_SECONDS
         )
     try:
-        transcript = await sessions.read_session(platform, caller, id)
-    except Refused as refusal:
+        transcript = await sessions.read_session(services, caller, id)
+    except ApiError as refusal:
         # The text is gone with the session, but its requests outlive both.
         if refusal.status != 410:
             raise
         transcript = None
-    session = await sessions.own_session(platform, caller, id)
-    own = await requests.of_session(platform, caller, session)
+    session = await sessions.own_session(services, caller, id)
+    own = await requests.of_session(services, caller, session)
     return await visit.page(
         "chat",
         session=session,
-        name=(await partners.names(platform, caller.tenant, [session.agent_id]))[session.agent_id],
+        name=(await partners.names(services, caller.tenant, [session.agent_id]))[session.agent_id],
         transcript=transcript,
         requests=own,
         seen=requests.fingerprint(own),
@@ -82,15 +82,15 @@ async def show_chat(visit: TheVisit, id: str, seen: str = "", stale: str = "") -
 @router.post("/chat/{id}/turns")
 async def take_turn(visit: TheVisit, form: TheForm, id: str) -> Response:
     text, shown = UserMessage(text=form.get("text", "")).text, form.get("proposal", "")
-    turn = await begin_turn(visit.platform, visit.caller, id, text, stream=True, shown=shown)
-    return TurnStream(visit.platform, visit.caller, turn, False, partial(reworded, visit.request))
+    turn = await begin_turn(visit.services, visit.caller, id, text, stream=True, shown=shown)
+    return TurnStream(visit.services, visit.caller, turn, False, partial(reworded, visit.request))
 
 
 @router.post("/chat/{id}/confirm")
 async def confirm(visit: TheVisit, form: TheForm, id: str) -> Response:
     try:
-        await confirmation.confirm(visit.platform, visit.caller, id, form.get("proposal", ""))
-    except Refused as refusal:
+        await confirmation.confirm(visit.services, visit.caller, id, form.get("proposal", ""))
+    except ApiError as refusal:
         if refusal.code != "dialogue_proposal_stale" and refusal.status != 410:
             raise
         return redirect(url("chat", id, stale=(refusal.details or {}).get("reason", "withdrawn")))
@@ -99,11 +99,11 @@ async def confirm(visit: TheVisit, form: TheForm, id: str) -> Response:
 
 @router.post("/chat/{id}/withdraw")
 async def withdraw(visit: TheVisit, form: TheForm, id: str) -> Response:
-    await confirmation.withdraw(visit.platform, visit.caller, id, form.get("proposal", ""))
+    await confirmation.withdraw(visit.services, visit.caller, id, form.get("proposal", ""))
     return redirect(url("chat", id))
 
 
 @router.post("/chat/{id}/close")
 async def close(visit: TheVisit, id: str) -> Response:
-    session = await sessions.close_session(visit.platform, visit.caller, id)
+    session = await sessions.close_session(visit.services, visit.caller, id)
     return redirect(url("chat", id) if session.submission else "/chat")

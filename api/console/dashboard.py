@@ -6,10 +6,10 @@ from fastapi import Query, Response
 
 from api.console.charts import Chart
 from api.console.visits import TheVisit, Visit, page_router, redirect
-from loopplan import limits
-from loopplan.agents import benchmark, monitoring
-from loopplan.agents.benchmark import BenchmarkResult, BenchmarkSize
-from loopplan.store.figures import HISTORY_MINUTES
+from loopplan.base import limits
+from loopplan.services.admin import benchmark, runtime_metrics
+from loopplan.services.admin.benchmark import BenchmarkResult, BenchmarkSize
+from loopplan.store.metrics import HISTORY_MINUTES
 
 router = page_router()
 PAGE = "/dashboard/agent-runtime"
@@ -23,18 +23,18 @@ async def show_dashboard(visit: TheVisit, minutes: _Minutes = 60) -> Response:
 
 @router.post(PAGE)
 async def run_benchmark(visit: TheVisit, minutes: _Minutes = 60) -> Response:
-    return await _page(visit, minutes, await benchmark.run_benchmark(visit.platform, visit.caller, BenchmarkSize()))
+    return await _page(visit, minutes, await benchmark.run_benchmark(visit.services, visit.caller, BenchmarkSize()))
 
 
 @router.post(PAGE + "/reset")
 async def reset(visit: TheVisit) -> Response:
-    await monitoring.reset(visit.platform, visit.caller)
+    await runtime_metrics.reset(visit.services, visit.caller)
     return redirect(PAGE)
 
 
 async def _page(visit: Visit, minutes: int, timed: BenchmarkResult | None) -> Response:
-    now = await monitoring.metrics(visit.platform, visit.caller)
-    history = (await monitoring.history(visit.platform, visit.caller, minutes)).items
+    now = await runtime_metrics.metrics(visit.services, visit.caller)
+    history = (await runtime_metrics.history(visit.services, visit.caller, minutes)).items
     # A minute with no run has no latency, and one with no process has no memory: those are gaps, not zeros.
     latencies = [sample.latency_ms if sample.runs else None for sample in history]
     alive = [sample if sample.memory.processes else None for sample in history]

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from api.console import markdown
-from loopplan import jsontext, limits
-from loopplan.agents.dialogue import wording
-from loopplan.agents.profiles import without_platform_keys
+from loopplan.base import jsontext, limits
 from loopplan.language import number_text
 from loopplan.language.times import parse_until
+from loopplan.model.agents import without_platform_keys
+from loopplan.services.dialogue import phrasebook
 
 _MOST_FIELDS = 300
 _DEEPEST_FIELD = 4
@@ -69,7 +69,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "json_size": jsontext.size,
     "brief": brief,
     "own_fields": without_platform_keys,
-    "request_rows": wording.rows,
+    "request_rows": phrasebook.rows,
     "markdown": markdown.render,
     "number": number,
     "readable_number": number_text.of_number,

@@ -4,13 +4,12 @@ import asyncio
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from api.console.layers import NODE_WIDTH, Link, Slot, arrange
+from api.console.layers import NODE_WIDTH, LayoutLink, Slot, arrange
+from loopplan.base.lru_cache import LruCache
 from loopplan.language.nodes import EndNode
 from loopplan.language.plan import Plan, Route
-from loopplan.platform import Platform
-from loopplan.recent import Recent
-from loopplan.runs.plans import Published
-from loopplan.runs.progress import Progress
+from loopplan.services.runs.plans import Published
+from loopplan.services.runs.progress import RunProgress
 
 NODE_HEIGHT = 48
 _ROW = 92
@@ -22,7 +21,7 @@ _DRAWINGS_REMEMBERED = 64
 
 
 @dataclass(frozen=True)
-class Edge:
+class DrawnEdge:
     source: str
     port: str
     target: str
@@ -41,7 +40,7 @@ class Edge:
             rest.append(lane)
         return self.path + _curves(x, y, rest)
 
-    def taken(self, progress: Progress) -> bool:
+    def taken(self, progress: RunProgress) -> bool:
         source = progress.nodes.get(self.source)
         if source and self.opens_branch:
             # No event names the port by which a branch or a pass begins.
@@ -56,18 +55,17 @@ class Drawing:
     height: float
     boxes: dict[str, tuple[float, float]]
     """The upper left corner of each node."""
-    edges: list[Edge]
+    edges: list[DrawnEdge]
     catch_alls: list[str]
     """Failing ends that take the failure ports of several nodes. Those edges would hide the rest, and are not drawn."""
 
 
-def _remembered(_platform: Platform) -> Recent[str, Drawing]:
-    return Recent(_DRAWINGS_REMEMBERED)
+_drawings = LruCache[str, Drawing](_DRAWINGS_REMEMBERED)
 
 
-async def drawing_of(platform: Platform, published: Published) -> Drawing:
-    recent, digest = platform.part(_remembered), published.record.digest
-    return recent.keep(digest, recent.get(digest) or await asyncio.to_thread(draw, published.plan))
+async def drawing_of(published: Published) -> Drawing:
+    digest = published.record.digest
+    return _drawings.keep(digest, _drawings.get(digest) or await asyncio.to_thread(draw, published.plan))
 
 
 def draw(plan: Plan) -> Drawing:
@@ -75,7 +73,7 @@ def draw(plan: Plan) -> Drawing:
     caught = Counter(route.node for _, port, route in routes if port in _FAILURES and _fails(plan, route))
     shown = [(s, port, route) for s, port, route in routes if port not in _FAILURES or caught[route.node] < 2]
     forward = [found for found in shown if found[2].port != "next"]
-    links = [Link(source, route.node, _is_main(plan, port, route)) for source, port, route in forward]
+    links = [LayoutLink(source, route.node, _is_main(plan, port, route)) for source, port, route in forward]
     nodes, courses = arrange(plan.entry.node, list(plan.nodes), links)
     slots = {*nodes.values(), *(slot for course in courses for slot in course)}
     lefts: dict[int, float] = defaultdict(lambda: float("inf"))
@@ -109,7 +107,7 @@ def _top(row: int) -> float:
 
 def _forward_edges(
     plan: Plan, nodes: dict[str, Slot], routes: list[tuple[str, str, Route]], courses: list[list[Slot]]
-) -> list[Edge]:
+) -> list[DrawnEdge]:
     leaving = defaultdict(list)
     for (source, port, route), course in zip(routes, courses, strict=True):
         leaving[source].append((port, route, course))
@@ -128,7 +126,7 @@ def _forward_edges(
             merges_at = course[-1] if course[-1].below else None
             opens = plan.nodes[source].type in _BRANCHING and port not in ("completed", *_FAILURES)
             edges.append(
-                Edge(source, port, route.node, f"M{x:g} {y:g}{_curves(x, y, course)}", label_at, merges_at, opens)
+                DrawnEdge(source, port, route.node, f"M{x:g} {y:g}{_curves(x, y, course)}", label_at, merges_at, opens)
             )
     return edges
 
@@ -153,7 +151,7 @@ def _curves(x: float, y: float, course: list[Slot]) -> str:
 
 def _returning_edges(
     nodes: dict[str, Slot], routes: list[tuple[str, str, Route]], lefts: dict[int, float]
-) -> list[Edge]:
+) -> list[DrawnEdge]:
     """A pass's way back to its loop runs up the left of the rows between, outside that of any loop within."""
     returning = defaultdict(list)
     for source, port, route in routes:
@@ -166,12 +164,12 @@ def _returning_edges(
         lefts.update(dict.fromkeys(rows, lane))
         side, top = loop.x - NODE_WIDTH / 2, _top(loop.row)
         if side == firsts[loop.row]:
-            arrival = f"V{top + NODE_HEIGHT / 2 + 8:g}q0 -8 8 -8H{side - 1:g}"
+            last_leg = f"V{top + NODE_HEIGHT / 2 + 8:g}q0 -8 8 -8H{side - 1:g}"
         else:
             # Over its neighbours, or the edge would seem to come from one of them.
-            arrival = f"V{top - 7:g}q0 -8 8 -8H{side + 10:g}q6 0 6 6V{top - 1:g}"
+            last_leg = f"V{top - 7:g}q0 -8 8 -8H{side + 10:g}q6 0 6 6V{top - 1:g}"
         for source, port in returning[name]:
             x, y = nodes[source].x - NODE_WIDTH / 2 + 14, _top(nodes[source].row) + NODE_HEIGHT
-            path = f"M{x:g} {y:g}v8q0 8 -8 8H{lane + 8:g}q-8 0 -8 -8{arrival}"
-            edges.append(Edge(source, port, name, path, (x + 4, y + 26)))
+            path = f"M{x:g} {y:g}v8q0 8 -8 8H{lane + 8:g}q-8 0 -8 -8{last_leg}"
+            edges.append(DrawnEdge(source, port, name, path, (x + 4, y + 26)))
     return edges

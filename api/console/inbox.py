@@ -4,12 +4,12 @@ from typing import Literal
 
 from fastapi import Response
 
-from api.console.rendering import url
+from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, Visit, page_router, redirect, refusal_of
-from api.routing import Cursor
-from loopplan.errors import Refused
-from loopplan.runs import answering, overview, reading
-from loopplan.runs.messages import Decision
+from api.dependencies import Cursor
+from loopplan.base.errors import ApiError
+from loopplan.model.messages import Decision
+from loopplan.services.runs import answers, overview, queries
 
 router = page_router()
 _KEY = "console"
@@ -18,8 +18,8 @@ _KEY = "console"
 
 @router.get("/inbox")
 async def list_items(visit: TheVisit, cursor: Cursor = None, seen: str = "") -> Response:
-    glance = await overview.glance_at_inbox(visit.platform, visit.caller, seen, LIVE_SECONDS if seen else 0)
-    items = await reading.read_inbox(visit.platform, visit.caller, None, cursor, ROWS)
+    glance = await overview.glance_at_inbox(visit.services, visit.caller, seen, LIVE_SECONDS if seen else 0)
+    items = await queries.read_inbox(visit.services, visit.caller, None, cursor, ROWS)
     return await visit.page("inbox", items=items, cursor=cursor, inbox=glance)
 
 
@@ -27,7 +27,7 @@ async def list_items(visit: TheVisit, cursor: Cursor = None, seen: str = "") -> 
 async def show_item(
     visit: TheVisit, id: str, stepId: str, answer: Literal["pending", "late"] | None = None, live: bool = False
 ) -> Response:
-    run, step = await overview.read_approval(visit.platform, visit.caller, id, stepId, LIVE_SECONDS if live else 0)
+    run, step = await overview.read_approval(visit.services, visit.caller, id, stepId, LIVE_SECONDS if live else 0)
     return await visit.page("approval", run=run, step=step, answer=answer, refusal=None, comment="")
 
 
@@ -36,8 +36,8 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str) -> Respon
     comment = form.get("comment", "").strip()
     try:
         given = {"decision": form.get("decision"), "comment": comment or None, "idempotencyKey": _KEY}
-        outcome = await answering.answer(visit.platform, visit.caller, id, stepId, Decision.model_validate(given))
-    except Refused as refusal:
+        outcome = await answers.answer(visit.services, visit.caller, id, stepId, Decision.model_validate(given))
+    except ApiError as refusal:
         if refusal.code not in ("step.conflict", "step.fenced"):
             raise
         return redirect(url("inbox", id, stepId, answer="late"))
@@ -47,8 +47,8 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str) -> Respon
     return redirect(url("inbox", id, stepId, answer="pending" if outcome == "pending" else None))
 
 
-async def _form_again(visit: Visit, run_id: str, step_id: str, refusal: Refused, comment: str) -> Response:
-    run, step = await overview.read_approval(visit.platform, visit.caller, run_id, step_id)
+async def _form_again(visit: Visit, run_id: str, step_id: str, refusal: ApiError, comment: str) -> Response:
+    run, step = await overview.read_approval(visit.services, visit.caller, run_id, step_id)
     return await visit.page(
         "approval", refusal.status, run=run, step=step, answer=None, refusal=refusal, comment=comment
     )

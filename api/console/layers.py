@@ -14,7 +14,7 @@ _ASIDE = 0.001
 
 
 @dataclass(frozen=True)
-class Link:
+class LayoutLink:
     source: str
     target: str
     main: bool
@@ -35,7 +35,7 @@ class Slot:
     """Where a lane goes on to."""
 
 
-def arrange(entry: str, names: list[str], links: list[Link]) -> tuple[dict[str, Slot], list[list[Slot]]]:
+def arrange(entry: str, names: list[str], links: list[LayoutLink]) -> tuple[dict[str, Slot], list[list[Slot]]]:
     """Each node's slot, and for each link the slots that it passes through after its source."""
     nodes = {name: Slot(row, NODE_WIDTH) for name, row in _rows(entry, names, links).items()}
     lanes: dict[tuple[str, int], Slot] = {}
@@ -68,7 +68,7 @@ def arrange(entry: str, names: list[str], links: list[Link]) -> tuple[dict[str, 
     return nodes, courses
 
 
-def _rows(entry: str, names: list[str], links: list[Link]) -> dict[str, int]:
+def _rows(entry: str, names: list[str], links: list[LayoutLink]) -> dict[str, int]:
     sources: dict[str, list[str]] = {name: [] for name in names}
     for link in links:
         sources[link.target].append(link.source)
@@ -80,7 +80,7 @@ def _rows(entry: str, names: list[str], links: list[Link]) -> dict[str, int]:
     return {name: rows[name] if sources[name] or name == entry else max(last, 1) for name in names}
 
 
-def _lanes_needed(nodes: dict[str, Slot], links: list[Link]) -> int:
+def _lanes_needed(nodes: dict[str, Slot], links: list[LayoutLink]) -> int:
     longest: dict[str, int] = defaultdict(int)
     for link in links:
         longest[link.target] = max(longest[link.target], nodes[link.target].row - nodes[link.source].row - 1)

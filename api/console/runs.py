@@ -5,16 +5,17 @@ from typing import Annotated, Literal
 from fastapi import Query, Response
 
 from api.console import graph
-from api.console.rendering import url
+from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, page_router, redirect
-from api.routing import Cursor
-from loopplan.errors import Refused
-from loopplan.runs import overview, plans, reading, stopping
-from loopplan.runs.messages import Status
-from loopplan.runs.reading import RunFilter
-from loopplan.runs.records import child_run_id
-from loopplan.runs.stopping import RerunRequest
-from loopplan.settings import Settings
+from api.dependencies import Cursor
+from loopplan.base.errors import ApiError
+from loopplan.base.settings import Settings
+from loopplan.model.messages import Status
+from loopplan.model.runs import child_run_id
+from loopplan.services.recovery import cancel as stopping
+from loopplan.services.recovery.cancel import RerunRequest
+from loopplan.services.runs import overview, plans, queries
+from loopplan.services.runs.queries import RunFilter
 
 router = page_router()
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
@@ -35,26 +36,26 @@ async def list_runs(
     cursor: Cursor = None,
 ) -> Response:
     only = RunFilter(plan=plan.strip(), status=status or None, key=key, waiting_on=waiting_on.strip())
-    runs = await reading.list_runs(visit.platform, visit.caller, only, cursor, ROWS)
-    known = await plans.list_plans(visit.platform, visit.caller, None, 200)
+    runs = await queries.list_runs(visit.services, visit.caller, only, cursor, ROWS)
+    known = await plans.list_plans(visit.services, visit.caller, None, 200)
     return await visit.page("runs", runs=runs, only=only.model_dump(), plans=known.items, cursor=cursor)
 
 
 @router.get("/runs/{id}")
 async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = None, whole: bool = False) -> Response:
-    platform, caller = visit.platform, visit.caller
+    services, caller = visit.services, visit.caller
     if seen is not None:
-        await reading.read_events(platform, caller, id, seen, 1, LIVE_SECONDS)
-    view = await overview.read_overview(platform, caller, id, through)
-    published = await plans.read_published(platform, caller, view.run.plan, view.run.version)
+        await queries.read_events(services, caller, id, seen, 1, LIVE_SECONDS)
+    view = await overview.read_overview(services, caller, id, through)
+    published = await plans.read_published(services, caller, view.run.plan, view.run.version)
     return await visit.page(
         "run",
         view=view,
         plan=published.plan,
-        drawing=await graph.drawing_of(platform, published),
+        drawing=await graph.drawing_of(published),
         through=through,
         whole=whole,
-        temporal=_in_temporal(platform.settings, id),
+        temporal=_in_temporal(services.settings, id),
         child_run_id=child_run_id,
     )
 
@@ -62,8 +63,8 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
 @router.post("/runs/{id}/cancel")
 async def cancel(visit: TheVisit, id: str) -> Response:
     try:
-        await stopping.cancel(visit.platform, visit.caller, id)
-    except Refused as refusal:
+        await stopping.cancel(visit.services, visit.caller, id)
+    except ApiError as refusal:
         # The run's page says how it ended.
         if refusal.code != "run.finished":
             raise
@@ -73,7 +74,7 @@ async def cancel(visit: TheVisit, id: str) -> Response:
 @router.post("/runs/{id}/rerun")
 async def rerun(visit: TheVisit, form: TheForm, id: str) -> Response:
     try:
-        run = await stopping.rerun(visit.platform, visit.caller, id, RerunRequest(force="force" in form))
-    except Refused as refusal:
+        run = await stopping.rerun(visit.services, visit.caller, id, RerunRequest(force="force" in form))
+    except ApiError as refusal:
         return await visit.ask_to_force(refusal, url("runs", id))
     return redirect(url("runs", run.run_id))

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loopplan import jsontext
-from loopplan.errors import Refused
+from loopplan.base import jsontext
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import TEXT_TYPES, Field, Fields
-from loopplan.shapes import JsonObject
 
 _CODE = "run.input_invalid"
 
@@ -73,10 +73,10 @@ def _value(control: Control, text: str) -> Any:
         return jsontext.parse(text)
     except ValueError as error:
         message = "expected a number" if control.field.type in ("integer", "number") else f"expected JSON: {error}"
-        raise Refused(422, _CODE, f"{control.path}: {message}", [{"path": control.path, "message": message}]) from None
+        raise ApiError(422, _CODE, f"{control.path}: {message}", [{"path": control.path, "message": message}]) from None
 
 
-def problems_in(refusal: Refused, among: list[Control]) -> dict[str, str]:
+def problems_in(refusal: ApiError, among: list[Control]) -> dict[str, str]:
     """The first problem with each control's value, by the control's path."""
     found: dict[str, str] = {}
     for problem in refusal.details if refusal.code == _CODE else ():

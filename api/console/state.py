@@ -2,11 +2,12 @@
 
 from fastapi import Response
 
-from api.console.rendering import url
+from api.console.pages import url
 from api.console.visits import ROWS, TheForm, TheVisit, page_router, redirect
-from api.routing import Cursor
-from loopplan.errors import Refused
-from loopplan.state import operations, wake_operations
+from api.dependencies import Cursor
+from loopplan.base.errors import ApiError
+from loopplan.services.recovery import wake_operations
+from loopplan.services.state import operations
 
 router = page_router()
 _REQUESTS_LISTED = 20
@@ -15,28 +16,28 @@ _REQUESTS_LISTED = 20
 @router.get("/state")
 async def list_entries(visit: TheVisit, prefix: str = "", cursor: Cursor = None) -> Response:
     prefix = "/" + prefix.strip("/") if prefix.strip("/") else ""
-    entries = await operations.entries(visit.platform, visit.caller, prefix, cursor, ROWS)
+    entries = await operations.entries(visit.services, visit.caller, prefix, cursor, ROWS)
     return await visit.page("entries", entries=entries, prefix=prefix, cursor=cursor)
 
 
 @router.get("/state/intake")
 async def list_intake(visit: TheVisit, handled: bool = False, cursor: Cursor = None) -> Response:
-    requests = await wake_operations.intake(visit.platform, visit.caller, handled, cursor, _REQUESTS_LISTED)
+    requests = await wake_operations.intake(visit.services, visit.caller, handled, cursor, _REQUESTS_LISTED)
     return await visit.page("intake", requests=requests, handled=handled, cursor=cursor)
 
 
 @router.get("/state/wakes")
 async def list_failed_wakes(visit: TheVisit, cursor: Cursor = None) -> Response:
-    wakes = await wake_operations.page(visit.platform, visit.caller, "failed", cursor, ROWS)
+    wakes = await wake_operations.page(visit.services, visit.caller, "failed", cursor, ROWS)
     return await visit.page("wakes", wakes=wakes, cursor=cursor)
 
 
 @router.get("/state/events/{eventId}")
 async def show_event(visit: TheVisit, eventId: str) -> Response:
     """One version of an entry, and what writing it woke."""
-    event = await operations.event(visit.platform, visit.caller, eventId)
-    latest = await operations.read(visit.platform, visit.caller, event.path)
-    wakes = await wake_operations.of_event(visit.platform, visit.caller, eventId)
+    event = await operations.event(visit.services, visit.caller, eventId)
+    latest = await operations.read(visit.services, visit.caller, event.path)
+    wakes = await wake_operations.of_event(visit.services, visit.caller, eventId)
     return await visit.page("event", event=event, latest=latest, wakes=wakes.items)
 
 
@@ -44,8 +45,8 @@ async def show_event(visit: TheVisit, eventId: str) -> Response:
 async def redrive(visit: TheVisit, form: TheForm, eventId: str) -> Response:
     page = url("state", "events", eventId)
     try:
-        await wake_operations.redrive(visit.platform, visit.caller, eventId, "force" in form)
-    except Refused as refusal:
+        await wake_operations.redrive(visit.services, visit.caller, eventId, "force" in form)
+    except ApiError as refusal:
         # After a second click, the event's page shows the attempt that the first one began.
         if refusal.code != "wake.not_failed":
             return await visit.ask_to_force(refusal, page)
@@ -54,11 +55,11 @@ async def redrive(visit: TheVisit, form: TheForm, eventId: str) -> Response:
 
 @router.post("/state/events/{eventId}/dismiss")
 async def dismiss(visit: TheVisit, eventId: str, subscriber: str | None = None) -> Response:
-    await wake_operations.dismiss(visit.platform, visit.caller, eventId, subscriber)
+    await wake_operations.dismiss(visit.services, visit.caller, eventId, subscriber)
     return redirect("/state/wakes")
 
 
 @router.post("/state/events/{eventId}/handle")
 async def mark_handled(visit: TheVisit, eventId: str, subscriber: str | None = None) -> Response:
-    await wake_operations.mark_handled(visit.platform, visit.caller, eventId, subscriber)
+    await wake_operations.mark_handled(visit.services, visit.caller, eventId, subscriber)
     return redirect(url("state", "events", eventId))

@@ -12,16 +12,16 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
-from api.console.rendering import explain, language_of, render, url
+from api.console.pages import explain, language_of, render, url
+from api.dependencies import AppServices, BoundedRequest
 from api.errors import as_refusal
-from api.routing import BoundedRequest, ThePlatform
-from loopplan.agents.dialogue import guests
-from loopplan.directory import sign_in
-from loopplan.directory.access import Caller
-from loopplan.errors import Refused
-from loopplan.platform import Platform
-from loopplan.runs import overview
-from loopplan.shapes import describe_problem
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import describe_problem
+from loopplan.model.access import Caller
+from loopplan.services.container import Services
+from loopplan.services.dialogue import guests
+from loopplan.services.directory import sign_in
+from loopplan.services.runs import overview
 
 log = logging.getLogger(__name__)
 
@@ -46,15 +46,15 @@ class Visit:
     """A request from someone who has signed in."""
 
     request: Request
-    platform: Platform
+    services: Services
     caller: Caller
 
     async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         if "inbox" not in values and self.caller.role != "guest":
-            values["inbox"] = await overview.glance_at_inbox(self.platform, self.caller)
+            values["inbox"] = await overview.glance_at_inbox(self.services, self.caller)
         return render(self.request, template, status, **_frame(self.request) | values)
 
-    async def ask_to_force(self, refusal: Refused, back: str) -> Response:
+    async def ask_to_force(self, refusal: ApiError, back: str) -> Response:
         """Work that may have been done already is repeated only after a second look."""
         if refusal.code != "run.force_required":
             raise refusal
@@ -66,9 +66,9 @@ def _frame(request: Request) -> dict[str, Any]:
     return {"caller": getattr(request.state, "caller", None), "csrf": token, "inbox": None}
 
 
-async def _visit(request: Request, platform: ThePlatform) -> Visit:
-    request.state.caller = await sign_in.caller_of(platform, request.cookies.get(COOKIE, ""))
-    return Visit(request, platform, request.state.caller)
+async def _visit(request: Request, services: AppServices) -> Visit:
+    request.state.caller = await sign_in.caller_of(services, request.cookies.get(COOKIE, ""))
+    return Visit(request, services, request.state.caller)
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -106,42 +106,42 @@ async def _guarded_form(request: Request) -> dict[str, str]:
     if not (cookie := request.cookies.get(COOKIE)):
         if request.scope["path"] == "/sign-in":
             message = "the browser sent no cookie; allow cookies, and use the console's https address if it has one"
-            raise Refused(403, "sign_in.no_cookie", message)
-        raise Refused(401, "unauthorized", "the session has ended")
+            raise ApiError(403, "sign_in.no_cookie", message)
+        raise ApiError(401, "unauthorized", "the session has ended")
     try:
         pairs = parse_qsl((await request.body()).decode(), errors="strict", max_num_fields=_MOST_FORM_FIELDS)
     except ValueError as error:
-        raise Refused(422, "request.invalid", f"the form cannot be read: {error}") from None
+        raise ApiError(422, "request.invalid", f"the form cannot be read: {error}") from None
     # Browsers send every line break of a text area as CRLF.
     form = {name: value.replace("\r\n", "\n") for name, value in pairs}
     # Cookies are shared between the ports and sub-domains of a site, so a neighbour could plant one that it knows.
     from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
     if from_elsewhere or not hmac.compare_digest(form.pop("csrf", "").encode(), form_token(cookie).encode()):
-        raise Refused(403, "form.stale", "the form is out of date or came from elsewhere; reload its page")
+        raise ApiError(403, "form.stale", "the form is out of date or came from elsewhere; reload its page")
     return form
 
 
-def refusal_of(error: Exception) -> Refused:
+def refusal_of(error: Exception) -> ApiError:
     if isinstance(error, ValidationError):
         problems = (f"{'.'.join(map(str, found['loc']))}: {describe_problem(found)}" for found in error.errors()[:5])
-        return Refused(422, "request.invalid", "; ".join(problems))
+        return ApiError(422, "request.invalid", "; ".join(problems))
     refusal = as_refusal(error)
     if refusal.code == "internal":
         log.error("a page failed", exc_info=error)
     return refusal
 
 
-def _for_visitor(request: Request, refusal: Refused) -> Refused:
+def _for_visitor(request: Request, refusal: ApiError) -> ApiError:
     caller = getattr(request.state, "caller", None)
     return guests.refusal_for(caller, refusal) if caller else refusal
 
 
-def reworded(request: Request, refusal: Refused) -> Refused:
+def reworded(request: Request, refusal: ApiError) -> ApiError:
     """For a script to show as it is: in the browser's language, and with only what the visitor may know."""
-    return Refused(refusal.status, refusal.code, explain(language_of(request), _for_visitor(request, refusal)))
+    return ApiError(refusal.status, refusal.code, explain(language_of(request), _for_visitor(request, refusal)))
 
 
-def _refused(request: Request, refusal: Refused) -> Response:
+def _refused(request: Request, refusal: ApiError) -> Response:
     if "text/event-stream" in request.headers.get("accept", ""):
         return JSONResponse(reworded(request, refusal).body(), refusal.status)
     if refusal.status == 401:

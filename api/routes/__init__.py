@@ -1,1 +1,1 @@
-"""REST routes. The app includes the `router` of every module here."""
+"""REST routes. Each module has a `router`, which `api/app.py` lists."""

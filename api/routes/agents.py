@@ -1,10 +1,10 @@
 """Agents and skills."""
 
+from api.dependencies import AppServices, CurrentCaller, new_router
 from api.listed import add_readers
-from api.routing import TheCaller, ThePlatform, new_router
-from loopplan.agents.profiles import Agent, Skill
-from loopplan.directory import operations
-from loopplan.shapes import JsonObject, Name
+from loopplan.base.shapes import JsonObject, Name
+from loopplan.model.agents import Agent, Skill
+from loopplan.services.directory import operations
 
 router = new_router("agents")
 add_readers(router, Agent)
@@ -12,10 +12,10 @@ add_readers(router, Skill)
 
 
 @router.put("/agents/{id}")
-async def put_agent(platform: ThePlatform, caller: TheCaller, id: Name, agent: Agent) -> JsonObject:
-    return (await operations.put(platform, caller, id, agent)).shown()
+async def put_agent(services: AppServices, caller: CurrentCaller, id: Name, agent: Agent) -> JsonObject:
+    return (await operations.put(services, caller, id, agent)).shown()
 
 
 @router.put("/skills/{id}")
-async def put_skill(platform: ThePlatform, caller: TheCaller, id: Name, skill: Skill) -> JsonObject:
-    return (await operations.put(platform, caller, id, skill)).shown()
+async def put_skill(services: AppServices, caller: CurrentCaller, id: Name, skill: Skill) -> JsonObject:
+    return (await operations.put(services, caller, id, skill)).shown()

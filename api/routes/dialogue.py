@@ -10,28 +10,28 @@ from fastapi import Depends, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Receive, Scope, Send
 
+from api.dependencies import AppServices, CurrentCaller, Cursor, Wait, new_router
 from api.errors import as_refusal
-from api.routing import Cursor, TheCaller, ThePlatform, Wait, new_router
-from loopplan import clock, jsontext
-from loopplan.agents.dialogue import confirmation, guests, requests, sessions
-from loopplan.agents.dialogue.records import OpenedSession, SessionView, Submission, Transcript, TurnResult
-from loopplan.agents.dialogue.requests import Result, UserRequest
-from loopplan.agents.dialogue.sessions import SessionRequest, dialogue_settings
-from loopplan.agents.dialogue.turns import ActiveTurn, ConfirmingTurn, Text, begin_turn
 from loopplan.agents.runtime import Delta
-from loopplan.directory.access import Caller
-from loopplan.errors import Refused
-from loopplan.platform import Platform
-from loopplan.shapes import Key, Model, Page, Written
+from loopplan.base import clock, jsontext
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Key, Model, Page, StrictModel
+from loopplan.model.access import Caller
+from loopplan.model.dialogues import OpenedSession, SessionView, Submission, Transcript, TurnResult
+from loopplan.services.container import Services
+from loopplan.services.dialogue import confirmation, guests, requests, sessions
+from loopplan.services.dialogue.requests import Result, UserRequest
+from loopplan.services.dialogue.sessions import SessionRequest
+from loopplan.services.dialogue.turns import ActiveTurn, ConfirmingTurn, Text, begin_turn
 from loopplan.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
 
-async def _hide_causes_from_guests(caller: TheCaller) -> AsyncIterator[None]:
+async def _hide_causes_from_guests(caller: CurrentCaller) -> AsyncIterator[None]:
     try:
         yield
-    except (Refused, StoreError) as error:
+    except (ApiError, StoreError) as error:
         raise guests.refusal_for(caller, as_refusal(error)) from None
 
 
@@ -42,17 +42,17 @@ _EVENT = {"event": {"enum": ["start", "delta", "tool_call", "done", "result", "e
 _EVENT_STREAM = {"content": {"text/event-stream": {"schema": {"type": "object", "properties": _EVENT}}}}
 
 AnyTurn = ActiveTurn | ConfirmingTurn
-Reword = Callable[[Refused], Refused]
+Reword = Callable[[ApiError], ApiError]
 """Puts a refusal in the words that the caller is to see."""
 
 
-class UserMessage(Written):
+class UserMessage(StrictModel):
     text: Text
     wait_for_result: bool = True
     """For a stream: stay open after a submission, to push its result."""
 
 
-class Confirmation(Written):
+class Confirmation(StrictModel):
     proposal_id: Key
 
 
@@ -61,46 +61,46 @@ class Submitted(Model):
 
 
 @router.post(SESSIONS)
-async def open_session(platform: ThePlatform, caller: TheCaller, request: SessionRequest) -> OpenedSession:
-    return await sessions.open_session(platform, caller, request)
+async def open_session(services: AppServices, caller: CurrentCaller, request: SessionRequest) -> OpenedSession:
+    return await sessions.open_session(services, caller, request)
 
 
 @router.get(SESSIONS + "/{id}")
-async def read_session(platform: ThePlatform, caller: TheCaller, id: str) -> Transcript:
-    return await sessions.read_session(platform, caller, id)
+async def read_session(services: AppServices, caller: CurrentCaller, id: str) -> Transcript:
+    return await sessions.read_session(services, caller, id)
 
 
 @router.delete(SESSIONS + "/{id}")
-async def close_session(platform: ThePlatform, caller: TheCaller, id: str) -> SessionView:
-    return await sessions.close_session(platform, caller, id)
+async def close_session(services: AppServices, caller: CurrentCaller, id: str) -> SessionView:
+    return await sessions.close_session(services, caller, id)
 
 
 @router.get(SESSIONS + "/{id}/result")
 async def read_result(
-    platform: ThePlatform,
-    caller: TheCaller,
+    services: AppServices,
+    caller: CurrentCaller,
     id: str,
     wait: Wait,
     request_id: Annotated[str | None, Query(alias="requestId", description="By default, the latest")] = None,
 ) -> Result:
-    return await requests.read_result(platform, caller, id, request_id, wait)
+    return await requests.read_result(services, caller, id, request_id, wait)
 
 
 @router.post(SESSIONS + "/{id}/confirm")
-async def confirm_proposal(platform: ThePlatform, caller: TheCaller, id: str, body: Confirmation) -> Submitted:
-    return Submitted(submission=(await confirmation.confirm(platform, caller, id, body.proposal_id)).submission)
+async def confirm_proposal(services: AppServices, caller: CurrentCaller, id: str, body: Confirmation) -> Submitted:
+    return Submitted(submission=(await confirmation.confirm(services, caller, id, body.proposal_id)).submission)
 
 
 @router.get("/gateway/dialogue/requests")
-async def list_own_requests(platform: ThePlatform, caller: TheCaller, cursor: Cursor = None) -> Page[UserRequest]:
-    return await requests.page(platform, caller, cursor)
+async def list_own_requests(services: AppServices, caller: CurrentCaller, cursor: Cursor = None) -> Page[UserRequest]:
+    return await requests.page(services, caller, cursor)
 
 
 @router.post(SESSIONS + "/{id}/message")
 async def send_message(
-    platform: ThePlatform, caller: TheCaller, id: str, message: UserMessage, request: Request
+    services: AppServices, caller: CurrentCaller, id: str, message: UserMessage, request: Request
 ) -> TurnResult:
-    turn = await begin_turn(platform, caller, id, message.text, stream=False)
+    turn = await begin_turn(services, caller, id, message.text, stream=False)
     # The body has been read, so all that can still arrive is the news that the client has gone.
     gone = asyncio.ensure_future(request.receive())
     try:
@@ -110,27 +110,27 @@ async def send_message(
         gone.cancel()
         turn.abandon()
     if not turn.task.done():
-        raise Refused(400, "request.abandoned", "the client went away before the turn had ended")
+        raise ApiError(400, "request.abandoned", "the client went away before the turn had ended")
     return turn.task.result()
 
 
 @router.post(SESSIONS + "/{id}/message/stream", response_class=Response, responses={200: _EVENT_STREAM})
 async def stream_message(
-    platform: ThePlatform, caller: TheCaller, id: str, message: UserMessage
+    services: AppServices, caller: CurrentCaller, id: str, message: UserMessage
 ) -> EventSourceResponse:
     """Events: `start`, any of `delta` and `tool_call`, `done`, and perhaps `result`; or `error`."""
-    turn = await begin_turn(platform, caller, id, message.text, stream=True)
-    return TurnStream(platform, caller, turn, message.wait_for_result, partial(guests.refusal_for, caller))
+    turn = await begin_turn(services, caller, id, message.text, stream=True)
+    return TurnStream(services, caller, turn, message.wait_for_result, partial(guests.refusal_for, caller))
 
 
 class TurnStream(EventSourceResponse):
     def __init__(
-        self, platform: Platform, caller: Caller, turn: AnyTurn, wait_for_result: bool, reword: Reword
+        self, services: Services, caller: Caller, turn: AnyTurn, wait_for_result: bool, reword: Reword
     ) -> None:
-        settings = platform.part(dialogue_settings)
+        settings = services.dialogue_settings
         seconds = settings.result_push_timeout_ms / 1000 if wait_for_result else None
         super().__init__(
-            _events(platform, caller, turn, seconds, reword),
+            _events(services, caller, turn, seconds, reword),
             ping=settings.sse_heartbeat_ms / 1000,
             ping_message_factory=lambda: ServerSentEvent(comment="ping", sep="\n"),
             sep="\n",
@@ -146,7 +146,7 @@ class TurnStream(EventSourceResponse):
 
 
 async def _events(
-    platform: Platform, caller: Caller, turn: AnyTurn, result_seconds: float | None, reword: Reword
+    services: Services, caller: Caller, turn: AnyTurn, result_seconds: float | None, reword: Reword
 ) -> AsyncIterator[bytes]:
     yield _event("start", {"sessionId": turn.session.session_id, "at": clock.now()})
     async for batch in turn.progress():
@@ -162,7 +162,7 @@ async def _events(
     yield _event("done", done)
     if done.submission and result_seconds is not None:
         result = await requests.result_in_time(
-            platform, caller, done.session_id, done.submission.request_id, result_seconds
+            services, caller, done.session_id, done.submission.request_id, result_seconds
         )
         if result:
             yield _event("result", result)

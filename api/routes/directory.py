@@ -1,12 +1,12 @@
 """Members, scopes and keys."""
 
+from api.dependencies import AppServices, CurrentCaller, Cursor, Limit, new_router
 from api.listed import add_readers
-from api.routing import Cursor, Limit, TheCaller, ThePlatform, new_router
-from loopplan.directory import keys, operations
-from loopplan.directory.access import Caller
-from loopplan.directory.documents import Member, Scope
-from loopplan.directory.keys import Holder, NewKey
-from loopplan.shapes import JsonObject, Name, Page, Written
+from loopplan.base.shapes import JsonObject, Name, Page, StrictModel
+from loopplan.model.access import Caller
+from loopplan.model.directory import Member, Scope
+from loopplan.services.directory import keys, operations
+from loopplan.services.directory.keys import Holder, NewKey
 from loopplan.store.keys import KeyRecord
 
 router = new_router("directory")
@@ -14,42 +14,42 @@ add_readers(router, Member)
 add_readers(router, Scope)
 
 
-class KeyRequest(Written):
+class KeyRequest(StrictModel):
     actor: Holder
 
 
 @router.get("/me")
-async def who_am_i(caller: TheCaller) -> Caller:
+async def who_am_i(caller: CurrentCaller) -> Caller:
     return caller
 
 
 @router.put("/members/{id}")
-async def put_member(platform: ThePlatform, caller: TheCaller, id: Name, member: Member) -> JsonObject:
-    return (await operations.put(platform, caller, id, member)).shown()
+async def put_member(services: AppServices, caller: CurrentCaller, id: Name, member: Member) -> JsonObject:
+    return (await operations.put(services, caller, id, member)).shown()
 
 
 @router.put("/scopes/{id}")
-async def put_scope(platform: ThePlatform, caller: TheCaller, id: Name, scope: Scope) -> JsonObject:
-    return (await operations.put(platform, caller, id, scope)).shown()
+async def put_scope(services: AppServices, caller: CurrentCaller, id: Name, scope: Scope) -> JsonObject:
+    return (await operations.put(services, caller, id, scope)).shown()
 
 
 @router.post("/keys")
-async def create_key(platform: ThePlatform, caller: TheCaller, request: KeyRequest) -> NewKey:
-    return await keys.create_key(platform, caller, request.actor)
+async def create_key(services: AppServices, caller: CurrentCaller, request: KeyRequest) -> NewKey:
+    return await keys.create_key(services, caller, request.actor)
 
 
 @router.get("/keys")
 async def list_keys(
-    platform: ThePlatform, caller: TheCaller, cursor: Cursor = None, limit: Limit = 100
+    services: AppServices, caller: CurrentCaller, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[KeyRecord]:
-    return await keys.list_keys(platform, caller, cursor, limit)
+    return await keys.list_keys(services, caller, cursor, limit)
 
 
 @router.get("/keys/{id}")
-async def read_key(platform: ThePlatform, caller: TheCaller, id: str) -> KeyRecord:
-    return await keys.read_key(platform, caller, id)
+async def read_key(services: AppServices, caller: CurrentCaller, id: str) -> KeyRecord:
+    return await keys.read_key(services, caller, id)
 
 
 @router.delete("/keys/{id}")
-async def revoke_key(platform: ThePlatform, caller: TheCaller, id: str) -> KeyRecord:
-    return await keys.revoke_key(platform, caller, id)
+async def revoke_key(services: AppServices, caller: CurrentCaller, id: str) -> KeyRecord:
+    return await keys.revoke_key(services, caller, id)

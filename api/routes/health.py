@@ -5,8 +5,8 @@ from datetime import timedelta
 from fastapi import APIRouter
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
+from api.dependencies import AppServices
 from api.errors import ErrorBody
-from api.routing import ThePlatform
 
 router = APIRouter(tags=["health"])
 
@@ -17,9 +17,9 @@ async def alive() -> dict[str, str]:
 
 
 @router.get("/readyz", responses={503: {"model": ErrorBody}})
-async def ready(platform: ThePlatform) -> dict[str, str]:
-    await platform.db.ping()
+async def ready(services: AppServices) -> dict[str, str]:
+    await services.db.ping()
     # Temporal Cloud refuses gRPC's health check to an API key. This call also shows that the namespace exists.
-    request = DescribeNamespaceRequest(namespace=platform.settings.temporal_namespace)
-    await platform.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=2))
+    request = DescribeNamespaceRequest(namespace=services.settings.temporal_namespace)
+    await services.temporal.workflow_service.describe_namespace(request, timeout=timedelta(seconds=2))
     return {"status": "ok"}

@@ -3,22 +3,23 @@
 from fastapi import APIRouter, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.routing import BoundedRoute, TheCaller, ThePlatform
-from loopplan import importing
+from api.dependencies import AppServices, BoundedRoute, CurrentCaller
+from loopplan.base import lazy_imports
 
 router = APIRouter(route_class=BoundedRoute, include_in_schema=False)
 
 
 @router.post("/mcp")
-async def serve_mcp(platform: ThePlatform, caller: TheCaller, request: Request) -> Response:
+async def serve_mcp(services: AppServices, caller: CurrentCaller, request: Request) -> Response:
     caller.require("member", "agent")
     # Held to the same limits as a REST body before the SDK, which is more lenient, reads it.
     await request.json()
-    await importing.preload("api.mcp_server")
+    await lazy_imports.preload("api.mcp_server")
     from api.mcp_server import McpServer
 
     request.state.caller = caller
-    return _HandedOver(platform.part(McpServer), await request.body())
+    request.app.state.mcp_server = request.app.state.mcp_server or McpServer(services)
+    return _HandedOver(request.app.state.mcp_server, await request.body())
 
 
 class _HandedOver(Response):

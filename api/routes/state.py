@@ -9,14 +9,13 @@ from pydantic import Field
 from sse_starlette import EventSourceResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from api.routing import Bearer, Cursor, Limit, TheCaller, ThePlatform, Wait, new_router
-from loopplan.directory.keys import Callers
-from loopplan.errors import Refused
-from loopplan.shapes import Key, Model, Page, Written
-from loopplan.state import operations
-from loopplan.state.operations import BATCH_WRITES, How
-from loopplan.state.records import Entry, Receipt, StateEvent
-from loopplan.state.writing import Write
+from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, Wait, new_router
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Key, Model, Page, StrictModel
+from loopplan.model.state import StateEntry, StateEvent, WriteReceipt
+from loopplan.services.state import operations
+from loopplan.services.state.operations import BATCH_WRITES, How
+from loopplan.services.state.writer import Write
 from loopplan.store.database import StoreError
 
 
@@ -31,7 +30,7 @@ router = new_router("state")
 _MOST = 2**53
 
 
-class Change(Written):
+class Change(StrictModel):
     value: Any
     expected_version: Annotated[int, Field(ge=0, le=_MOST, description="0: there must be no entry yet")] | None = None
     idempotency_key: Key | None = None
@@ -48,49 +47,49 @@ class BatchWrite(Change):
     path: str
 
 
-class Batch(Written):
+class WriteBatch(StrictModel):
     writes: Annotated[list[BatchWrite], Field(min_length=1, max_length=BATCH_WRITES)]
     dispatch: How = "sync"
 
 
 class Receipts(Model):
-    items: list[Receipt]
+    items: list[WriteReceipt]
 
 
 @router.put("/state/entries/{path:whole}")
-async def write_entry(platform: ThePlatform, caller: TheCaller, path: str, body: SingleWrite) -> Receipt:
-    [receipt] = await operations.write(platform, caller, [body.at(f"/{path}")], body.dispatch)
+async def write_entry(services: AppServices, caller: CurrentCaller, path: str, body: SingleWrite) -> WriteReceipt:
+    [receipt] = await operations.write(services, caller, [body.at(f"/{path}")], body.dispatch)
     return receipt
 
 
 @router.post("/state/batch")
-async def write_batch(platform: ThePlatform, caller: TheCaller, batch: Batch) -> Receipts:
+async def write_batch(services: AppServices, caller: CurrentCaller, batch: WriteBatch) -> Receipts:
     writes = [write.at(write.path) for write in batch.writes]
-    return Receipts(items=await operations.write(platform, caller, writes, batch.dispatch))
+    return Receipts(items=await operations.write(services, caller, writes, batch.dispatch))
 
 
 @router.get("/state/entries/{path:whole}")
 async def read_entry(
-    platform: ThePlatform,
-    caller: TheCaller,
+    services: AppServices,
+    caller: CurrentCaller,
     path: str,
     wait: Wait,
     after_version: Annotated[int, Query(alias="afterVersion", ge=0, description="`wait` for a later version")] = 0,
-) -> Entry:
-    return await operations.read(platform, caller, f"/{path}", wait, after_version)
+) -> StateEntry:
+    return await operations.read(services, caller, f"/{path}", wait, after_version)
 
 
 @router.get("/state/entries")
 async def list_entries(
-    platform: ThePlatform, caller: TheCaller, prefix: str = "", cursor: Cursor = None, limit: Limit = 100
-) -> Page[Entry]:
-    return await operations.entries(platform, caller, prefix, cursor, limit)
+    services: AppServices, caller: CurrentCaller, prefix: str = "", cursor: Cursor = None, limit: Limit = 100
+) -> Page[StateEntry]:
+    return await operations.entries(services, caller, prefix, cursor, limit)
 
 
 @router.get("/state/events", response_model=Page[StateEvent], responses={200: {"content": {"text/event-stream": {}}}})
 async def list_state_events(
-    platform: ThePlatform,
-    caller: TheCaller,
+    services: AppServices,
+    caller: CurrentCaller,
     key: Bearer,
     request: Request,
     namespace: str,
@@ -102,21 +101,21 @@ async def list_state_events(
 ) -> Page[StateEvent] | EventSourceResponse:
     after = last_event_id or cursor or after
     if "text/event-stream" not in request.headers.get("accept", ""):
-        return await operations.events(platform, caller, namespace, after, limit, wait)
+        return await operations.events(services, caller, namespace, after, limit, wait)
     # Once the stream has opened, a refusal could no longer be an HTTP error.
-    await operations.events(platform, caller, namespace, after, 1)
+    await operations.events(services, caller, namespace, after, 1)
 
     async def stream() -> AsyncIterator[dict[str, str]]:
         # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
-        with suppress(Refused, StoreError):
-            async for event in operations.watch(platform, caller, namespace, after):
+        with suppress(ApiError, StoreError):
+            async for event in operations.watch(services, caller, namespace, after):
                 # A stream has no end of its own, so it must not outlive its key.
-                operations.admit(await platform.part(Callers).by_key(key))
+                operations.admit(await services.callers.by_key(key))
                 yield {"id": str(event.seq), "data": event.model_dump_json()}
 
     return EventSourceResponse(stream())
 
 
 @router.get("/state/events/{eventId}")
-async def read_state_event(platform: ThePlatform, caller: TheCaller, eventId: str) -> StateEvent:
-    return await operations.event(platform, caller, eventId)
+async def read_state_event(services: AppServices, caller: CurrentCaller, eventId: str) -> StateEvent:
+    return await operations.event(services, caller, eventId)

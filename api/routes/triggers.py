@@ -5,19 +5,19 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import AwareDatetime
 
-from api.routing import TheCaller, ThePlatform, new_router
-from loopplan.state import trigger_operations
-from loopplan.state.trigger_operations import Ticks
+from api.dependencies import AppServices, CurrentCaller, new_router
+from loopplan.services.state import trigger_operations
+from loopplan.services.state.trigger_operations import Ticks
 
 router = new_router("state")
 
 
 @router.get("/triggers/{id}/ticks")
 async def list_ticks(
-    platform: ThePlatform,
-    caller: TheCaller,
+    services: AppServices,
+    caller: CurrentCaller,
     id: str,
     after: Annotated[AwareDatetime | None, Query(description="Only later ticks are given; the default is now")] = None,
     count: Annotated[int, Query(ge=1, le=1000)] = 10,
 ) -> Ticks:
-    return await trigger_operations.ticks(platform, caller, id, after, count)
+    return await trigger_operations.ticks(services, caller, id, after, count)

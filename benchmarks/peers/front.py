@@ -13,7 +13,7 @@ from collections import defaultdict
 import uvicorn
 from fastapi import FastAPI
 
-from loopplan.process import settle_the_heap
+from loopplan.base.process import settle_the_heap
 
 MODULES = {"floor": "floor", "temporal": "textbook", "langgraph": "graph", "dbos": "durable"}
 

@@ -6,10 +6,10 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
-from cli.stack.daemon import HOST, Daemon, free_port
-from cli.stack.programs import Program
+from loopplan.cli.stack.daemon import HOST, Daemon, free_port
+from loopplan.cli.stack.programs import Executable
 
-POSTGRES = Program("postgres", "postgresql", "https://www.postgresql.org/download/")
+POSTGRES = Executable("postgres", "postgresql", "https://www.postgresql.org/download/")
 
 
 @contextmanager

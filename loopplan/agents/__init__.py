@@ -1,1 +1,1 @@
-"""Facade agents: profiles, the runtime and dialogue."""
+"""The agent runtime: the tool loop, model providers, MCP tools and concurrency slots."""

@@ -4,10 +4,10 @@ import math
 import random
 from dataclasses import dataclass
 
-from loopplan.errors import Refused
+from loopplan.base.errors import ApiError
 
 
-class Unbilled(Refused):
+class UnbilledError(ApiError):
     """A failure that certainly cost nothing and did nothing, and that is likely to pass."""
 
     def __init__(self, code: str, message: str, asked_seconds: float = 0) -> None:
@@ -21,7 +21,7 @@ class Backoff:
     first_seconds: float
     longest_seconds: float
 
-    def pause(self, failures: int, error: Unbilled) -> float:
+    def pause(self, failures: int, error: UnbilledError) -> float:
         """The wait after so many failures in a row. Jitter keeps runs that failed together from retrying together."""
         doubled = min(self.first_seconds * 2.0 ** (failures - 1), self.longest_seconds)
         return round(max(doubled, error.asked_seconds) + random.uniform(0, doubled / 4), 3)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from loopplan import jsontext
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext
+from loopplan.base.shapes import JsonObject
 
 Message = JsonObject
 """In the OpenAI chat format, which LiteLLM translates for each provider."""
@@ -16,7 +16,7 @@ _TOKENS_AROUND_A_MESSAGE = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ModelCall:
     messages: Sequence[Message]
     tools: Sequence[JsonObject] = ()
     schema: JsonObject | None = None
@@ -72,7 +72,7 @@ class Reply:
     last_heard: float | None = None
     """When the latest piece arrived, by `time.monotonic`."""
 
-    def tokens(self, call: Call) -> int:
+    def tokens(self, call: ModelCall) -> int:
         if self.reported_tokens or not self.billable:
             return self.reported_tokens
         prompt = jsontext.dumps([call.messages, call.tools])
@@ -101,8 +101,8 @@ class ChatModel(Protocol):
     enforces_schema: bool
     """The provider can hold an answer to a JSON Schema."""
 
-    async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
-        """Fill in the reply, streaming it if `on_text` is given. Raises Refused."""
+    async def answer(self, call: ModelCall, reply: Reply, on_text: Callable[[str], None] | None) -> None:
+        """Fill in the reply, streaming it if `on_text` is given. Raises ApiError."""
 
 
 def text_of(content: Any, kind: Literal["text", "thinking"]) -> str:

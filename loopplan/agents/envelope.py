@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from loopplan import jsontext, limits, schemas
+from loopplan import schemas
 from loopplan.agents.output_formats import nullable
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import Field as DeclaredField
 from loopplan.language.fields import Fields, Nonconforming, conform_fields
-from loopplan.shapes import JsonObject
 
 Status = Literal["ok", "needs_input", "intake", "not_applicable"]
 

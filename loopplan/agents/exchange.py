@@ -20,8 +20,8 @@ from typing import Any
 import aiohttp
 import httpx
 
-from loopplan import limits
 from loopplan.agents.calls import text_of
+from loopplan.base import limits
 
 CONNECT_SECONDS = 10
 _LARGEST_BODY = 8 * limits.MIB

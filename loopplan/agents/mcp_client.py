@@ -11,11 +11,11 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import SecretStr
 
-from loopplan import jsontext
-from loopplan.agents.backoff import Unbilled
+from loopplan.agents.backoff import UnbilledError
 from loopplan.agents.mcp_tools import McpServerEntry
-from loopplan.platform import Platform
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext
+from loopplan.base.shapes import JsonObject
+from loopplan.infra.platform import Platform
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Connection:
                 if is_last_try:
                     log.warning("the MCP server %s gave no list of tools: %s", self._name, type(error).__name__)
                     break
-        raise Unbilled("mcp.unavailable", f'the MCP server "{self._name}" is out of reach')
+        raise UnbilledError("mcp.unavailable", f'the MCP server "{self._name}" is out of reach')
 
     async def call(self, tool: str, arguments: JsonObject) -> Any:
         """Never repeated, because a tool may have acted. Raises ValueError to tell the model what went wrong."""

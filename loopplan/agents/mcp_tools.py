@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, StringConstraints, model_validator
 
-from loopplan import importing, jsontext
 from loopplan.agents.calls import legal_tool_name
 from loopplan.agents.runtime import Tool
-from loopplan.errors import Refused
-from loopplan.platform import Platform
-from loopplan.settings import Section
+from loopplan.base import jsontext, lazy_imports
+from loopplan.base.errors import ApiError
+from loopplan.base.settings import Section
+from loopplan.infra.platform import Platform
 
 if TYPE_CHECKING:
     from loopplan.agents.mcp_client import Connection
@@ -57,14 +57,14 @@ class McpTools:
     async def _of_server(self, tenant: str, server: str, names: list[str]) -> list[Tool]:
         entry = self._entries.get(server)
         if entry is None or (entry.tenants is not None and tenant not in entry.tenants):
-            raise Refused(503, "mcp.not_configured", f'there is no MCP server "{server}": add it to loopplan.toml')
-        await importing.preload("loopplan.agents.mcp_client")
+            raise ApiError(503, "mcp.not_configured", f'there is no MCP server "{server}": add it to loopplan.toml')
+        await lazy_imports.preload("loopplan.agents.mcp_client")
         from loopplan.agents.mcp_client import Connection
 
         connection = self._connections.setdefault(server, Connection(self._platform, server, entry))
         offered = await connection.tools()
         if missing := [name for name in names if name not in offered]:
-            raise Refused(503, "mcp.tool_missing", f'the MCP server "{server}" has no tool "{missing[0]}"')
+            raise ApiError(503, "mcp.tool_missing", f'the MCP server "{server}" has no tool "{missing[0]}"')
         return [
             Tool(
                 name=f"{server}.{name}",

@@ -11,10 +11,10 @@ exceptions, each of which would otherwise make the provider refuse the whole con
 
 from typing import Literal
 
-from loopplan import jsontext
-from loopplan.agents.calls import Call, Message
+from loopplan.agents.calls import Message, ModelCall
 from loopplan.agents.replies import SIGNED_LISTS
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext
+from loopplan.base.shapes import JsonObject
 
 ReasoningRule = Literal["accepted", "required", "refused"]
 """What a provider makes of `reasoning_content` in an assistant's message."""
@@ -23,7 +23,7 @@ _NO_REASONING = "(not recorded)"
 _NO_ANSWER = "(no answer)"
 
 
-def for_provider(call: Call, model: str, rule: ReasoningRule) -> tuple[list[Message], JsonObject]:
+def for_provider(call: ModelCall, model: str, rule: ReasoningRule) -> tuple[list[Message], JsonObject]:
     """The messages to send, and the `source` to store with the reply."""
     sent: list[Message] = []
     prefix = jsontext.digest([model, call.tools])

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from loopplan import importing, limits
 from loopplan.agents.providers import Provider
 from loopplan.agents.settings import AgentSettings, ModelEntry
-from loopplan.errors import Refused
-from loopplan.platform import Platform
+from loopplan.base import lazy_imports, limits
+from loopplan.base.errors import ApiError
+from loopplan.infra.platform import Platform
 
 
 def import_litellm(entries: Iterable[ModelEntry]) -> Any:
@@ -44,14 +44,14 @@ def import_litellm(entries: Iterable[ModelEntry]) -> Any:
 class Models:
     """The operator's models. LiteLLM takes seconds to import, so that happens on a thread, and only if there is one."""
 
-    def __init__(self, platform: Platform) -> None:
-        self._settings = AgentSettings.load()
+    def __init__(self, platform: Platform, settings: AgentSettings) -> None:
+        self._settings = settings
         self._entries = self._settings.entries()
         self._providers: dict[str, Provider] = {}
         # A filter that LiteLLM sets on its thread is lost if another thread is inside `catch_warnings` just then.
         warnings.filterwarnings("ignore", ".*using the `ReadOnly` qualifier", UserWarning)
         load = partial(import_litellm, self._entries.values())
-        self._litellm = platform.spawn(importing.off_the_loop(load)) if self._entries else None
+        self._litellm = platform.spawn(lazy_imports.off_the_loop(load)) if self._entries else None
         platform.closing.push_async_callback(self._close)
 
     def require(self, name: str | None) -> str:
@@ -59,9 +59,9 @@ class Models:
         chosen = name or self._settings.model
         if not chosen:
             way_out = "set LOOPPLAN_MODEL to a LiteLLM name, or try things out with `loopplan dev --local-model`"
-            raise Refused(503, "model_not_configured", f"no model is configured: {way_out}")
+            raise ApiError(503, "model_not_configured", f"no model is configured: {way_out}")
         if chosen not in self._entries:
-            raise Refused(503, "model_not_configured", f'there is no model "{chosen}": add it to loopplan.toml')
+            raise ApiError(503, "model_not_configured", f'there is no model "{chosen}": add it to loopplan.toml')
         return chosen
 
     async def get(self, name: str | None) -> Provider:

@@ -9,8 +9,8 @@ to fit. The prompt always shows the whole schema, and the answer is always check
 import re
 from typing import Any
 
-from loopplan import jsontext
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext
+from loopplan.base.shapes import JsonObject
 
 ANY_OBJECT = {"type": "json_object"}
 

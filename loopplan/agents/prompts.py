@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from loopplan import jsontext
 from loopplan.agents.calls import Message
-from loopplan.agents.profiles import Agent, Skill
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext
+from loopplan.base.shapes import JsonObject
+from loopplan.model.agents import Agent, Skill
 
 ENVELOPE = (
     'Set "status" to "ok" when you have done the work, with the result in "data"; to "needs_input" when something is'

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from loopplan import clock
-from loopplan.agents.backoff import Unbilled
+from loopplan.agents.backoff import UnbilledError
 from loopplan.agents.exchange import Exchange, TooLarge
-from loopplan.errors import Refused
+from loopplan.base import clock
+from loopplan.base.errors import ApiError
 
 _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|exceeded_current_quota_error|credit balance|余额不足")
 _TOO_LONG = re.compile(
@@ -23,12 +23,12 @@ _RETRY_DELAY = re.compile(r'"retrydelay":\s*"(\d{1,9}(?:\.\d+)?)s"')
 _LONGEST_WAIT = 86_400
 
 
-def failed(model: str, cause: str) -> Refused:
-    return Refused(502, "model.failed", f'the model "{model}" failed: {cause}')
+def failed(model: str, cause: str) -> ApiError:
+    return ApiError(502, "model.failed", f'the model "{model}" failed: {cause}')
 
 
-def declined(model: str) -> Refused:
-    return Refused(502, "model.refused", f'the model "{model}" refused to answer, or a content filter stopped it')
+def declined(model: str) -> ApiError:
+    return ApiError(502, "model.refused", f'the model "{model}" refused to answer, or a content filter stopped it')
 
 
 def error_text(error: Exception, exchange: Exchange) -> str:
@@ -36,23 +36,23 @@ def error_text(error: Exception, exchange: Exchange) -> str:
     return (exchange.body[:10_000].decode(errors="replace") if exchange.url else str(error)[:10_000]).lower()
 
 
-def classify(model: str, error: Exception, exchange: Exchange, params: Collection[str]) -> Refused:
+def classify(model: str, error: Exception, exchange: Exchange, params: Collection[str]) -> ApiError:
     if exchange.too_large or isinstance(error, TooLarge):
         return failed(model, "its reply is too large")
     if exchange.never_connected:
-        return Unbilled("model.unavailable", f'the model "{model}" could not be reached; check its API base')
+        return UnbilledError("model.unavailable", f'the model "{model}" could not be reached; check its API base')
     if exchange.url and exchange.status < 400:
         return failed(model, "its reply broke off or could not be read" if exchange.status else "the connection broke")
     status, text = exchange.status or getattr(error, "status_code", 0), error_text(error, exchange)
     if status == 402 or _NO_CREDIT.search(text):
-        return Refused(502, "model.quota_exceeded", f'the account for the model "{model}" has no credit or quota left')
+        return ApiError(502, "model.quota_exceeded", f'the account for the model "{model}" has no credit or quota left')
     # OpenAI also answers 429 to a single request that is larger than a whole minute's allowance.
     if exchange.status == 429 and "request too large" not in text:
         message = f'the provider of the model "{model}" is limiting requests (HTTP 429)'
-        return Unbilled("model.rate_limited", message, _asked_seconds(exchange, text))
+        return UnbilledError("model.rate_limited", message, _asked_seconds(exchange, text))
     if exchange.status in (503, 529):
         message = f'the provider of the model "{model}" is overloaded or not ready (HTTP {status})'
-        return Unbilled("model.unavailable", message, _asked_seconds(exchange, text))
+        return UnbilledError("model.unavailable", message, _asked_seconds(exchange, text))
     if status in (400, 403) and _FILTERED.search(text):
         return declined(model)
     what = f"its provider answered HTTP {status}" if exchange.url else "LiteLLM could not make the request"

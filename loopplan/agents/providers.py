@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from loopplan.agents import messages, output_formats, provider_errors, thoughts
-from loopplan.agents.calls import Call, Reply
+from loopplan.agents.calls import ModelCall, Reply
 from loopplan.agents.exchange import Exchange, TooLarge, observed
 from loopplan.agents.messages import ReasoningRule
 from loopplan.agents.replies import ReplyBuilder
 from loopplan.agents.settings import ModelEntry
 from loopplan.agents.thoughts import StreamFilter
-from loopplan.errors import Refused
-from loopplan.shapes import JsonObject
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Provider:
         self._dialect = _Dialect(entry.stream, "required" if required else "accepted", entry.json_schema)
         self._replies_to_hold_back = 0
 
-    async def answer(self, call: Call, reply: Reply, on_text: Callable[[str], None] | None) -> None:
+    async def answer(self, call: ModelCall, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         # Until its closing tag, a thought with no opening tag looks like an answer. It is held back if one is likely.
         expects_thought = bool(self._replies_to_hold_back or _OMITS_OPENING_TAG.search(self._entry.model))
         visible = StreamFilter(in_thought=expects_thought)
@@ -74,14 +74,14 @@ class Provider:
             await self._complete(call, reply, show if on_text else None)
             self._separate_thoughts(call, reply, expects_thought)
             self._check_answer(call, reply)
-        except Refused as refusal:
+        except ApiError as refusal:
             log.warning("%s", refusal.message)
             raise
         continues = reply.text.startswith(visible.shown)
         if on_text and (rest := reply.text.removeprefix(visible.shown) if continues else f"\n\n{reply.text}"):
             on_text(rest)
 
-    def _separate_thoughts(self, call: Call, reply: Reply, expects_thought: bool) -> None:
+    def _separate_thoughts(self, call: ModelCall, reply: Reply, expects_thought: bool) -> None:
         separated = thoughts.separate(reply.text)
         if reply.truncated and expects_thought and not (reply.reasoning or separated.thoughts):
             separated = thoughts.Separated("", reply.text, lacked_opening_tag=True)
@@ -93,7 +93,7 @@ class Provider:
             self._replies_to_hold_back -= 1
         reply.text, reply.reasoning = separated.answer, reply.reasoning + separated.thoughts
 
-    def _check_answer(self, call: Call, reply: Reply) -> None:
+    def _check_answer(self, call: ModelCall, reply: Reply) -> None:
         """A server with the wrong parser for its model returns these as if they were answers."""
         if reply.tool_calls or reply.truncated:
             return
@@ -103,7 +103,7 @@ class Provider:
         if reply.reasoning and not reply.text and call.messages[-1]["role"] == "user":
             raise provider_errors.failed(self._name, "it gave reasoning but no answer; check its server's parser")
 
-    async def _complete(self, call: Call, reply: Reply, show: Callable[[str], None] | None) -> None:
+    async def _complete(self, call: ModelCall, reply: Reply, show: Callable[[str], None] | None) -> None:
         dialect, tried = self._dialect, set()
         while True:
             tried.add(dialect)
@@ -132,7 +132,7 @@ class Provider:
         if call.schema and options["response_format"].get("json_schema", {}).get("strict"):
             reply.text = output_formats.without_added_nulls(reply.text, call.schema)
 
-    def _options(self, call: Call, reply: Reply, dialect: _Dialect, *, stream: bool) -> JsonObject:
+    def _options(self, call: ModelCall, reply: Reply, dialect: _Dialect, *, stream: bool) -> JsonObject:
         entry = self._entry
         key = entry.api_key and entry.api_key.get_secret_value()
         if not key and entry.api_base and entry.model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY"):

@@ -4,10 +4,10 @@ import re
 import time
 from typing import Any, Literal
 
-from loopplan import jsontext, limits
 from loopplan.agents.calls import Reply, ToolCall, text_of
 from loopplan.agents.exchange import TooLarge
-from loopplan.shapes import JsonObject
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import JsonObject
 
 SIGNED_LISTS = ("thinking_blocks", "reasoning_details", "reasoning_items")
 """Where Anthropic, OpenRouter and OpenAI's Responses API put signed or encrypted reasoning."""

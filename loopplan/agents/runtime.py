@@ -7,18 +7,18 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from loopplan import jsontext, limits, schemas
+from loopplan import schemas
 from loopplan.agents import backoff
-from loopplan.agents.backoff import Unbilled
-from loopplan.agents.calls import Call, ChatModel, Message, Reply, ToolCall
+from loopplan.agents.backoff import UnbilledError
+from loopplan.agents.calls import ChatModel, Message, ModelCall, Reply, ToolCall
 from loopplan.agents.envelope import BadOutput, NoObject
-from loopplan.agents.profiles import Budget
-from loopplan.errors import Refused
-from loopplan.shapes import JsonObject, Model
+from loopplan.base import jsontext, limits
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import JsonObject, Model
+from loopplan.model.agents import Budget, StopReason
 
 log = logging.getLogger(__name__)
 
-StopReason = Literal["completed", "max_steps", "max_tokens", "deadline"]
 LONGEST_TOOL_RESULT = 32_000
 _LONGEST_SILENCE_SECONDS = 20
 _ASK_FOR_JSON = "Now give that answer as the one json object that the instructions describe."
@@ -107,7 +107,7 @@ class AgentRuntime:
         try:
             await loop.run()
             ending = "success"
-        except Unbilled:
+        except UnbilledError:
             ending = None if run.resumable else "failure"
             raise
         except asyncio.CancelledError:
@@ -141,7 +141,7 @@ class _Loop:
         except TimeoutError:
             if self._provider_hangs():
                 message = f"the model's provider did not answer within the deadline of {self._deadline:g} s"
-                raise Refused(504, "model.timeout", message) from None
+                raise ApiError(504, "model.timeout", message) from None
             run.stop_reason, answer = "deadline", ""
         if run.read:
             run.output = _output(run, run.read, answer)
@@ -165,7 +165,9 @@ class _Loop:
             messages = [*run.messages, *run.transcript]
             # Given tools and a response format together, some providers refuse, and others never call a tool.
             with_tools = bool(offers) and not (run.transcript and run.transcript[-1]["role"] == "user")
-            reply = await self._ask(Call(messages, offers) if with_tools else Call(messages, schema=run.schema))
+            reply = await self._ask(
+                ModelCall(messages, offers) if with_tools else ModelCall(messages, schema=run.schema)
+            )
             if reply.truncated:
                 return "max_tokens", ""
             reply.make_ids_unique(messages)
@@ -188,12 +190,12 @@ class _Loop:
             return isinstance(error, NoObject) or self._model.enforces_schema
         return False
 
-    async def _ask(self, call: Call) -> Reply:
+    async def _ask(self, call: ModelCall) -> Reply:
         failures = 0
         while True:
             try:
                 return await self._ask_once(call)
-            except Unbilled as error:
+            except UnbilledError as error:
                 self._awaited, failures = None, failures + 1
                 pause = backoff.IN_DIALOGUE.pause(failures, error)
                 # The answer needs some of the time too.
@@ -202,7 +204,7 @@ class _Loop:
                     raise
             await asyncio.sleep(pause)
 
-    async def _ask_once(self, call: Call) -> Reply:
+    async def _ask_once(self, call: ModelCall) -> Reply:
         run, listener, reply = self._run, self._listener, Reply()
         before, gap = run.text, "\n\n" if run.text else ""
 
@@ -225,11 +227,11 @@ class _Loop:
 def _output(run: Run, read: Callable[[str], JsonObject], answer: str) -> JsonObject:
     if run.stop_reason != "completed":
         message = f"the run stopped at {run.stop_reason}, before the model had given a whole answer"
-        raise Refused(502, f"agent.{run.stop_reason}", message)
+        raise ApiError(502, f"agent.{run.stop_reason}", message)
     try:
         return read(answer)
     except BadOutput as error:
-        raise Refused(502, "agent.output_invalid", str(error)) from None
+        raise ApiError(502, "agent.output_invalid", str(error)) from None
 
 
 async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | None) -> Message:
@@ -237,7 +239,7 @@ async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | N
     started, ok = time.monotonic(), False
     try:
         result, ok = await _call(tools, call), True
-    except (ValueError, Refused) as error:
+    except (ValueError, ApiError) as error:
         result = {"error": str(error)}
     except Exception as error:
         log.warning("the tool %s raised %s", tools[call.name].name, type(error).__name__)

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr
 from pydantic_settings import SettingsConfigDict
 
-from loopplan.settings import Section
-from loopplan.shapes import JsonObject
+from loopplan.base.settings import Section
+from loopplan.base.shapes import JsonObject
 
 
 class ModelEntry(BaseModel):

@@ -10,7 +10,7 @@ from typing import Literal
 from weakref import WeakValueDictionary
 
 from loopplan.agents.settings import AgentSettings
-from loopplan.platform import Platform
+from loopplan.infra.platform import Platform
 from loopplan.store import leases
 from loopplan.store.database import StoreError
 from loopplan.store.leases import Claim, Limits
@@ -31,15 +31,14 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
-class Later:
+class RetryAfter:
     """The work is not finished and holds no slot: ask again after so many seconds."""
 
     seconds: float
 
 
 class Slots:
-    def __init__(self, platform: Platform) -> None:
-        settings = AgentSettings.load()
+    def __init__(self, platform: Platform, settings: AgentSettings) -> None:
         self._platform, self._db = platform, platform.db
         self._limits = Limits(settings.agent_concurrency, settings.tenant_concurrency)
         self._seconds = settings.agent_lease_seconds
@@ -68,7 +67,7 @@ class Slots:
         self._held.discard(lease)
         await asyncio.shield(self._platform.spawn(self._give_back(lease)))
 
-    async def wait_for(self, claim: Claim) -> Lease | Later:
+    async def wait_for(self, claim: Claim) -> Lease | RetryAfter:
         """Queue for a slot. Only the first in an agent's line asks MongoDB, and only when a slot was given back."""
         line = (claim.tenant, claim.agent)
         if self._waiting[line] >= _MOST_WAITERS_IN_A_LINE or self._waiting.total() >= _MOST_WAITERS:
@@ -80,18 +79,18 @@ class Slots:
                     with self._db.changes.listen(leases.topic(claim.tenant)) as freed:
                         outcome = await self.take(claim)
                         if outcome != "full":
-                            return outcome if isinstance(outcome, Lease) else Later(_EXPIRY_CHECK_SECONDS)
+                            return outcome if isinstance(outcome, Lease) else RetryAfter(_EXPIRY_CHECK_SECONDS)
                         await freed.wait(_EXPIRY_CHECK_SECONDS)
         except TimeoutError:
             return self._later(line)
         finally:
             self._waiting -= Counter([line])
 
-    def _later(self, line: tuple[str, str | None]) -> Later:
+    def _later(self, line: tuple[str, str | None]) -> RetryAfter:
         """Those who are sent away come back one by one, so that a long backlog costs no more a second than a short."""
         now = time.monotonic()
         self._next_return[line] = max(now + 1, self._next_return.get(line, 0) + _SECONDS_BETWEEN_RETURNS)
-        return Later(round(self._next_return[line] - now, 3))
+        return RetryAfter(round(self._next_return[line] - now, 3))
 
     async def _give_back(self, lease: Lease) -> None:
         try:

@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from loopplan import jsontext
+from loopplan.base import jsontext
 
 _OPENING = ("<think>", "<thinking>", "<thought>", "<seed:think>", "[THINK]", "◁think▷")
 _CLOSING = tuple(f"{tag[0]}/{tag[1:]}" for tag in _OPENING)

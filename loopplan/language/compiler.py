@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from loopplan.language.configs import ConfigCheck
 from loopplan.language.diagnostics import Diagnostic, has_errors
 from loopplan.language.draft import Draft, read_draft
+from loopplan.language.edges import EdgeCheck, Link
 from loopplan.language.nodes import CallPlan, CallPlanNode
 from loopplan.language.plan import Callee, Plan, Route
 from loopplan.language.signatures import Signatures
 from loopplan.language.source import Source
 from loopplan.language.structure import Structure
-from loopplan.language.wiring import Link, Wiring
 
 FindCallee = Callable[[CallPlan], Callee | None]
 
@@ -31,7 +31,7 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     callees = _find_callees(draft, find_callee, offline)
     signatures = Signatures(draft.input, draft.output, draft.state, draft.nodes, callees)
     _check_state(draft)
-    wiring = Wiring(draft, signatures)
+    wiring = EdgeCheck(draft, signatures)
     for node in draft.nodes.values():
         ConfigCheck(draft, signatures, wiring, node).run()
     structure = Structure(draft, signatures, wiring)

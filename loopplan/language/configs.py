@@ -6,22 +6,22 @@ from typing import assert_never
 
 from pydantic.alias_generators import to_camel
 
-from loopplan import limits
+from loopplan.base import limits
 from loopplan.language import nodes, presence
-from loopplan.language.diagnostics import Mistake, suggest
+from loopplan.language.diagnostics import CompileError, suggest
 from loopplan.language.draft import Draft
+from loopplan.language.edges import EdgeCheck
 from loopplan.language.fields import Field
 from loopplan.language.signatures import Signatures
 from loopplan.language.times import parse_until
 from loopplan.language.typing_rules import ANY, STRING, misfit, optional, record, required
 from loopplan.language.values import Value
-from loopplan.language.wiring import Wiring
 
 _SCOPE, _AGENT, _SOMEONE = required("scope"), required("agent"), optional(required("member"))
 
 
 class ConfigCheck:
-    def __init__(self, draft: Draft, signatures: Signatures, wiring: Wiring, node: nodes.Node) -> None:
+    def __init__(self, draft: Draft, signatures: Signatures, wiring: EdgeCheck, node: nodes.Node) -> None:
         self._draft, self._signatures, self._wiring, self._node = draft, signatures, wiring, node
         self._at = (*draft.places[node.id], to_camel(node.type))
         self._known = wiring.presence.at(node.id)
@@ -147,9 +147,11 @@ class ConfigCheck:
             with self._checking("distinctBy"):
                 if join.distinct_by not in node.input:
                     hint = suggest(join.distinct_by, node.input, "inputs")
-                    raise Mistake("ref.unknown", f'"{node.id}" takes no input "{join.distinct_by}"', hint)
+                    raise CompileError("ref.unknown", f'"{node.id}" takes no input "{join.distinct_by}"', hint)
                 if not node.input[join.distinct_by].always_there:
-                    raise Mistake("type.mismatch", f'"{join.distinct_by}" may be absent', "give it `required: true`")
+                    raise CompileError(
+                        "type.mismatch", f'"{join.distinct_by}" may be absent', "give it `required: true`"
+                    )
 
     def _call(self, node: nodes.CallPlanNode) -> None:
         if not (callee := self._signatures.callees.get(node.id)):
@@ -192,5 +194,5 @@ class ConfigCheck:
     def _checking(self, *path: str | int) -> Iterator[None]:
         try:
             yield
-        except Mistake as mistake:
+        except CompileError as mistake:
             self._draft.source.report((*self._at, *path), mistake)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from loopplan.shapes import Model
+from loopplan.base.shapes import Model
 
 Path = tuple[str | int, ...]
 """The keys and indexes that lead to a place in a document."""
@@ -22,7 +22,7 @@ class Diagnostic(Model):
 
 
 @dataclass
-class Mistake(Exception):
+class CompileError(Exception):
     """A problem found by code that does not know where in the source it is looking."""
 
     code: str

@@ -4,20 +4,20 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, field_validator
 
+from loopplan.base.shapes import Actor, Name, StrictModel
 from loopplan.language.fields import FieldName, Fields, Id
 from loopplan.language.nodes import TaggedNode
 from loopplan.language.values import Value
-from loopplan.shapes import Actor, Name, Written
 
 Bindings = dict[FieldName, Value]
 
 
-class Exit(Written):
+class Exit(StrictModel):
     node_id: Id
     port: str
 
 
-class Entrance(Written):
+class Entrance(StrictModel):
     node_id: Id
     port: str = "in"
 
@@ -26,14 +26,14 @@ class Entry(Entrance):
     input: Bindings = {}
 
 
-class Edge(Written):
+class Edge(StrictModel):
     id: Id
     source: Exit
     target: Entrance
     bindings: Bindings = {}
 
 
-class Outline(Written):
+class Outline(StrictModel):
     """A graph whose nodes and edges are yet to be read, one by one."""
 
     entry: Entry
@@ -42,7 +42,7 @@ class Outline(Written):
     on_failure: Id | None = None
 
 
-class Starters(Written):
+class Starters(StrictModel):
     members: list[Name] = []
     agents: list[Name] = []
 
@@ -50,7 +50,7 @@ class Starters(Written):
         return actor.id in (self.agents if actor.type == "agent" else self.members)
 
 
-class Header(Written):
+class Header(StrictModel):
     api_version: Literal["loop.plan/v1"]
     kind: Literal["PlanVersion"]
     name: Name | None = None

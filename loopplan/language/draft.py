@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from loopplan import limits
-from loopplan.language.diagnostics import Mistake, Path, suggest
+from loopplan.base import limits
+from loopplan.language.diagnostics import CompileError, Path, suggest
 from loopplan.language.document import Edge, Entry, Header
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import NODE_TYPES, BaseNode, Node
@@ -33,7 +33,7 @@ class Draft:
     nodes_lost: bool = False
 
     def report(self, path: Path, code: str, message: str, hint: str | None = None) -> None:
-        self.source.report(path, Mistake(code, message, hint))
+        self.source.report(path, CompileError(code, message, hint))
 
 
 def read_draft(source: Source) -> Draft:

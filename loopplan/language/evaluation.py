@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from loopplan import limits
+from loopplan.base import limits
 
 MISSING: Any = object()
 CHARACTERS_BUILT = 8

@@ -8,7 +8,7 @@ from typing import Any
 from loopplan.language.cel.checker import Checker, Known, plain_path
 from loopplan.language.cel.evaluator import Evaluator
 from loopplan.language.cel.parser import Has, Tree, children, parse
-from loopplan.language.diagnostics import Mistake
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.evaluation import Meter, dig
 from loopplan.language.fields import Field, Fields
 from loopplan.language.typing_rules import resolve
@@ -16,7 +16,7 @@ from loopplan.language.typing_rules import resolve
 
 class Expression:
     def __init__(self, source: str, scope: Fields, known: Known = frozenset()) -> None:
-        """Raises Mistake for bad syntax. Any other mistake is only noted, in `mistakes`."""
+        """Raises CompileError for bad syntax. Any other mistake is only noted, in `mistakes`."""
         self._tree, self._scope = parse(source), scope
         checker = Checker(self._tree, scope, source, known)
         self.type, self.mistakes, self._types = checker.type, checker.mistakes, checker.types
@@ -31,7 +31,7 @@ class Expression:
 
     def _values_read(self, tree: Tree, data: Mapping[str, Any]) -> Iterator[tuple[Field, Any]]:
         if path := plain_path(tree):
-            with suppress(Mistake):
+            with suppress(CompileError):
                 yield resolve(self._scope, path), dig(data, path)
         elif not isinstance(tree, Has):
             for child in children(tree):

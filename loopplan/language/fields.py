@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field as Constraint
 from pydantic import StringConstraints, ValidationInfo, field_validator
 
-from loopplan import jsontext, limits
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import FIELD_NAME_PATTERN, ID_PATTERN, JsonObject, Model, StrictModel
 from loopplan.language.evaluation import Meter, TooCostly
 from loopplan.language.times import parse_duration, parse_timestamp
-from loopplan.shapes import FIELD_NAME_PATTERN, ID_PATTERN, JsonObject, Model, Written
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _SURE_TYPES: dict[str, tuple[type, ...]] = {
 """The Python types that conform to a type of field with no further look."""
 
 
-class Field(Written):
+class Field(StrictModel):
     type: FieldType
     required: bool = False
     description: str | None = None

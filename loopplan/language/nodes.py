@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar, Literal, get_args
 from pydantic import AfterValidator, ConfigDict, StringConstraints
 from pydantic import Field as Constraint
 
-from loopplan import limits
+from loopplan.base import limits
+from loopplan.base.shapes import CODE_PATTERN, Name, StrictModel
 from loopplan.language.fields import FieldName, Fields, Id
 from loopplan.language.times import parse_duration
 from loopplan.language.values import Value
-from loopplan.shapes import CODE_PATTERN, Name, Written
 
 
 def _a_duration(text: str) -> str:
@@ -22,7 +22,7 @@ Code = Annotated[str, StringConstraints(pattern=CODE_PATTERN, max_length=128)]
 Values = Annotated[list[Value], Constraint(max_length=100)]
 
 
-class _OnDemand(Written):
+class _OnDemand(StrictModel):
     """A plan uses few of these models, and building them all is much of what `loopplan validate` would take."""
 
     model_config = ConfigDict(defer_build=True)

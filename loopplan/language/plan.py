@@ -10,12 +10,12 @@ from typing import Self
 
 from pydantic import ConfigDict
 
-from loopplan import jsontext
-from loopplan.errors import Refused
+from loopplan.base import jsontext
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import JsonObject, Model
 from loopplan.language.document import Bindings, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import TaggedNode
-from loopplan.shapes import JsonObject, Model
 
 FORMAT = 2
 _ONE_ATTEMPT = {"maxAttempts": 1, "backoff": "PT1S"}
@@ -68,7 +68,7 @@ class Plan(Model):
         stored = jsontext.loads(text)
         if stored["format"] > FORMAT:
             message = f"the plan is stored in format {stored['format']}, and this release reads up to {FORMAT}"
-            raise Refused(503, "plan.too_new", message, retry_after=1)
+            raise ApiError(503, "plan.too_new", message, retry_after=1)
         if stored["format"] == 1:
             for config in _configs_with_retry(stored):
                 if config["retry"] == _ONE_ATTEMPT:

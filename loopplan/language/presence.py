@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from loopplan.language.cel.checker import Known, known_if
 from loopplan.language.cel.parser import parse
-from loopplan.language.diagnostics import Mistake
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.draft import Draft
 from loopplan.language.nodes import ConditionNode, LoopNode, Node, join_of
 
@@ -17,7 +17,7 @@ _MOST_REMEMBERED = 200
 
 
 def shown_by(test: str, outcome: bool) -> Known:
-    with suppress(Mistake):
+    with suppress(CompileError):
         if "has" in test or " in " in test:
             return known_if(parse(test), outcome)
     return NOTHING

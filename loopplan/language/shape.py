@@ -5,10 +5,10 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from loopplan.language.diagnostics import Mistake, Path, suggest
+from loopplan.base.shapes import describe_problem
+from loopplan.language.diagnostics import CompileError, Path, suggest
 from loopplan.language.fields import type_name
 from loopplan.language.source import Source
-from loopplan.shapes import describe_problem
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -53,23 +53,23 @@ def _written_path(value: Any, problem: ErrorDetails) -> Path:
     return (*path, problem["loc"][-1]) if problem["type"] == "missing" else tuple(path)
 
 
-def _mistake(model: type[BaseModel], problem: ErrorDetails, path: Path) -> Mistake:
+def _mistake(model: type[BaseModel], problem: ErrorDetails, path: Path) -> CompileError:
     key = next((part for part in reversed(path) if isinstance(part, str)), "the document")
     kind, context = problem["type"], problem.get("ctx", {})
     if kind == "missing":
-        return Mistake("field.missing", f'"{key}" is missing', f'add "{key}" here')
+        return CompileError("field.missing", f'"{key}" is missing', f'add "{key}" here')
     if kind == "extra_forbidden":
         keys = _keys_at(model, path[:-1])
         misplaced_timeout = key == "timeout" and "wait" not in keys
         hint = _RACE if misplaced_timeout else suggest(key, keys, "keys")
-        return Mistake("field.unknown", f'"{key}" is not a key here', hint)
+        return CompileError("field.unknown", f'"{key}" is not a key here', hint)
     if isinstance(inner := context.get("error"), ValueError):
-        return Mistake("field.invalid", f'"{key}": {inner}')
+        return CompileError("field.invalid", f'"{key}": {inner}')
     if kind in _EXPECTED:
         quotable = kind == "string_type" and isinstance(problem["input"], int | float)
         message = f'"{key}" must be {_EXPECTED[kind]}, not {type_name(problem["input"])}'
-        return Mistake("field.invalid", message, "put it in quotes" if quotable else None)
-    return Mistake("field.invalid", f'"{key}": {describe_problem(problem)}')
+        return CompileError("field.invalid", message, "put it in quotes" if quotable else None)
+    return CompileError("field.invalid", f'"{key}": {describe_problem(problem)}')
 
 
 def _keys_at(model: type[BaseModel], path: Path) -> list[str]:

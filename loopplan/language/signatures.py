@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import assert_never
 
 from loopplan.language import nodes
-from loopplan.language.diagnostics import Mistake
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.fields import Fields
 from loopplan.language.nodes import Node
 from loopplan.language.plan import Callee
@@ -103,7 +103,7 @@ class Signatures:
     def _item(self, node: nodes.FanOutNode) -> Fields:
         try:
             item = self.at(node).type_of(node.fan_out.items).items or ANY
-        except Mistake:
+        except CompileError:
             item = ANY
         return {"item": item.model_copy(update={"required": True}), "index": INTEGER}
 

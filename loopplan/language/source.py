@@ -15,8 +15,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from loopplan import limits
-from loopplan.language.diagnostics import Diagnostic, Mistake, Path, format_path
+from loopplan.base import limits
+from loopplan.language.diagnostics import CompileError, Diagnostic, Path, format_path
 
 Position = tuple[int, int]
 
@@ -55,7 +55,7 @@ class Source:
     def report(
         self,
         path: Path,
-        mistake: Mistake,
+        mistake: CompileError,
         *,
         at_key: bool = False,
         severity: Literal["error", "warning"] = "error",
@@ -72,7 +72,7 @@ class Source:
 
 
 def _diagnostic(
-    mistake: Mistake, at: Position, path: str = "", severity: Literal["error", "warning"] = "error"
+    mistake: CompileError, at: Position, path: str = "", severity: Literal["error", "warning"] = "error"
 ) -> Diagnostic:
     message, hint = mistake.message[:1000], mistake.hint and mistake.hint[:1000]
     return Diagnostic(
@@ -82,7 +82,7 @@ def _diagnostic(
 
 class _Unreadable(Exception):
     def __init__(self, at: Position, message: str, hint: str | None = None) -> None:
-        self.diagnostic = _diagnostic(Mistake("yaml.invalid", message, hint), at)
+        self.diagnostic = _diagnostic(CompileError("yaml.invalid", message, hint), at)
 
 
 def read_all(content: bytes) -> list[Source]:
@@ -110,7 +110,7 @@ def read_one(content: bytes) -> Source:
     first, *others = read_all(content) or [Source()]
     if not others or not others[-1].readable:
         return others[-1] if others else first
-    mistake = Mistake("yaml.invalid", "there is a second document here, and only one is expected")
+    mistake = CompileError("yaml.invalid", "there is a second document here, and only one is expected")
     return Source(diagnostics=[_diagnostic(mistake, others[0].start)], readable=False)
 
 
@@ -211,7 +211,7 @@ class _Builder:
             self._grow(key_event, len(key), depth)
             value = self._value(event, depth)
             if key in written:
-                mistake = Mistake("yaml.invalid", f'the key "{key}" appears twice', "keep one of the two")
+                mistake = CompileError("yaml.invalid", f'the key "{key}" appears twice', "keep one of the two")
                 self._source.diagnostics.append(_diagnostic(mistake, _start(key_event)))
             written.add(key)
             merged = value if isinstance(value, list) else [value]

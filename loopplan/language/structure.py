@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from loopplan import limits
-from loopplan.language.diagnostics import Mistake
+from loopplan.base import limits
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.draft import Draft
+from loopplan.language.edges import EdgeCheck, Link
 from loopplan.language.nodes import EndNode, FanOutNode, JoinNode, LoopNode, ParallelNode
 from loopplan.language.signatures import Signatures
-from loopplan.language.wiring import Link, Wiring
 
 
 class Region(NamedTuple):
@@ -28,7 +28,7 @@ Nest = tuple[Region, ...]
 
 
 class Structure:
-    def __init__(self, draft: Draft, signatures: Signatures, wiring: Wiring) -> None:
+    def __init__(self, draft: Draft, signatures: Signatures, wiring: EdgeCheck) -> None:
         self._draft, self._openers = draft, signatures.openers
         self._into: dict[str, list[Link]] = defaultdict(list)
         self._out_of: dict[str | None, list[Link]] = defaultdict(list)
@@ -99,7 +99,7 @@ class Structure:
         branches = [region for region in self._arrive(link, lambda _: True) if not region.is_loop]
         if branches and end.end.outcome == "succeeded":
             message = f'"{end.id}" is reached inside {branches[-1]}, which fails the run: run.invalid_branch_terminal'
-            mistake = Mistake("graph.branch_terminal", message, "lead the branch to its join, and end after that")
+            mistake = CompileError("graph.branch_terminal", message, "lead the branch to its join, and end after that")
             self._draft.source.report((*link.at, "target"), mistake, severity="warning")
 
     def _reach_join(self, name: str, links: list[Link]) -> None:

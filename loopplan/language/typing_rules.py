@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from loopplan.language.diagnostics import Mistake, suggest
+from loopplan.language.diagnostics import CompileError, suggest
 from loopplan.language.fields import DIRECTORY_TYPES, TEXT_TYPES, Field, Fields, FieldType, type_name
 
 _ANY = cast(FieldType, "any")
@@ -40,12 +40,12 @@ def resolve(scope: Fields, path: list[str]) -> Field:
         if is_any(field) or (field.type == "object" and field.properties is None):
             field = ANY
         elif field.properties is None:
-            raise Mistake("ref.unknown", f'"{so_far}" is of type {field.type}, so it has no "{name}"')
+            raise CompileError("ref.unknown", f'"{so_far}" is of type {field.type}, so it has no "{name}"')
         elif name in field.properties:
             field = field.properties[name]
         else:
             message = f'"{so_far}" has no "{name}"' if so_far else f'no path starts with "{name}" here'
-            raise Mistake("ref.unknown", message, suggest(name, field.properties, "names"))
+            raise CompileError("ref.unknown", message, suggest(name, field.properties, "names"))
         there = there and field.always_there
     return field if there else optional(field)
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_serializer, model_validator
 
-from loopplan import jsontext, limits
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import JsonObject, StrictModel
 from loopplan.language import number_text
 from loopplan.language.cel.checker import Known
-from loopplan.language.diagnostics import Mistake
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.evaluation import MISSING, EvaluationFailed, Meter, check_nesting, dig
 from loopplan.language.expressions import Expression
 from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
 from loopplan.language.typing_rules import BOOLEAN, is_any, literal_type, misfit, resolve
-from loopplan.shapes import JsonObject, Written
 
 if TYPE_CHECKING:
     from pydantic import GetJsonSchemaHandler
@@ -28,7 +28,7 @@ _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 Data = Mapping[str, Any]
 
 
-class Value(Written):
+class Value(StrictModel):
     """`{value: LITERAL}`, `{ref: PATH}` or `{expr: CEL}`."""
 
     value: Any = None
@@ -62,7 +62,7 @@ class Value(Written):
 
 
 class Environment:
-    """The paths that can be read at one place. Checks raise Mistake, and evaluations raise EvaluationFailed."""
+    """The paths that can be read at one place. Checks raise CompileError, and evaluations raise EvaluationFailed."""
 
     def __init__(self, scope: Fields, known: Known = frozenset()) -> None:
         self._scope, self._known = scope, known
@@ -87,23 +87,25 @@ class Environment:
             try:
                 conform(wanted, value.value)
             except Nonconforming as error:
-                raise Mistake("type.mismatch", str(error)) from None
+                raise CompileError("type.mismatch", str(error)) from None
         elif reason := misfit(found, wanted):
-            raise Mistake("type.mismatch", f'"{value.ref or value.expr}": {reason}')
+            raise CompileError("type.mismatch", f'"{value.ref or value.expr}": {reason}')
         elif wanted.must_be_given and not found.always_there and not (is_any(wanted) and value.ref is None):
             hint = "give it `required: true` or a `default` where it is declared"
-            raise Mistake("type.mismatch", f'"{value.ref or "null"}" may be absent, but a value is required here', hint)
+            raise CompileError(
+                "type.mismatch", f'"{value.ref or "null"}" may be absent, but a value is required here', hint
+            )
 
     def check_text(self, text: str) -> None:
         for path in placeholders(text):
             self._resolve(path)
         if "{{" in _PLACEHOLDER.sub("", text):
-            raise Mistake("field.invalid", "a {{ is never closed", "a placeholder is {{ PATH }}")
+            raise CompileError("field.invalid", "a {{ is never closed", "a placeholder is {{ PATH }}")
 
     def check_test(self, test: str) -> None:
         self.check(value := Value(expr=test))
         if reason := misfit(self.type_of(value), BOOLEAN):
-            raise Mistake("expr.invalid", f"a test must be true or false: {reason}")
+            raise CompileError("expr.invalid", f"a test must be true or false: {reason}")
 
     def evaluate(self, value: Value, data: Data, meter: Meter) -> Any:
         """None if it refers to something optional that is absent."""
@@ -158,7 +160,7 @@ class Environment:
     def _resolve(self, path: str) -> Field:
         if not _PATH.fullmatch(path):
             hint = "a path is names with dots between them; for anything more, use {expr: CEL}"
-            raise Mistake("ref.unknown", f'"{path}" is not a path', hint)
+            raise CompileError("ref.unknown", f'"{path}" is not a path', hint)
         return resolve(self._scope, path.split("."))
 
     def _expression(self, source: str) -> Expression:

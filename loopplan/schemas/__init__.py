@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
 
+from loopplan.base.shapes import JsonObject, is_stored
 from loopplan.schemas.budget import Unusable
-from loopplan.shapes import JsonObject, is_stored
 
 
 def problems(schema: JsonObject, value: Any) -> str | None:

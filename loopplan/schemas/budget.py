@@ -12,7 +12,7 @@ class OverBudget(Exception):
     pass
 
 
-class Budget:
+class StepBudget:
     def __init__(self, steps: float = STEPS) -> None:
         self.left = steps
 

@@ -14,11 +14,11 @@ from jsonschema_specifications import REGISTRY as METASCHEMAS
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from loopplan import jsontext, limits
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import JsonObject
 from loopplan.schemas.budget import STEPS, OverBudget, Unusable
 from loopplan.schemas.keywords import keywords_of
 from loopplan.schemas.validator import Check, Validator, specification_of
-from loopplan.shapes import JsonObject
 
 _MOST_PROBLEMS = 5
 _LONGEST_PROBLEM = 300

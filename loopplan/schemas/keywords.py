@@ -9,7 +9,7 @@ from typing import Any
 
 from jsonschema import Draft3Validator, ValidationError
 
-from loopplan.schemas.budget import STEPS, Budget, Unusable
+from loopplan.schemas.budget import STEPS, StepBudget, Unusable
 from loopplan.schemas.formats import FORMATS
 from loopplan.schemas.patterns import Unsupported
 from loopplan.schemas.validator import REFERENCES, Errors, Keyword, Validator
@@ -29,7 +29,7 @@ def _listed(values: list[Any]) -> str:
     return ", ".join(map(_shown, values[:_MOST_LISTED])) + more
 
 
-def _key(value: Any, budget: Budget) -> object:
+def _key(value: Any, budget: StepBudget) -> object:
     """A hashable form in which JSON's equal values are equal: 1 and 1.0 are, but 1 and true are not."""
     budget.spend(1 + len(value) / 1000 if isinstance(value, str) else 1)
     if isinstance(value, str | bool) or value is None:
@@ -62,7 +62,7 @@ def _type(validator: Validator, types: str | list[str], instance: Any, schema: A
 def _enum(validator: Validator, members: list[Any], instance: Any, schema: Any) -> Errors:
     enums = validator.check.enums
     if id(members) not in enums:
-        unlimited = Budget(math.inf)
+        unlimited = StepBudget(math.inf)
         enums[id(members)] = frozenset(_key(member, unlimited) for member in members)
     if _key(instance, validator.budget) not in enums[id(members)]:
         yield ValidationError(f"{_shown(instance)} is not one of {_listed(members)}")

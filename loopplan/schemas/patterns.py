@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from loopplan.schemas.budget import Budget, Unusable
+from loopplan.schemas.budget import StepBudget, Unusable
 
 _LONGEST = 10_000
 _MOST_REPEATS = 1000
@@ -73,7 +73,7 @@ class Pattern:
     _parts: list[tuple[_Program, bool]]
     """Each program, and whether it must match or must not."""
 
-    def matches(self, text: str, budget: Budget) -> bool:
+    def matches(self, text: str, budget: StepBudget) -> bool:
         data = text.encode()
         for program, wanted in self._parts:
             # RE2 is usually far faster than this, which is its worst case.
@@ -83,7 +83,7 @@ class Pattern:
         return True
 
 
-def compile_pattern(source: str, budget: Budget) -> Pattern:
+def compile_pattern(source: str, budget: StepBudget) -> Pattern:
     """The cost is charged whether or not the pattern is in the cache, so that the cache changes no verdict."""
     if len(source) > _LONGEST:
         raise Unsupported(f"a pattern may have at most {_LONGEST:,} characters")

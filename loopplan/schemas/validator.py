@@ -13,7 +13,7 @@ from jsonschema import ValidationError
 from jsonschema.validators import validator_for
 from referencing.jsonschema import lookup_recursive_ref, specification_with
 
-from loopplan.schemas.budget import Budget
+from loopplan.schemas.budget import StepBudget
 from loopplan.schemas.patterns import Pattern, compile_pattern
 
 Errors = Iterator[ValidationError]
@@ -36,7 +36,7 @@ class Check:
     enums: dict[int, frozenset[object]]
     """The members of each `enum`, by the identity of its list. They are kept with the schema between checks."""
     formats: bool = True
-    budget: Budget = field(default_factory=Budget)
+    budget: StepBudget = field(default_factory=StepBudget)
     rules: dict[tuple[Any, int], Rules] = field(default_factory=dict)
     _patterns: dict[str, Pattern] = field(default_factory=dict)
 

@@ -1,1 +1,1 @@
-"""MongoDB. A module here declares its own `INDEXES`, and `schema` creates them."""
+"""MongoDB. Each module declares the `INDEXES` of its collections, and `schema` lists the modules and creates them."""

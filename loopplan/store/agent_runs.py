@@ -6,8 +6,8 @@ from typing import Any
 
 from pymongo import IndexModel, ReplaceOne, ReturnDocument
 
-from loopplan import clock, jsontext
-from loopplan.shapes import Failure, JsonObject, Model
+from loopplan.base import clock, jsontext
+from loopplan.base.shapes import Failure, JsonObject, Model
 from loopplan.store.database import Database, Document, Transaction
 
 INDEXES = {"agent_runs": [IndexModel("startedAt")], "task_memory": [IndexModel(["tenant", "task", "key"])]}

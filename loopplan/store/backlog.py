@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from loopplan import clock
-from loopplan.state.records import Lag
+from loopplan.base import clock
+from loopplan.model.state import Lag
 from loopplan.store.database import Database, Document
 from loopplan.store.runs import OWED
 

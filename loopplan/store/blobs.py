@@ -4,7 +4,7 @@ import hashlib
 
 from pymongo import IndexModel
 
-from loopplan import clock, limits
+from loopplan.base import clock, limits
 from loopplan.store.database import Database
 
 INDEXES = {"blobs": [IndexModel(["name", "part"]), IndexModel("workflow")]}

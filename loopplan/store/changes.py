@@ -17,7 +17,7 @@ from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import PyMongoError
 
-from loopplan import clock
+from loopplan.base import clock
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from pymongo import InsertOne, UpdateOne
 
-from loopplan import clock, jsontext
-from loopplan.runs.asks import CallbackAsk, PlanAsk, Post
-from loopplan.runs.messages import Commit, Event, Lookup, Opening, Receipt
-from loopplan.runs.records import Parent, RunRecord, StepRecord, message_id, step_digest
-from loopplan.shapes import Actor
-from loopplan.store import closing, events, runs, steps
+from loopplan.base import clock, jsontext
+from loopplan.base.shapes import Actor
+from loopplan.model.messages import Commit, Event, Lookup, Receipt, StepOpened
+from loopplan.model.runs import Parent, RunRecord, StepRecord, message_id, step_digest
+from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, Post
+from loopplan.store import events, run_ends, runs, steps
 from loopplan.store.database import Database, Document, Transaction
 
 
@@ -51,7 +51,7 @@ class _Group:
 
     async def store(self, writes: Sequence[LookedUp | Note]) -> list[Receipt]:
         db, session = self._db, self._tx.session
-        found = db["runs"].find({"_id": {"$in": [write.run_id for write in writes]}}, closing.HEAD, session=session)
+        found = db["runs"].find({"_id": {"$in": [write.run_id for write in writes]}}, run_ends.HEAD, session=session)
         heads = {run["_id"]: run async for run in found}
         if maybe_stored := [_batch_id(write) for write in writes if _may_repeat(write, heads.get(write.run_id))]:
             stored = db["run_events"].find({"_id": {"$in": maybe_stored}}, {"items": 0}, session=session)
@@ -61,7 +61,7 @@ class _Group:
             if changes:
                 await db[collection].bulk_write(changes, session=session)
         if self._fenced:
-            await closing.close_descendants(db, self._tx, self._fenced)
+            await run_ends.close_descendants(db, self._tx, self._fenced)
         return receipts
 
     def _one(self, write: LookedUp | Note, run: Document | None) -> Receipt:
@@ -89,7 +89,7 @@ class _Group:
         run["commits"] += 1
         change: Document = {"$set": {}, "$unset": {"due": 1, "lease": 1}}
         if commit.ending:
-            change = closing.ended(self._tx, run, commit.ending, self._at, outside=False)
+            change = run_ends.ended(self._tx, run, commit.ending, self._at, outside=False)
         change["$set"] |= {"commits": run["commits"], "events": run["events"]}
         if commit.state is not None:
             change["$set"]["state"] = jsontext.dumps(commit.state)
@@ -112,7 +112,7 @@ class _Group:
                 self._post(run, opening, opening.ask, f"{order}{index:04x}")
             if lookup:
                 self._open(run, opening, lookup, write.spare_tokens.get(opening.step_id), f"{order}{index:04x}")
-            if isinstance(opening.ask, CallbackAsk):
+            if isinstance(opening.ask, CallbackRequest):
                 change["$set"]["handedOut"] = True
         self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, change))
         return receipt
@@ -124,7 +124,7 @@ class _Group:
         self._tx.topics.add(runs.events_topic(run["_id"]))
         return batch
 
-    def _post(self, run: Document, opening: Opening, post: Post, order: str) -> None:
+    def _post(self, run: Document, opening: StepOpened, post: Post, order: str) -> None:
         identity = message_id(run["_id"], opening.step_id)
         message = {
             "_id": identity,
@@ -141,7 +141,7 @@ class _Group:
         }
         self._changes["messages"].append(InsertOne(message))
 
-    def _open(self, run: Document, opening: Opening, lookup: Lookup, spare_token: str | None, order: str) -> None:
+    def _open(self, run: Document, opening: StepOpened, lookup: Lookup, spare_token: str | None, order: str) -> None:
         step = StepRecord(
             tenant=run["tenant"],
             run_id=run["_id"],
@@ -157,12 +157,12 @@ class _Group:
             trigger_depth=run.get("triggerDepth"),
         )
         self._changes["steps"].append(InsertOne(steps.to_document(step, order)))
-        if step.actor and isinstance(step.ask, PlanAsk):
+        if step.actor and isinstance(step.ask, ChildRunRequest):
             self._start_child(run, step, step.ask, step.actor.id)
         elif step.actor:
             self._tx.topics.update(steps.inbox_topic(step.tenant, step.actor, only) for only in (None, step.run_id))
 
-    def _start_child(self, run: Document, step: StepRecord, ask: PlanAsk, child_id: str) -> None:
+    def _start_child(self, run: Document, step: StepRecord, ask: ChildRunRequest, child_id: str) -> None:
         child = RunRecord(
             run_id=child_id,
             tenant=step.tenant,

@@ -12,8 +12,8 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import BulkWriteError, PyMongoError
 from pymongo.read_concern import ReadConcern
 
-from loopplan.batching import Batcher
-from loopplan.shapes import Page
+from loopplan.base.batcher import Batcher
+from loopplan.base.shapes import Page
 from loopplan.store.abandoned import APP_NAME, Abandoned
 from loopplan.store.changes import Changes
 

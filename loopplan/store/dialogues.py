@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from pymongo import IndexModel
 
-from loopplan import clock, jsontext
-from loopplan.agents.dialogue.records import Session, Turn
-from loopplan.shapes import Actor, Page
+from loopplan.base import clock, jsontext
+from loopplan.base.shapes import Actor, Page
+from loopplan.model.dialogues import Session, Turn
 from loopplan.store.database import Database, Document, Transaction
 
 _LATEST = "submission.eventId"

@@ -6,9 +6,9 @@ from typing import TypeVar
 from pymongo import IndexModel
 from pymongo.collation import Collation, CollationStrength
 
-from loopplan import clock
-from loopplan.directory.documents import Listed
-from loopplan.shapes import Page
+from loopplan.base import clock
+from loopplan.base.shapes import Page
+from loopplan.model.directory import Listed
 from loopplan.store import subscriptions
 from loopplan.store.database import Database, Transaction
 

@@ -6,9 +6,9 @@ from datetime import datetime
 from pydantic_core import to_json
 from pymongo import IndexModel
 
-from loopplan import jsontext
-from loopplan.runs.messages import Event
-from loopplan.runs.records import StoredEvent
+from loopplan.base import jsontext
+from loopplan.model.messages import Event
+from loopplan.model.runs import StoredEvent
 from loopplan.store.database import Database, Document
 
 INDEXES = {"run_events": [IndexModel(["runId", "last"])]}

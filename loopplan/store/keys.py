@@ -4,8 +4,8 @@ from datetime import datetime
 
 from pymongo import IndexModel
 
-from loopplan import clock
-from loopplan.shapes import Actor, Model, Page
+from loopplan.base import clock
+from loopplan.base.shapes import Actor, Model, Page
 from loopplan.store.database import Database, Transaction
 from loopplan.store.directory import ACCESS_TOPIC
 

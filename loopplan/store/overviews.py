@@ -1,8 +1,8 @@
 """Reads of runs and inboxes whose cost does not grow with what they look at."""
 
-from loopplan import jsontext
-from loopplan.runs.records import StepRecord
-from loopplan.shapes import Actor
+from loopplan.base import jsontext
+from loopplan.base.shapes import Actor
+from loopplan.model.runs import StepRecord
 from loopplan.store import steps
 from loopplan.store.database import Database
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pymongo import IndexModel
 
-from loopplan import clock
+from loopplan.base import clock
 from loopplan.store.database import Database, Document
 
 INDEXES = {"passes": [IndexModel("expiresAt", expireAfterSeconds=0)]}

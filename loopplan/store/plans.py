@@ -4,9 +4,9 @@ from datetime import datetime
 
 from pymongo import IndexModel
 
-from loopplan import clock
+from loopplan.base import clock
+from loopplan.base.shapes import Actor, Model, Page
 from loopplan.language.plan import Plan
-from loopplan.shapes import Actor, Model, Page
 from loopplan.store.database import Database, Transaction
 
 INDEXES = {

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from pymongo import IndexModel, ReturnDocument
 
-from loopplan import clock
-from loopplan.a2a.records import RemoteTask
+from loopplan.base import clock
+from loopplan.model.a2a import RemoteTask
 from loopplan.store.database import Database, Document, Transaction
 
 _FORGOTTEN_AFTER = timedelta(days=30)

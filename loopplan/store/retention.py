@@ -6,9 +6,9 @@ from functools import partial
 
 from pymongo import IndexModel
 
-from loopplan import clock
-from loopplan.agents.dialogue.records import Session
-from loopplan.state.records import Wake
+from loopplan.base import clock
+from loopplan.model.dialogues import Session
+from loopplan.model.state import Wake
 from loopplan.store.database import Database, Document, Transaction
 
 # Built only once retention is turned on: nothing else reads them, and every write would pay for them.

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from pymongo import IndexModel
 
-from loopplan import jsontext
+from loopplan.base import jsontext
 from loopplan.store.database import Database, Document, Transaction
 
 INDEXES = {"messages": [IndexModel("runId")]}

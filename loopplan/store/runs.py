@@ -12,9 +12,9 @@ from datetime import datetime, timedelta
 from pymongo import IndexModel
 from pymongo.errors import DuplicateKeyError
 
-from loopplan import clock, jsontext
-from loopplan.runs.records import RunRecord, RunSummary
-from loopplan.shapes import Model, Page
+from loopplan.base import clock, jsontext
+from loopplan.base.shapes import Model, Page
+from loopplan.model.runs import RunRecord, RunSummary
 from loopplan.store import agent_runs
 from loopplan.store.database import Database, Document, Transaction
 

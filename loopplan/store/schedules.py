@@ -8,8 +8,8 @@ from datetime import datetime
 
 from pymongo import IndexModel
 
-from loopplan.shapes import Model
-from loopplan.state.records import Subscriber
+from loopplan.base.shapes import Model
+from loopplan.model.state import Subscriber
 from loopplan.store import wakes
 from loopplan.store.database import Database, Document, Transaction
 

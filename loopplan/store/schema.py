@@ -1,28 +1,67 @@
 """Opens the database: checks its format version and creates the indexes."""
 
 import asyncio
-import importlib
-import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from pymongo import IndexModel, ReturnDocument
 from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure
 
-import loopplan.store
-from loopplan.errors import Refused
+from loopplan.base.errors import ApiError
+from loopplan.store import (
+    agent_runs,
+    blobs,
+    changes,
+    dialogues,
+    directory,
+    events,
+    keys,
+    leases,
+    metrics,
+    passes,
+    plans,
+    remote_tasks,
+    run_effects,
+    runs,
+    schedules,
+    state,
+    steps,
+    subscriptions,
+    wakes,
+)
 from loopplan.store.database import Database
 
 FORMAT = 2
 _REPLACED_INDEXES = {"runs": "due_1", "directory": "tenant_1_names_1"}
 """Format 1 had these. Nothing reads them any more, and every write would pay for them."""
+_MODULES = [
+    agent_runs,
+    blobs,
+    changes,
+    dialogues,
+    directory,
+    events,
+    keys,
+    leases,
+    metrics,
+    passes,
+    plans,
+    remote_tasks,
+    run_effects,
+    runs,
+    schedules,
+    state,
+    steps,
+    subscriptions,
+    wakes,
+]
 
 
 def declared_indexes() -> dict[str, list[IndexModel]]:
     """Every collection, with its indexes."""
     declared: dict[str, list[IndexModel]] = {}
-    for module in pkgutil.iter_modules(loopplan.store.__path__, "loopplan.store."):
-        for collection, indexes in getattr(importlib.import_module(module.name), "INDEXES", {}).items():
+    for module in _MODULES:
+        for collection, indexes in module.INDEXES.items():
             declared.setdefault(collection, []).extend(indexes)
     return declared
 
@@ -32,26 +71,26 @@ async def open_database(uri: str) -> AsyncIterator[Database]:
     try:
         db = Database(uri)
     except (ConfigurationError, ValueError) as error:
-        raise Refused(500, "settings.invalid", f"LOOPPLAN_MONGO_URI: {error}") from None
+        raise ApiError(500, "settings.invalid", f"LOOPPLAN_MONGO_URI: {error}") from None
     async with db.client:
         try:
             await _check(db)
             await asyncio.gather(*(db[name].create_indexes(some) for name, some in declared_indexes().items() if some))
         except (ConnectionFailure, OperationFailure) as error:
-            raise Refused(503, "store.unavailable", f"cannot use MongoDB at LOOPPLAN_MONGO_URI: {error}") from None
+            raise ApiError(503, "store.unavailable", f"cannot use MongoDB at LOOPPLAN_MONGO_URI: {error}") from None
         yield db
 
 
 async def _check(db: Database) -> None:
     hello = await db.client.admin.command("hello")
     if "setName" not in hello and hello.get("msg") != "isdbgrid":
-        raise Refused(500, "store.not_replicated", "MongoDB must be a replica set; one node will do")
+        raise ApiError(500, "store.not_replicated", "MongoDB must be a replica set; one node will do")
     stamp = await db["meta"].find_one_and_update(
         {"_id": "format"}, {"$setOnInsert": {"version": FORMAT}}, upsert=True, return_document=ReturnDocument.AFTER
     )
     if stamp and stamp["version"] > FORMAT:
         message = f"the database has format {stamp['version']} and this release reads up to {FORMAT}: upgrade loopplan"
-        raise Refused(500, "store.too_new", message)
+        raise ApiError(500, "store.too_new", message)
     if stamp and stamp["version"] < FORMAT:
         # Every document of format 1 is one of format 2. The stamp keeps release 0.1.0 from opening the newer ones.
         for collection, index in _REPLACED_INDEXES.items():

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from pymongo import IndexModel, ReplaceOne, ReturnDocument, UpdateOne
 
-from loopplan import jsontext, limits
-from loopplan.shapes import Page
-from loopplan.state.records import Entry, StateEvent
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import Page
+from loopplan.model.state import StateEntry, StateEvent
 from loopplan.store.database import Database, Document, Transaction
 
 T = TypeVar("T")
@@ -24,12 +24,12 @@ def topic(tenant: str, namespace: str) -> str:
     return f"state:{tenant}{namespace}"
 
 
-async def entry(db: Database, tenant: str, path: str) -> Entry | None:
+async def entry(db: Database, tenant: str, path: str) -> StateEntry | None:
     found = await db["state_entries"].find_one({"_id": tenant + path})
     return _entry(found) if found else None
 
 
-async def entries(db: Database, tenant: str, prefix: str, cursor: str | None, limit: int) -> Page[Entry]:
+async def entries(db: Database, tenant: str, prefix: str, cursor: str | None, limit: int) -> Page[StateEntry]:
     """The entry at the prefix and those below it, by path."""
     start, after = tenant + prefix, tenant + (cursor or "")
     # "0" is the character after "/".
@@ -117,8 +117,8 @@ async def _page(
     return Page(items=items)
 
 
-def _entry(document: Document) -> Entry:
-    return Entry.model_validate(document | {"value": jsontext.loads(document["value"])})
+def _entry(document: Document) -> StateEntry:
+    return StateEntry.model_validate(document | {"value": jsontext.loads(document["value"])})
 
 
 def _event(document: Document) -> StateEvent:

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pymongo import IndexModel
 
-from loopplan import jsontext
-from loopplan.runs.records import MessageRecord, StepRecord, WaitingStep, step_digest
-from loopplan.shapes import Actor, Page
+from loopplan.base import jsontext
+from loopplan.base.shapes import Actor, Page
+from loopplan.model.runs import MessageRecord, StepRecord, WaitingStep, step_digest
 from loopplan.store.database import Database, Document
 
 INDEXES = {

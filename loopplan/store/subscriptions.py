@@ -4,7 +4,7 @@ import hashlib
 
 from pymongo import IndexModel
 
-from loopplan.state.records import Subscriber, Subscription
+from loopplan.model.state import Subscriber, Subscription
 from loopplan.store.database import Database, Transaction
 
 INDEXES = {"subscriptions": [IndexModel("tenant")], "subscription_revisions": [], "subscription_snapshots": []}

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from pymongo import IndexModel
 from pymongo.errors import DuplicateKeyError
 
-from loopplan import clock
-from loopplan.shapes import Page
-from loopplan.state.records import Lag, Mode, Wake, WakeStatus
+from loopplan.base import clock
+from loopplan.base.shapes import Page
+from loopplan.model.state import Lag, Mode, Wake, WakeStatus
 from loopplan.store.database import Database, Document, Transaction
 
 _PENDING = {"status": "pending"}

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from cli.stack.daemon import free_port
+from loopplan.cli.stack.daemon import free_port
 from tests.support.deployment import Deployment
 
 MODELS = """

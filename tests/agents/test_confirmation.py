@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopplan.agents.dialogue import wording
+from loopplan.services.dialogue import phrasebook
 from tests.state.support import every, subscribe
 from tests.support.deployment import User, ok, refusal
 from tests.support.dialogue import Chat, add_classifier, names, proposing, said, until
@@ -137,7 +137,7 @@ def test_a_user_who_writes_chinese_is_asked_in_chinese(chat, model):
     ids=["line break", "bidirectional", "invisible", "a look-alike escape", "a name", "long"],
 )
 def test_a_value_is_shown_whole_on_its_own_line_with_nothing_hidden(request_, row):
-    assert wording.rows(request_) == [row]
+    assert phrasebook.rows(request_) == [row]
 
 
 def test_the_chat_command_shows_the_proposal_and_submits_on_confirm(admin, chat, model):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from cli.stack.daemon import Daemon
+from loopplan.cli.stack.daemon import Daemon
 from tests.support.deployment import LOOPPLAN, User, eventually, ok
 from tests.support.dialogue import Chat, add_classifier, add_facade, names, said
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from loopplan.agents.backoff import Unbilled
-from loopplan.errors import Refused
+from loopplan.agents.backoff import UnbilledError
+from loopplan.base.errors import ApiError
 from tests.agents.stand_ins import driver
 from tests.agents.stand_ins.anthropic import Anthropic
 from tests.agents.stand_ins.base import HANG_UP, Fail, Say
@@ -122,7 +122,7 @@ async def test_a_dialogue_survives_gaps_and_changes_in_its_history(agent):
 
 
 async def test_a_filtered_reply_is_no_answer(agent):
-    with pytest.raises(Refused) as raised:
+    with pytest.raises(ApiError) as raised:
         await agent.say("Hello", Say("The customer owes 1", ending="filtered"))
     assert (raised.value.code, len(agent.server.requests)) == ("model.refused", 1)
 
@@ -133,16 +133,16 @@ async def test_a_reply_that_the_provider_gave_up_on_is_no_answer(agent):
     broken = Fail(500) if whole_from_anthropic else Say("The customer owes 1", ending="broken")
     for reply in [broken, HANG_UP, *[Say("The customer owes 1", ending="cut")] * agent.streamed]:
         agent.server.requests.clear()
-        with pytest.raises(Refused) as raised:
+        with pytest.raises(ApiError) as raised:
             await agent.say("Hello", reply)
         assert (raised.value.code, len(agent.server.requests)) == ("model.failed", 1), reply
 
 
 async def test_failures_that_cost_nothing_are_told_from_the_rest(agent):
     async def failure(*script):
-        with pytest.raises(Refused) as raised:
+        with pytest.raises(ApiError) as raised:
             await agent.envelope(None, *script, resumable=True)
-        return raised.value.code, isinstance(raised.value, Unbilled) and raised.value.retry_after
+        return raised.value.code, isinstance(raised.value, UnbilledError) and raised.value.retry_after
 
     assert await failure(Fail(429, headers={"Retry-After": "45"})) == ("model.rate_limited", 45)
     assert await failure(Fail(503)) == await failure(Fail(529)) == ("model.unavailable", 5)

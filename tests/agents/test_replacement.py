@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopplan.agents.profiles import Delivery
-from loopplan.errors import Refused
-from loopplan.platform import connect
-from loopplan.settings import Settings
-from loopplan.state import plan_delivery, results
-from loopplan.state.records import Wake
+from loopplan.base.errors import ApiError
+from loopplan.base.settings import Settings
+from loopplan.model.agents import Delivery
+from loopplan.model.state import Wake
+from loopplan.services.startup import connect
+from loopplan.services.state import plan_delivery, results
 from tests.state.plans import PRODUCT, next_run, write_state
 from tests.state.support import error_of, every, subscribe, wakes_of
 from tests.support.deployment import eventually, ok, refusal, run_async
@@ -258,7 +258,7 @@ def test_a_request_that_is_replaced_before_its_run_is_stored_never_runs(deploy, 
             event = await results.event_of(platform, wake)
             await plan_delivery.deliver(platform, wake, Delivery.model_validate(BY_PLAN), event, first["resultPath"])
 
-    with pytest.raises(Refused, match="replaced"):
+    with pytest.raises(ApiError, match="replaced"):
         run_async(deliver_as_if_in_flight())
     deployment.start_worker()
     next_run(team.ana)

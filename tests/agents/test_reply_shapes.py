@@ -8,10 +8,10 @@ from email.utils import format_datetime
 import pytest
 from aiohttp import web
 
-from loopplan import clock
 from loopplan.agents.model_access import import_litellm
 from loopplan.agents.output_formats import response_format
-from loopplan.errors import Refused
+from loopplan.base import clock
+from loopplan.base.errors import ApiError
 from tests.agents.stand_ins import driver
 from tests.agents.stand_ins.anthropic import Anthropic
 from tests.agents.stand_ins.base import Fail, Raw, Say, StandIn
@@ -30,7 +30,7 @@ def raw(message, streamed):
 
 
 async def failure(agent, *script, **budget):
-    with pytest.raises(Refused) as raised:
+    with pytest.raises(ApiError) as raised:
         await agent.say("Hello", *script, **budget)
     return raised.value
 

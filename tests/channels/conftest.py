@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.stack.daemon import free_port
+from loopplan.cli.stack.daemon import free_port
 from tests.channels import stock_server
 from tests.support.deployment import Deployment
 from tests.support.model_server import ModelServer

@@ -5,9 +5,9 @@ from ipaddress import ip_network
 import pytest
 from starlette.responses import RedirectResponse
 
-from loopplan.delivery.addresses import may_dial
-from loopplan.delivery.settings import DeliverySettings
-from loopplan.errors import Refused
+from loopplan.base.errors import ApiError
+from loopplan.connectors.addresses import may_dial
+from loopplan.connectors.settings import DeliverySettings
 from tests.channels.support import asking, attempts, cause, posting, retry, set_bot, set_channels
 from tests.support.outside import SECRET
 from tests.support.plans import Team
@@ -33,7 +33,7 @@ def test_the_operator_allows_networks(monkeypatch):
     tried = ["10.1.2.3", "::ffff:10.1.2.3", "::1", "10.2.0.1", "127.0.0.1"]
     assert [may_dial(address, allowed) for address in tried] == [True, True, True, False, False]
     monkeypatch.setenv("LOOPPLAN_ALLOWED_NETWORKS", "everything")
-    with pytest.raises(Refused, match="LOOPPLAN_ALLOWED_NETWORKS"):
+    with pytest.raises(ApiError, match="LOOPPLAN_ALLOWED_NETWORKS"):
         DeliverySettings.load()
 
 

@@ -3,7 +3,7 @@
 from apprise import Apprise
 
 from loopplan.agents.mcp_tools import McpSettings
-from loopplan.delivery.settings import DeliverySettings
+from loopplan.connectors.settings import DeliverySettings
 from tests.agents.test_manual import example
 from tests.channels.support import asking, set_bot, set_channels
 from tests.support.outside import SECRET

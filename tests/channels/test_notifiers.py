@@ -4,7 +4,7 @@ import re
 import pytest
 import requests
 
-from loopplan.delivery.notifiers import _notify
+from loopplan.connectors.notifiers import _notify
 from tests.channels.support import attempts, cause, posting, retry, set_channels
 from tests.support.deployment import eventually, ok
 from tests.support.plans import approval, plan

@@ -6,7 +6,7 @@ import pytest
 from standardwebhooks import Webhook
 from starlette.responses import Response
 
-from cli.stack.daemon import free_port
+from loopplan.cli.stack.daemon import free_port
 from tests.channels.support import asking, attempts, cause, posting, retry, set_bot, set_channels
 from tests.support.deployment import eventually, ok, refusal
 from tests.support.outside import SECRET, released

@@ -4,8 +4,8 @@ import signal
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from cli.stack import services as stack
-from cli.stack.daemon import accepts, free_port
+from loopplan.cli.stack import servers as stack
+from loopplan.cli.stack.daemon import accepts, free_port
 from tests.support.deployment import Deployment
 
 WORKERS, APIS, SERVICES = ("worker 1", "worker 2"), ("API 1", "API 2"), ("Temporal", "MongoDB")

@@ -10,7 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Replayer
 
 import worker
-from loopplan.runs.messages import Commit
+from loopplan.model.messages import Commit
 from tests.support.replay import CommitListener
 
 
@@ -49,7 +49,7 @@ async def read_histories(address, workflow_ids):
                 yield execution
 
     replayer = Replayer(
-        workflows=worker.workflow_classes(),
+        workflows=worker.WORKFLOWS,
         workflow_runner=worker.workflow_runner(),
         data_converter=pydantic_data_converter,
         interceptors=[CommitListener(lambda name, commit: histories[name].commits.append(commit))],

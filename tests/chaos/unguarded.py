@@ -2,13 +2,13 @@
 
 from types import SimpleNamespace
 
-from cli.main import main
-from loopplan.agents import once
-from loopplan.runs import answering, starting
-from loopplan.runs.verdict import Verdict
+from loopplan.cli.main import main
+from loopplan.model.verdict import Verdict
+from loopplan.services.facades import at_most_once
+from loopplan.services.runs import answers, start
 from loopplan.store import agent_runs, steps
 
-mark, judge, closed, start_run = agent_runs.mark, answering.judge, steps.closed, starting.start_run
+mark, judge, closed, start_run = agent_runs.mark, answers.judge, steps.closed, start.start_run
 
 
 async def never_marked(*_):
@@ -33,8 +33,8 @@ def start_run_without_the_key(platform, caller, request, _key):
 
 
 if __name__ == "__main__":
-    once.agent_runs = SimpleNamespace(get=never_marked, mark=mark_as_if_first, settle=agent_runs.settle)
-    answering.judge = judge_without_conflicts
+    at_most_once.agent_runs = SimpleNamespace(get=never_marked, mark=mark_as_if_first, settle=agent_runs.settle)
+    answers.judge = judge_without_conflicts
     steps.closed = closed_but_still_in_the_inbox
-    starting.start_run = start_run_without_the_key
+    start.start_run = start_run_without_the_key
     main()

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cli.stack.daemon import free_port
+from loopplan.cli.stack.daemon import free_port
 from tests.console.support import MARKUP, expense, signed_in, text_of
 from tests.support.deployment import User
 

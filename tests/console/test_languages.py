@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import api.console
-from api.console.rendering import reasons, translations
+from api.console.pages import reasons, translations
 from tests.console.support import Visitor, signed_in, text_of
 
 CONSOLE = Path(api.console.__file__).parent

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cli.stack.daemon import free_port
+from loopplan.cli.stack.daemon import free_port
 from tests.console.support import signed_in, text_of
 from tests.support.deployment import Deployment, User, eventually, ok
 from tests.support.dialogue import add_classifier

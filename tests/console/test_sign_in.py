@@ -5,11 +5,11 @@ import pytest
 
 from api.console.visits import COOKIE
 from api.routes import console
-from loopplan import clock
-from loopplan.directory.keys import hash_key
-from loopplan.directory.sign_in import one_time_link
-from loopplan.platform import connect
-from loopplan.settings import Settings
+from loopplan.base import clock
+from loopplan.base.settings import Settings
+from loopplan.services.directory.keys import hash_key
+from loopplan.services.directory.sign_in import one_time_link
+from loopplan.services.startup import connect
 from tests.console.support import Visitor, signed_in, text_of
 from tests.support.deployment import ok, run_async
 

@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from loopplan.limits import MIB
+from loopplan.base.limits import MIB
 from tests.support.deployment import ok
 from tests.support.dialogue import SESSIONS, Chat
 from tests.support.plans import approval, fan_out, message, node, plan, review, wait

@@ -8,16 +8,16 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopplan import jsontext
 from loopplan.agents.envelope import BadOutput, read_envelope
+from loopplan.base import jsontext
 from loopplan.language.compiler import compile_plan
-from loopplan.language.diagnostics import Mistake, has_errors
+from loopplan.language.diagnostics import CompileError, has_errors
 from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.language.source import read_one
 from loopplan.language.times import format_duration, format_timestamp, parse_until
 from loopplan.language.typing_rules import STRING, record
 from loopplan.language.values import Environment
-from loopplan.state import paths
+from loopplan.model import paths
 from tests.hardening.effort import examples
 from tests.support.dialogue import CODE
 
@@ -73,7 +73,7 @@ def test_a_duration_or_a_time_that_is_accepted_is_written_back_as_itself(text):
 @given(damaged("Dear {{ input.a }}, {{input.b.c}}.", "{{ input.b }}"))
 def test_a_template_that_passes_its_check_is_filled_in_once(text):
     environment = Environment({"input": record({"a": STRING, "b": record({"c": STRING})})})
-    with suppress(Mistake, EvaluationFailed):
+    with suppress(CompileError, EvaluationFailed):
         environment.check_text(text)
         plain, nested = (
             environment.render(text, {"input": {"a": a, "b": {"c": "c"}}}, Meter()) for a in (MARK, PLACEHOLDER)

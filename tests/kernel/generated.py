@@ -2,7 +2,7 @@
 
 import random
 
-from cli.offline.cases import Case
+from loopplan.cli.offline.cases import PlanTestCase
 from tests.support.plans import (
     COUNT,
     TEXT,
@@ -32,7 +32,9 @@ class Generator:
         self.nodes.sort(key=lambda written: written["id"] != first)
         self.plan = plan(self.nodes, self.edges, state={"n": COUNT | {"default": 0}}, output={"n": COUNT})
         self.plan["graph"]["entry"]["input"] = {"tag": literal("start")}
-        self.case = Case.model_validate({"name": "generated", "steps": self.script, "expect": {"status": "running"}})
+        self.case = PlanTestCase.model_validate(
+            {"name": "generated", "steps": self.script, "expect": {"status": "running"}}
+        )
 
     def add(self, make, *arguments, **more):
         name = f"n{len(self.nodes)}"

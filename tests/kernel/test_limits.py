@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loopplan import limits
+from loopplan.base import limits
+from loopplan.base.retries import DEFAULT_RETRY, read_retry_after
+from loopplan.base.shapes import Actor
 from loopplan.language.plan import Plan
-from loopplan.retries import DEFAULT_RETRY, read_retry_after
-from loopplan.runs.messages import ENGINE, RunFacts
-from loopplan.shapes import Actor
+from loopplan.model.messages import ENGINE, RunFacts
 from tests.kernel.test_nodes import simulate
 from tests.support.plans import (
     COUNT,

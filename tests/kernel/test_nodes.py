@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from cli.offline.cases import Case
-from cli.offline.simulation import Simulation
+from loopplan.cli.offline.cases import PlanTestCase
+from loopplan.cli.offline.simulation import Simulation
 from tests.support.plans import (
     COUNT,
     LIST,
@@ -31,7 +31,9 @@ from workflows.kernel.program import Program
 def simulate(written, steps=None, **given):
     result = compiled(written)
     assert result.plan, result.diagnostics
-    case = Case.model_validate({"name": "", "input": given, "steps": steps or {}, "expect": {"status": "running"}})
+    case = PlanTestCase.model_validate(
+        {"name": "", "input": given, "steps": steps or {}, "expect": {"status": "running"}}
+    )
     run = Simulation(Program(result.plan), case)
     run.run()
     run.ending = run.kernel.state.ending

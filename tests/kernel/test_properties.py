@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from pydantic import TypeAdapter
 
-from cli.offline.simulation import Simulation
-from loopplan import jsontext
+from loopplan.base import jsontext
+from loopplan.cli.offline.simulation import Simulation
 from loopplan.language.compiler import compile_plan
 from loopplan.language.source import Source
 from tests.kernel.generated import Generator

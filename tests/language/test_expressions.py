@@ -6,8 +6,8 @@ import pytest
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_strings
 
-from loopplan import limits
-from loopplan.language.diagnostics import Mistake
+from loopplan.base import limits
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.evaluation import EvaluationFailed, Meter, TooCostly
 from loopplan.language.fields import Field, Nonconforming, conform
 from loopplan.language.values import Environment, Value
@@ -132,7 +132,7 @@ def test_an_expression_gives(source, expected):
     ids=lambda value: value[:40],
 )
 def test_a_mistake_is_found_before_a_run(source, code, words):
-    with pytest.raises(Mistake) as raised:
+    with pytest.raises(CompileError) as raised:
         check(source)
     assert (raised.value.code, words in str(raised.value)) == (code, True), str(raised.value)
 

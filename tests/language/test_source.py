@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopplan.language.compiler import compile_plan
-from loopplan.language.diagnostics import Mistake
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.language.source import read_all, read_one
 from loopplan.language.times import format_duration, parse_duration, parse_until
@@ -152,7 +152,7 @@ def test_text_and_expressions_that_pass_their_check_can_be_worked_out(text):
         assert environment.render(text, data, Meter()) == text or "{{" in text
         environment.type_of(Value(expr=text))
         json.dumps(environment.evaluate(Value(expr=text), data, Meter()), allow_nan=False)
-    except (Mistake, EvaluationFailed):
+    except (CompileError, EvaluationFailed):
         pass
 
 

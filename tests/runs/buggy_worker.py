@@ -1,7 +1,7 @@
 """The real worker with a bug in an activity, in the store and in the kernel, each for plans that ask for it."""
 
 import worker
-from loopplan.state import nodes
+from loopplan.services.state import steps as nodes
 from loopplan.store import steps
 from workflows.kernel import flow
 

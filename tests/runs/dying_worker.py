@@ -5,7 +5,7 @@ import signal
 import sys
 
 import worker
-from loopplan.runs.journal import Journal
+from loopplan.services.runs.journal import Journal
 
 store = Journal.commit
 

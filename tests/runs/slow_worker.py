@@ -3,7 +3,7 @@
 import asyncio
 
 import worker
-from loopplan.runs.journal import Journal
+from loopplan.services.runs.journal import Journal
 from loopplan.store.commits import Note
 
 store = Journal.commit

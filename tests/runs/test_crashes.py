@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cli.stack.daemon import free_port
-from cli.stack.services import running_services
+from loopplan.cli.stack.daemon import free_port
+from loopplan.cli.stack.servers import running_services
 from tests.support.deployment import LOOPPLAN, User, eventually, loopplan, ok, refusal
 from tests.support.plans import Team, message, plan, race, review
 from tests.support.temporal import send_signal

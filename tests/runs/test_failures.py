@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.stack.services import running_services
+from loopplan.cli.stack.servers import running_services
 from tests.state.plans import write_state
 from tests.support.deployment import Deployment, eventually, ok, refusal
 from tests.support.plans import COUNT, Team, approval, assign, literal, plan, review, wait

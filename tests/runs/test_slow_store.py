@@ -13,7 +13,7 @@ from tests.support.plans import Team, approval, node, plan, wait
 
 async def replay(history):
     options = {"workflow_runner": worker.workflow_runner(), "data_converter": pydantic_data_converter}
-    await Replayer(workflows=worker.workflow_classes(), **options).replay_workflow(history)
+    await Replayer(workflows=worker.WORKFLOWS, **options).replay_workflow(history)
 
 
 async def test_a_run_replays_though_a_deadline_passed_while_it_recorded_a_stray_signal(deploy, services):

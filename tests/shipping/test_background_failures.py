@@ -8,11 +8,11 @@ import sys
 import pytest
 from pymongo.errors import AutoReconnect
 
-from cli.stack.daemon import Daemon
-from cli.stack.dev import dev_stack
-from loopplan.errors import Refused
-from loopplan.platform import Platform
-from loopplan.settings import Settings
+from loopplan.base.errors import ApiError
+from loopplan.base.settings import Settings
+from loopplan.cli.stack.daemon import Daemon
+from loopplan.cli.stack.dev import dev_stack
+from loopplan.infra.platform import Platform
 from loopplan.store.database import Database
 from tests.support.deployment import LOOPPLAN
 
@@ -57,7 +57,7 @@ async def test_the_local_stack_stops_when_its_model_has_died(tmp_path, monkeypat
     monkeypatch.setattr(os, "environ", os.environ.copy())
     model = Daemon("ollama", tmp_path)
     model.start([sys.executable, "-c", "import signal; signal.pause()"])
-    with pytest.raises(Refused, match="ollama stopped"):
+    with pytest.raises(ApiError, match="ollama stopped"):
         async with dev_stack(tmp_path, 0, services_only=True, model_settings={"LOOPPLAN_MODEL": "openai/local"}):
             model.send(signal.SIGKILL)
             await asyncio.sleep(60)

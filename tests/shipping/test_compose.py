@@ -13,14 +13,14 @@ from pathlib import Path
 import pymongo
 import pytest
 
-from cli.stack.daemon import Daemon, accepts, free_port
-from cli.stack.programs import MONGOD, Program
+from loopplan.cli.stack.daemon import Daemon, accepts, free_port
+from loopplan.cli.stack.programs import MONGOD, Executable
 from loopplan.store import replica_set
 from tests.support.deployment import User, loopplan
 from tests.support.plans import Team, review
 
 ROOT = Path(__file__).parents[2]
-COMPOSE = Program("docker-compose", "docker-compose >=2.24", "https://docs.docker.com/compose/install/")
+COMPOSE = Executable("docker-compose", "docker-compose >=2.24", "https://docs.docker.com/compose/install/")
 SECRETS = ("LOOPPLAN_SECRET", "MONGO_PASSWORD", "POSTGRES_PASSWORD")
 
 

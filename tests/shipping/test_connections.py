@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from temporalio.service import RPCError
 
 from api.routes.health import ready
-from loopplan.errors import Refused
-from loopplan.platform import connect
-from loopplan.settings import Settings
+from loopplan.base.errors import ApiError
+from loopplan.base.settings import Settings
+from loopplan.services.startup import connect
 from loopplan.store.schema import open_database
 
 SERVER_NAME = "temporal.test"
@@ -104,7 +104,7 @@ async def test_temporal_is_not_reached_unless_each_side_trusts_the_other(proxy, 
 )
 def test_an_unusable_tls_file_is_refused_at_start_with_its_setting_named(tls, setting, file):
     tls(setting, file)
-    with pytest.raises(Refused, match=f"LOOPPLAN_TEMPORAL_TLS_{setting}_FILE"):
+    with pytest.raises(ApiError, match=f"LOOPPLAN_TEMPORAL_TLS_{setting}_FILE"):
         Settings.load()
 
 

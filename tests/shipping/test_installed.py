@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from cli.stack.daemon import Daemon, free_port
+from loopplan.cli.stack.daemon import Daemon, free_port
 from tests.support.deployment import eventually
 
 pytestmark = pytest.mark.wheel

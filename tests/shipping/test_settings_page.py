@@ -3,13 +3,13 @@ import re
 import tomllib
 from pathlib import Path
 
-from loopplan.retention import RetentionSettings
-from loopplan.settings import Section
+from loopplan.base.settings import Section
+from loopplan.services.admin.retention import RetentionSettings
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/settings.md").read_text()
 DEFAULTS = dict(re.findall(r"^\| `(\w+)` \| (.+?) \|", PAGE, re.MULTILINE))
-PACKAGES = ("activities", "api", "cli", "loopplan")
+PACKAGES = ("activities", "api", "loopplan")
 SOURCES = {path.relative_to(ROOT): path.read_text() for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
 
 

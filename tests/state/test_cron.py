@@ -3,7 +3,7 @@ from itertools import islice
 
 import pytest
 
-from loopplan.state import cron
+from loopplan.model import cron
 
 NEW_YORK = "America/New_York"
 

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from cli.stack.services import running_services
-from loopplan.state.wake_operations import outbox_lag
+from loopplan.cli.stack.servers import running_services
+from loopplan.services.recovery.wake_operations import outbox_lag
 from loopplan.store.schema import open_database
 from tests.state.plans import PRODUCT, ended, publish
 from tests.state.support import REQUEST, batch, describe, every, put, result_of, subscribe, wakes_of, with_temporal

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopplan.state import paths
+from loopplan.model import paths
 
 PATTERNS = st.lists(st.sampled_from(["a", "b", "*", "**"]), min_size=1, max_size=3).map(lambda p: "/" + "/".join(p))
 SMALL_PATHS = ["/" + "/".join(parts) for size in range(1, 7) for parts in itertools.product("ab", repeat=size)]

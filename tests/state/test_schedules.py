@@ -7,8 +7,8 @@ import pytest
 from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleOverlapPolicy, SchedulePolicy, ScheduleSpec
 from temporalio.service import RPCError
 
-from loopplan.jsontext import digest
-from loopplan.state.triggers import Trigger
+from loopplan.base.jsontext import digest
+from loopplan.model.triggers import Trigger
 from loopplan.store.subscriptions import snapshot_name
 from tests.state.plans import ended, publish
 from tests.state.support import every, put, value_at, wakes_of, with_temporal

@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 import pymongo
 
-from cli.stack.daemon import Daemon, accepts, free_port
-from loopplan.directory.keys import create_tenant
+from loopplan.cli.stack.daemon import Daemon, accepts, free_port
+from loopplan.services.directory.keys import create_tenant
 from loopplan.store.schema import open_database
 
 LOOPPLAN = Path(sys.executable).with_name("loopplan")

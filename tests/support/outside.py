@@ -24,7 +24,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
-from cli.stack.daemon import free_port
+from loopplan.cli.stack.daemon import free_port
 from tests.support.deployment import eventually
 
 SECRET = "whsec_" + base64.b64encode(b"a key of twenty-four bytes").decode()

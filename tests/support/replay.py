@@ -3,7 +3,7 @@
 from temporalio import workflow
 from temporalio.worker import Interceptor, WorkflowInboundInterceptor, WorkflowOutboundInterceptor
 
-from loopplan.runs.messages import COMMIT
+from loopplan.model.messages import COMMIT
 
 
 class CommitListener(Interceptor):

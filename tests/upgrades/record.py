@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 from temporalio.client import Client
 
-from cli.stack import services as stack
+from loopplan.cli.stack import servers as stack
 from loopplan.language.source import read_one
 from tests.support.deployment import Deployment, ok
 from tests.support.model_server import ModelServer, envelope

@@ -3,7 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from cli.stack.daemon import accepts
+from loopplan.cli.stack.daemon import accepts
 from tests.support.deployment import eventually, ok
 from tests.support.dialogue import Chat, add_facade, names, said
 from tests.support.model_server import ModelServer, Reply

@@ -34,6 +34,9 @@ def test_runs_that_the_first_release_left_open_finish(deploy, services, tmp_path
     )
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tmp_path / "old", filter="data")
+    # The installed `loopplan` script imports today's entry point, which that release had in another place.
+    (tmp_path / "old/loopplan/cli").mkdir()
+    (tmp_path / "old/loopplan/cli/main.py").write_text("from cli.main import main\n")
     deployment, old = deploy(), {"PYTHONPATH": str(tmp_path / "old")}
     worker, api = deployment.start_worker(old), deployment.start_api(deployment.port, old)
     key = loopplan("tenant", "create", "acme", "--json", env=deployment.env | old).stdout

@@ -10,10 +10,10 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 import worker
+from loopplan.infra.payloads import data_converter
 from loopplan.language.nodes import BaseNode
 from loopplan.language.values import Environment
-from loopplan.payloads import data_converter
-from loopplan.runs.records import message_id, step_digest
+from loopplan.model.runs import message_id, step_digest
 from loopplan.store.schema import FORMAT, open_database
 from tests.state.support import put, result_of
 from tests.support.deployment import loopplan, ok, refusal
@@ -58,7 +58,7 @@ async def replay(deployment, histories):
     async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
         options = {"workflow_runner": worker.workflow_runner(), "data_converter": data_converter(db)}
         listener = CommitListener(lambda _, commit: commits.append(commit))
-        await Replayer(workflows=worker.workflow_classes(), interceptors=[listener], **options).replay_workflows(each())
+        await Replayer(workflows=worker.WORKFLOWS, interceptors=[listener], **options).replay_workflows(each())
     return commits
 
 
@@ -129,7 +129,7 @@ def test_the_recordings_have_every_workflow_every_ending_and_a_step_of_every_nod
     recordings = [recording.load(path) for path in RECORDINGS]
     text = "".join(history for one in recordings for _, history in one["histories"])
     endings = [f"WORKFLOW_EXECUTION_{how}" for how in ("COMPLETED", "FAILED", "CANCELED", "CONTINUED_AS_NEW")]
-    names = [f'"name": "{workflow._Definition.must_from_class(found).name}"' for found in worker.workflow_classes()]
+    names = [f'"name": "{workflow._Definition.must_from_class(found).name}"' for found in worker.WORKFLOWS]
     assert [wanted for wanted in endings + names if wanted not in text] == []
 
     types = {get_args(kind.model_fields["type"].annotation)[0] for kind in BaseNode.__subclasses__()}

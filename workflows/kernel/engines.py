@@ -2,20 +2,20 @@
 
 Temporal rebuilds a run by replaying its history, so the same inputs must lead the kernel to the same commits for as
 long as the run is open. A run therefore keeps the engine version that it was started with. To change what the kernel
-does, raise ENGINE in `loopplan.runs.messages`, add a field to `Engine`, and give the older engines the old value.
+does, raise ENGINE in `loopplan.model.messages`, add a field to `Engine`, and give the older engines the old value.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from loopplan import limits
+from loopplan.base import limits
+from loopplan.base.lru_cache import LruCache
+from loopplan.base.retries import DEFAULT_RETRY, NO_RETRY, RetryPolicy
 from loopplan.language.evaluation import Meter, TooCostly
 from loopplan.language.fields import Field
 from loopplan.language.typing_rules import ANY
-from loopplan.recent import Recent
-from loopplan.retries import DEFAULT_RETRY, NO_RETRY, RetryPolicy
-from loopplan.runs.messages import ENGINE
+from loopplan.model.messages import ENGINE
 
 _ITEM_BUDGET = 10_000
 
@@ -42,7 +42,7 @@ class _MeterOfRelease01(Meter):
     def __init__(self) -> None:
         super().__init__()
         self._items = 0
-        self._readable = Recent[int, Any](16)
+        self._readable = LruCache[int, Any](16)
 
     def begin_expression(self, values_read: Iterable[tuple[Field, Any]]) -> None:
         self._items = 0

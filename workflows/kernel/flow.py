@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from loopplan.base.shapes import Failure
 from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Nonconforming
 from loopplan.language.nodes import JoinNode, LoopNode
 from loopplan.language.plan import Route
 from loopplan.language.values import Data, Environment
-from loopplan.runs.messages import Cause
-from loopplan.shapes import Failure
+from loopplan.model.messages import Cause
 from workflows.kernel.machine import Machine, RunFailed, StepFailed
 from workflows.kernel.state import Leave, Place, Step
-from workflows.nodes import (
+from workflows.steps import (
     approval,
     call_plan,
     condition,

@@ -7,32 +7,32 @@ A driver calls `advance`, takes the commit if there is one, stores it and hands 
 import heapq
 from datetime import datetime, timedelta
 
-from loopplan import jsontext
+from loopplan.base import jsontext
+from loopplan.base.retries import NO_RETRY, RetryPolicy
+from loopplan.base.shapes import JsonObject
 from loopplan.language.nodes import ApprovalNode, MessageNode
 from loopplan.language.times import format_timestamp, parse_duration
-from loopplan.retries import NO_RETRY, RetryPolicy
-from loopplan.runs.jobs import Job, JobResult
-from loopplan.runs.messages import (
+from loopplan.model.jobs import Job, JobResult
+from loopplan.model.messages import (
     ENGINE,
     Accepted,
     Commit,
     Decision,
-    Ending,
     Lookup,
-    Opening,
     Receipt,
     RunFacts,
+    RunResult,
     Signal,
+    StepOpened,
     fingerprint,
 )
-from loopplan.runs.verdict import Verdict, checked_output, hash_token, judge
-from loopplan.shapes import JsonObject
+from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
 from workflows.kernel import flow
 from workflows.kernel.engines import ENGINES, Engine
 from workflows.kernel.machine import Machine, Watcher
 from workflows.kernel.program import Program
 from workflows.kernel.state import Batch, Leave, RunState, Spawn, Timer, Waiting
-from workflows.nodes import approval, join, tasks, wait
+from workflows.steps import approval, join, tasks, wait
 
 EFFORT_PER_COMMIT = 1000
 """About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
@@ -115,7 +115,7 @@ class Kernel:
         # Closing the steps that storing has completed must not use up the effort meant for what follows them.
         self.state.batch.effort = min(self.state.batch.effort, 1)
 
-    def _opened(self, waiting: Waiting, opening: Opening, lookup: Lookup | None, at: datetime) -> None:
+    def _opened(self, waiting: Waiting, opening: StepOpened, lookup: Lookup | None, at: datetime) -> None:
         machine, step = self._machine, waiting.step
         if lookup is None:
             return machine.finish(step, "completed")
@@ -139,7 +139,7 @@ class Kernel:
             self._machine.finish(waiting.step, "completed")
 
     def answer(self, signal: Signal) -> bool:
-        """Whether the answer took effect. Raises Refused for a callback whose output does not fit."""
+        """Whether the answer took effect. Raises ApiError for a callback whose output does not fit."""
         machine, waiting = self._machine, self.state.waiting.get(signal.step_id)
         if not (waiting and waiting.actor):
             return False
@@ -215,7 +215,7 @@ class Kernel:
         self._machine.finish(waiting.step, waiting.port_on_time or "completed")
         return True
 
-    def abandon(self, ending: Ending) -> None:
+    def abandon(self, ending: RunResult) -> None:
         """Stop a run whose record has been closed by other means, so that there is nothing to commit."""
         self._machine.end(ending)
         self.state.batch = self._committing = Batch()

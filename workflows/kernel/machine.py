@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
-from loopplan import jsontext, limits
+from loopplan.base import jsontext, limits
+from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.fields import Field, conform
 from loopplan.language.typing_rules import STRING
 from loopplan.language.values import Environment, Value
-from loopplan.runs.asks import Ask
-from loopplan.runs.jobs import Job, JobKind, job_key
-from loopplan.runs.messages import Accepted, Cause, Closing, Ending, Event, Opening, RunError, RunFacts
-from loopplan.shapes import Failure, JsonObject
+from loopplan.model.jobs import Job, JobKind, job_key
+from loopplan.model.messages import Accepted, Cause, Event, RunError, RunFacts, RunResult, StepClosed, StepOpened
+from loopplan.model.step_requests import StepRequest
 from workflows.kernel.engines import Engine
 from workflows.kernel.program import Program
 from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Timer, Waiting
@@ -61,10 +61,10 @@ class Machine:
 
     def settle_meter(self) -> None:
         """Add what the last step has cost to the commit's effort, and give the next step a full allowance."""
-        self.exert(self.meter.used // _OPERATIONS_PER_EFFORT)
+        self.add_effort(self.meter.used // _OPERATIONS_PER_EFFORT)
         self.meter.used = 0
 
-    def exert(self, effort: int) -> None:
+    def add_effort(self, effort: int) -> None:
         if self.engine.bounds_work:
             self.state.batch.effort += effort
 
@@ -78,7 +78,7 @@ class Machine:
 
     def names(self, step: Step, values: Sequence[Value]) -> list[str]:
         """The strings that the values give, less those that are optional and absent."""
-        self.exert(len(values))
+        self.add_effort(len(values))
         names = [conform(STRING, name) for value in values if (name := self.evaluate(step, value)) is not None]
         if self.engine.bounds_work and any(len(name) > limits.NAME_CHARACTERS for name in names):
             raise StepFailed(
@@ -98,7 +98,7 @@ class Machine:
     def _environment(self, step: Step) -> Environment:
         return self.signatures.at(self.plan.nodes[step.node])
 
-    def weigh(self, value: Any) -> int:
+    def size_of(self, value: Any) -> int:
         """A value's size. Handling large values brings the next commit, and with it a pause, closer."""
         size = jsontext.size_up_to(value, 2 * limits.RUN_BYTES)
         self.state.batch.effort += size // _BYTES_PER_EFFORT
@@ -116,13 +116,17 @@ class Machine:
         self.state.batch.events.append(Event(type=kind, step_id=step.id, node_id=step.node, **more))
         self.state.batch.effort += 1
         if message := more.get("message"):
-            self.exert(len(message) // 1000)
+            self.add_effort(len(message) // 1000)
 
-    def wait(self, step: Step, ask: Ask, label: str, *, with_input: bool = True) -> None:
-        opening = Opening(step_id=step.id, node_id=step.node, ask=ask, input=step.input if with_input else {})
+    def wait(self, step: Step, ask: StepRequest, label: str, *, with_input: bool = True) -> None:
+        opening = StepOpened(step_id=step.id, node_id=step.node, ask=ask, input=step.input if with_input else {})
         if len(step.input) >= 8 and jsontext.size_up_to(step.input, 2 * limits.RUN_BYTES) > 2 * limits.RUN_BYTES:
             raise _run_too_large()
-        if self.weigh(opening) > _LARGEST_REQUEST and self.engine.bounds_work and jsontext.size(ask) > _LARGEST_REQUEST:
+        if (
+            self.size_of(opening) > _LARGEST_REQUEST
+            and self.engine.bounds_work
+            and jsontext.size(ask) > _LARGEST_REQUEST
+        ):
             raise StepFailed("limit.value_size", "what the step asks for is larger than the limit of 7 MiB")
         self._open(step)
         self.state.waiting[step.id] = Waiting(step, ask.kind, label[:120])
@@ -137,7 +141,7 @@ class Machine:
         if len(self.state.waiting) + len(self.state.frames) >= limits.OPEN_STEPS and self.engine.bounds_work:
             message = f"the run would have more than the limit of {limits.OPEN_STEPS:,} steps open at once"
             raise RunFailed("limit.open_steps", f"{message}; lower a fan-out's maxConcurrency")
-        self.hold(self.weigh(step.input), step)
+        self.hold(self.size_of(step.input), step)
         if step.place.frame:
             self.state.frames[step.place.frame].members[step.id] = None
         self.record("step.started", step)
@@ -185,7 +189,7 @@ class Machine:
         elif waiting := state.waiting.pop(step.id, None):
             # What has not been committed yet is withdrawn, so it never shows.
             if state.batch.opened.pop(step.id, None) is None and waiting.recorded:
-                state.batch.closed.append(Closing(step_id=step.id, port=port, answer=answer))
+                state.batch.closed.append(StepClosed(step_id=step.id, port=port, answer=answer))
             self._drop_jobs(waiting, fenced=port is None, answered=answer is not None)
         else:
             return
@@ -232,9 +236,9 @@ class Machine:
         return step_id in self.state.waiting or (job is not None and job.key in self.state.detached)
 
     def fail_run(self, failure: Failure, cause: Cause | None) -> None:
-        self.end(Ending(status="failed", error=RunError(code=failure.code, message=failure.message, cause=cause)))
+        self.end(RunResult(status="failed", error=RunError(code=failure.code, message=failure.message, cause=cause)))
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: RunResult) -> None:
         self._fence([*self.state.frames, *self.state.waiting])
         self.state.agenda.clear()
         self.state.ending = ending

@@ -1,9 +1,9 @@
 """A compiled plan, ready to run."""
 
-from loopplan import limits
+from loopplan.base import limits
+from loopplan.base.lru_cache import LruCache
 from loopplan.language.plan import Plan
 from loopplan.language.signatures import Signatures
-from loopplan.recent import Recent
 
 
 class Program:
@@ -12,7 +12,7 @@ class Program:
         self.signatures = Signatures(plan.input, plan.output, plan.state, plan.nodes, plan.callees)
 
 
-_programs = Recent[str, Program](limits.CACHED_PLAN_BYTES)
+_programs = LruCache[str, Program](limits.CACHED_PLAN_BYTES)
 
 
 def load_program(text: str) -> Program:

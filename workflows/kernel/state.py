@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from loopplan.runs.jobs import Job, JobKind
-from loopplan.runs.messages import Cause, Closing, Ending, Event, Opening
-from loopplan.shapes import Actor, JsonObject
+from loopplan.base.shapes import Actor, JsonObject
+from loopplan.model.jobs import Job, JobKind
+from loopplan.model.messages import Cause, Event, RunResult, StepClosed, StepOpened
 
 
 @dataclass(slots=True)
@@ -92,8 +92,8 @@ class Batch:
     """What has happened since the last commit."""
 
     events: list[Event] = field(default_factory=list)
-    opened: dict[str, Opening] = field(default_factory=dict)
-    closed: list[Closing] = field(default_factory=list)
+    opened: dict[str, StepOpened] = field(default_factory=dict)
+    closed: list[StepClosed] = field(default_factory=list)
     variables_changed: bool = False
     effort: int = 0
     awaiting_time: Leave | None = None
@@ -122,4 +122,4 @@ class RunState:
     """The jobs that no step waits for, running or between attempts, and their nodes. They outlast the run."""
     batch: Batch = field(default_factory=Batch)
     commits: int = 0
-    ending: Ending | None = None
+    ending: RunResult | None = None

@@ -11,7 +11,7 @@ from itertools import islice
 from loopplan.language.cel import library
 from loopplan.language.cel.parser import Call, Has, Literal, Macro, Name, Select, Tree, Variable
 from loopplan.language.cel.types import BOOL, DOUBLE, DYN, INT, Path, Type, common, comparable, container, of_field
-from loopplan.language.diagnostics import Mistake, suggest
+from loopplan.language.diagnostics import CompileError, suggest
 from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Fields
 
@@ -93,7 +93,7 @@ class Checker:
         self._before_dash: dict[str, tuple[Tree, Fields]] = {}
         """The names that the source follows with a dash, each with the object that it is read from."""
         self.types: dict[Tree, Type] = {}
-        self.mistakes: list[Mistake] = []
+        self.mistakes: list[CompileError] = []
         self.type = self._check(tree, known)
         if self.mistakes:
             self.mistakes[0].hint = self._dash_hint() or self.mistakes[0].hint
@@ -109,7 +109,7 @@ class Checker:
         return None if self.mistakes else suggest(name, known, "names")
 
     def _note(self, code: str, message: str, hint: str | None = None) -> Type:
-        self.mistakes.append(Mistake(code, message, hint))
+        self.mistakes.append(CompileError(code, message, hint))
         return DYN
 
     def _mismatch(self, function: str, types: list[Type]) -> Type:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from loopplan import limits
+from loopplan.base import limits
 from loopplan.language import times
 from loopplan.language.cel.checker import REORDERINGS, TYPE_LITERALS, plain_path, written
 from loopplan.language.cel.functions import ORDERS, Functions, TypeValue

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from loopplan import limits
-from loopplan.language.diagnostics import Mistake
+from loopplan.base import limits
+from loopplan.language.diagnostics import CompileError
 
 MACROS = {"all": (1,), "exists": (1,), "exists_one": (1,), "filter": (1,), "sortBy": (1,), "map": (1, 2)}
 """How many expressions each macro takes after its variable."""
@@ -111,7 +111,9 @@ def children(tree: Tree) -> list[Tree]:
 
 def parse(source: str) -> Tree:
     if len(source) > limits.EXPRESSION_CHARACTERS:
-        raise Mistake("expr.invalid", f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters")
+        raise CompileError(
+            "expr.invalid", f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters"
+        )
     parser = _Parser(source)
     level = [tree := parser.expression()]
     parser.expect("")
@@ -122,9 +124,9 @@ def parse(source: str) -> Tree:
     raise _too_deep()
 
 
-def _too_deep() -> Mistake:
+def _too_deep() -> CompileError:
     message = f"the expression is nested deeper than the limit of {limits.NESTING} levels"
-    return Mistake("expr.invalid", message)
+    return CompileError("expr.invalid", message)
 
 
 class _Parser:
@@ -143,10 +145,12 @@ class _Parser:
             self._unread.pop()
         return found
 
-    def _unexpected(self, wanted: str, hint: str | None = None) -> Mistake:
+    def _unexpected(self, wanted: str, hint: str | None = None) -> CompileError:
         text = self._unread[-1][1]
         found = f'"{text[:40]}"' if text else "the end"
-        return Mistake("expr.invalid", f"Syntax error: expected {wanted}, but found {found}", _HINTS.get(text, hint))
+        return CompileError(
+            "expr.invalid", f"Syntax error: expected {wanted}, but found {found}", _HINTS.get(text, hint)
+        )
 
     def expression(self) -> Tree:
         self._depth += 1
@@ -218,14 +222,14 @@ class _Parser:
     def _macro(self, name: str, items: Tree) -> Macro:
         usage = f"write it as LIST.{name}(x, EXPRESSION), where x names each item"
         if self._unread[-1][0] != "name" or self._unread[-2][1] != ",":
-            raise Mistake("expr.invalid", f"{name} must begin with the name of its variable", usage)
+            raise CompileError("expr.invalid", f"{name} must begin with the name of its variable", usage)
         self._variables.append(variable := Variable(self._unread.pop()[1], self._macros))
         self._macros += 1
         self.expect(",")
         bodies = self._list(")")
         self._variables.pop()
         if len(bodies) not in MACROS[name]:
-            raise Mistake("expr.invalid", f"{name} has the wrong number of arguments", usage)
+            raise CompileError("expr.invalid", f"{name} has the wrong number of arguments", usage)
         return Macro(name, items, variable, bodies)
 
     def _primary(self) -> Tree:
@@ -244,7 +248,7 @@ class _Parser:
             self.expect(")")
             return tree
         if text == "{" and self._unread[-1][1] == "{":
-            raise Mistake("expr.invalid", "an expression has no {{ placeholders }}", "write the path by itself")
+            raise CompileError("expr.invalid", "an expression has no {{ placeholders }}", "write the path by itself")
         return Call("list", self._list("]")) if text == "[" else Call("map", self._list("}"))
 
     def _named(self, name: str) -> Tree:
@@ -255,11 +259,11 @@ class _Parser:
             return Variable(name, bound.number) if bound else Name(name)
         arguments = self._list(")")
         if name in ("list", "map"):
-            raise Mistake("expr.invalid", f'there is no function "{name}"')
+            raise CompileError("expr.invalid", f'there is no function "{name}"')
         if name != "has":
             return Call(name, arguments)
         if len(arguments) != 1 or not isinstance(arguments[0], Select):
-            raise Mistake("expr.invalid", "has() takes one path", "write it as has(input.note)")
+            raise CompileError("expr.invalid", "has() takes one path", "write it as has(input.note)")
         return Has(arguments[0])
 
     def _list(self, closer: str) -> list[Tree]:
@@ -280,7 +284,7 @@ def _integer(text: str) -> Literal:
     digits, unsigned = text.rstrip("uU"), text[-1] in "uU"
     value = int(digits, 16 if "x" in digits.lower() else 10) if len(digits) < 100 else 2**64
     if not (0 <= value < 2**64 if unsigned else -(2**63) <= value < 2**63):
-        raise Mistake("expr.invalid", f"{text[:40]} does not fit in 64 bits", "write it with a decimal point")
+        raise CompileError("expr.invalid", f"{text[:40]} does not fit in 64 bits", "write it with a decimal point")
     return Literal(Uint(value) if unsigned else value)
 
 
@@ -291,7 +295,7 @@ def _text(written: str, *, is_raw: bool) -> str | bytes:
 
     def unescaped(found: re.Match[str]) -> str:
         if found[1] is not None:
-            raise Mistake("expr.invalid", f'"{found[0]}" is not an escape', "double the backslash, or write r'…'")
+            raise CompileError("expr.invalid", f'"{found[0]}" is not an escape', "double the backslash, or write r'…'")
         return found[0][1] if found[0][1] in "`?" else codecs.decode(found[0].replace("X", "x"), "unicode_escape")
 
     try:
@@ -300,4 +304,4 @@ def _text(written: str, *, is_raw: bool) -> str | bytes:
         text = text if is_raw else _ESCAPE.sub(unescaped, text)
         return text.encode("latin-1") if is_bytes else text.encode().decode()
     except UnicodeError:
-        raise Mistake("expr.invalid", "an escape in the text names no character") from None
+        raise CompileError("expr.invalid", "an escape in the text names no character") from None

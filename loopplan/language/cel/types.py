@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from loopplan.language.diagnostics import Mistake
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.fields import Field, Fields, FieldType
 from loopplan.language.typing_rules import ANY, is_any, required
 
@@ -55,7 +55,7 @@ class Type:
 
     def as_field(self) -> Field:
         if self.name in ("bytes", "type"):
-            raise Mistake("expr.invalid", f"the result is of type {self.name}, which JSON cannot hold")
+            raise CompileError("expr.invalid", f"the result is of type {self.name}, which JSON cannot hold")
         if self.name == "list" and self.item:
             return required("array", items=self.item.as_field())
         return required(_FIELD_TYPES[self.name]) if self.name in _FIELD_TYPES else ANY

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from loopplan import clock, jsontext
 from loopplan.agents import prompts
-from loopplan.agents.dialogue import history
-from loopplan.agents.dialogue.records import Turn
 from loopplan.agents.envelope import envelope_schema, read_envelope
 from loopplan.agents.model_access import import_litellm
-from loopplan.agents.profiles import Budget
 from loopplan.agents.providers import Provider
 from loopplan.agents.runtime import AgentRuntime, Delta, Run, Tool
 from loopplan.agents.settings import ModelEntry
+from loopplan.base import clock, jsontext
+from loopplan.model.agents import Budget
+from loopplan.model.dialogues import Turn
+from loopplan.services.dialogue import history
 
 
 @dataclass

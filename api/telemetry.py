@@ -1,0 +1,56 @@
+"""Times each request, and tells the log which run and step it is about."""
+
+import logging
+from functools import cache, partial
+from time import perf_counter
+
+from prometheus_client import Histogram
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from loopplan.base import logs
+
+log = logging.getLogger(__name__)
+
+
+class RequestTelemetry:
+    def __init__(self, app: ASGIApp, timer: Histogram) -> None:
+        self._app = app
+        self._timer = cache(timer.labels)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        logs.SUBJECT.set(partial(_subject, scope))
+        began, answered = perf_counter(), False
+
+        def observe(status: int) -> None:
+            seconds = perf_counter() - began
+            self._timer(scope["method"], _route(scope), status).observe(seconds)
+            log.info("answered %d in %.1f ms", status, seconds * 1000)
+
+        async def sending(message: Message) -> None:
+            nonlocal answered
+            if not answered:
+                answered = True
+                observe(message["status"])
+            await send(message)
+
+        try:
+            await self._app(scope, receive, sending)
+        except Exception:
+            # The answer to an unforeseen error is sent from further out.
+            if not answered:
+                observe(500)
+            raise
+
+
+def _route(scope: Scope) -> str:
+    """The pattern and never the path, which is users' text and has no end of values."""
+    return getattr(scope.get("route"), "path", "unmatched")
+
+
+def _subject(scope: Scope) -> dict[str, object]:
+    route, given = _route(scope), scope.get("path_params", {})
+    run_id = given.get("id") if route.startswith(("/api/runs/", "/runs/", "/inbox/")) else None
+    ids = {"runId": run_id, "stepId": given.get("stepId"), "eventId": given.get("eventId")}
+    return {"method": scope["method"], "route": route, **ids}

@@ -1,0 +1,174 @@
+"""The state layer."""
+
+import json
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+
+from loopplan.base.errors import ApiError
+from loopplan.cli.app import AsJson, app
+from loopplan.cli.output import say, say_json, say_table
+
+state_app = typer.Typer(
+    help="Read, write and watch state, and deal with failed wakes and intake requests.", no_args_is_help=True
+)
+app.add_typer(state_app, name="state", rich_help_panel="Dialogue and state")
+OnlyOne = Annotated[str | None, typer.Option(help="Only the wake of this agent or trigger.")]
+
+
+@state_app.command("get")
+def get(
+    path: str,
+    wait: Annotated[float, typer.Option(min=0, max=60, help="Seconds to wait for the entry to exist.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Print the value at a path; with --json, the whole entry."""
+    from loopplan.cli.client import connect
+
+    entry = connect().get(_entry_url(path), wait=wait)
+    say_json(entry if as_json else entry["value"])
+
+
+@state_app.command("put")
+def put(
+    path: str,
+    value: Annotated[str, typer.Argument(help="JSON, or - to read it from standard input.")],
+    expected_version: Annotated[int | None, typer.Option(help="Write only at this version; 0 to create.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="A repeat with this key writes nothing.")] = None,
+    later: Annotated[bool, typer.Option("--async", help="Do not wait for the wakes to start.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a value at a path."""
+    from loopplan.base import jsontext
+    from loopplan.cli.client import connect
+
+    try:
+        parsed = jsontext.parse(sys.stdin.buffer.read().decode("utf-8-sig") if value == "-" else value.encode())
+    except ValueError as error:
+        raise ApiError(422, "request.invalid", f'the value is not JSON ({error}); text needs "quotes"') from None
+    body = {"value": parsed, "expectedVersion": expected_version, "idempotencyKey": idempotency_key}
+    receipt = connect().call("PUT", _entry_url(path), body | {"dispatch": "async" if later else "sync"})
+    if as_json:
+        return say_json(receipt)
+    return say(f"{receipt['path']} is at version {receipt['version']} (event {receipt['eventId']})")
+
+
+@state_app.command("list")
+def list_entries(prefix: Annotated[str, typer.Argument()] = "/", as_json: AsJson = False) -> None:
+    """List the entries at and below a path."""
+    from loopplan.cli.client import connect
+
+    entries = list(connect().items("/api/state/entries", prefix=prefix))
+    if as_json:
+        return say_json({"items": entries})
+    rows = ([entry["path"], entry["version"], entry["actor"]["id"], brief_json(entry["value"])] for entry in entries)
+    return say_table(["PATH", "VERSION", "BY", "VALUE"], rows)
+
+
+@state_app.command("watch")
+def watch(
+    path: Annotated[str, typer.Argument(help="A namespace such as /tasks/42, or a path within one.")],
+    after: Annotated[int, typer.Option(min=0, help="Leave out the events up to this seq.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Print the writes at and below a path, past and to come, one a line."""
+    from loopplan.cli.client import connect
+    from loopplan.model import paths
+
+    client, prefix = connect(), paths.valid(path.removesuffix("/"))
+    namespace = paths.namespace(prefix)
+    # The first request fails at once if the server cannot be reached. A later break is waited out.
+    client.get("/api/state/events", namespace=namespace, after=after, limit=1)
+    while True:
+        try:
+            for _, event in client.events("GET", "/api/state/events", params={"namespace": namespace, "after": after}):
+                after = event["seq"]
+                if f"{event['path']}/".startswith(f"{prefix}/"):
+                    line = f"{after}  {event['path']}  {event['actor']['id']}  {brief_json(event['value'])}"
+                    say(json.dumps(event, ensure_ascii=False) if as_json else line)
+        except ApiError as refusal:
+            if refusal.status < 500:
+                raise
+            say(f"{refusal.message}; trying again", error=True)
+        time.sleep(1)
+
+
+@state_app.command("failed")
+def failed(as_json: AsJson = False) -> None:
+    """List the wakes that have failed, newest first."""
+    from loopplan.cli.client import connect
+
+    wakes = list(connect().items("/api/state/wakes", status="failed"))
+    if as_json:
+        return say_json({"items": wakes})
+    rows = (
+        [w["eventId"], w["subscriber"]["id"], w["path"], f"{w['version']} of {w['latestVersion']}", w["error"]["code"]]
+        for w in wakes
+    )
+    return say_table(["EVENT", "SUBSCRIBER", "PATH", "VERSION", "ERROR"], rows)
+
+
+@state_app.command("redrive")
+def redrive(
+    event_id: str,
+    force: Annotated[bool, typer.Option("--force", help="Even if the failed run gave an agent work.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run an event's failed wakes again."""
+    from loopplan.cli.client import connect, segment
+
+    redriven = connect().call("POST", f"/api/state/events/{segment(event_id)}/redrive", params={"force": force})
+    if as_json:
+        return say_json(redriven)
+    return say("\n".join(f"{wake['subscriber']['id']}: attempt {wake['attempt']}" for wake in redriven["items"]))
+
+
+@state_app.command("dismiss")
+def dismiss(event_id: str, subscriber: OnlyOne = None, as_json: AsJson = False) -> None:
+    """Take an event's failed wakes off the list. They cannot be redriven afterwards."""
+    _close_wakes(event_id, "dismiss", subscriber, as_json)
+
+
+@state_app.command("intake")
+def intake(
+    handled: Annotated[bool, typer.Option("--handled", help="List those that have been handled instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the intake requests that wait for a person, newest first."""
+    from loopplan.cli.client import connect
+
+    found = list(connect().items("/api/state/intake", handled=handled))
+    if as_json:
+        return say_json({"items": found})
+    rows = ([one["eventId"], one["agentId"], one["actor"]["id"], brief_json(one["value"])] for one in found)
+    return say_table(["EVENT", "AGENT", "BY", "REQUEST"], rows)
+
+
+@state_app.command("handle")
+def handle(event_id: str, subscriber: OnlyOne = None, as_json: AsJson = False) -> None:
+    """Mark an intake request as handled by you. Its requester can then no longer replace it."""
+    _close_wakes(event_id, "handle", subscriber, as_json)
+
+
+def _close_wakes(event_id: str, action: str, subscriber: str | None, as_json: bool) -> None:
+    from loopplan.cli.client import connect, segment
+
+    query = {"subscriber": subscriber} if subscriber else {}
+    closed = connect().call("POST", f"/api/state/events/{segment(event_id)}/{action}", params=query)
+    if as_json:
+        return say_json(closed)
+    return say("\n".join(f"{wake['subscriber']['id']}: {wake['status']}" for wake in closed["items"]))
+
+
+def _entry_url(path: str) -> str:
+    from loopplan.cli.client import segment
+    from loopplan.model import paths
+
+    return "/api/state/entries" + "/".join(map(segment, paths.valid(path).split("/")))
+
+
+def brief_json(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else f"{text[:79]}…"

@@ -1,0 +1,51 @@
+"""A run, told in lines."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from loopplan.base.errors import ApiError
+from loopplan.cli.client import Client, run_path
+from loopplan.cli.output import say
+
+_PATIENCE_SECONDS = 120
+
+
+def event_line(event: dict[str, Any]) -> str:
+    actor = event["actor"] and f"by {event['actor']['id']}"
+    port = event["port"] and f"-> {event['port']}"
+    message = event["message"] and json.dumps(event["message"][:200], ensure_ascii=False)
+    told = " ".join(filter(None, [event["stepId"], port, actor, event["code"], message]))
+    return f"  {event['at'][11:19]}  {event['type']:<16} {told}".rstrip()
+
+
+def follow(client: Client, run_id: str, tell: Callable[[str], None]) -> None:
+    """Tell each event until the run has ended, through restarts of the server."""
+    seen, last_heard = 0, time.monotonic()
+    while True:
+        try:
+            running = client.get(run_path(run_id))["status"] == "running"
+            last_heard = time.monotonic()
+            for _, event in client.events("GET", f"{run_path(run_id)}/events", params={"cursor": seen}):
+                seen = event["seq"]
+                tell(event_line(event))
+            if not running:
+                return
+        except ApiError as refusal:
+            if refusal.status != 503 or time.monotonic() - last_heard > _PATIENCE_SECONDS:
+                raise
+            time.sleep(1)
+
+
+def show_run(run: dict[str, Any]) -> None:
+    say(f"{run['runId']}: {run['status']} ({run['plan']}, version {run['version']})")
+    for step in run["waiting"]:
+        assignee = f" from {step['assignee']}" if step["assignee"] else ""
+        say(f"  waiting: {step['stepId']} ({step['kind']}{assignee}) since {step['since'][:19]}")
+    if error := run["error"]:
+        say(f"  error:   {error['code']}: {error['message']}")
+        if (cause := error["cause"]) and cause["code"]:
+            say(f"  cause:   {cause['code']} at {cause['stepId']}")
+    if run["output"] is not None:
+        say(f"  output:  {json.dumps(run['output'], ensure_ascii=False)}")

@@ -1,0 +1,103 @@
+"""One background program of the local stack."""
+
+import ctypes
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from loopplan.base.errors import ApiError
+
+HOST = "127.0.0.1"
+_PR_SET_PDEATHSIG = 1
+# Below the ports that the system lends to outgoing connections, one of which could take ours before it is bound.
+_SPARE_PORTS = range(10_000, 32_000)
+
+
+def free_port(preferred: int = 0, taken: Collection[int] = ()) -> int:
+    for port in (preferred, *(secrets.choice(_SPARE_PORTS) for _ in range(100))):
+        if port and port not in taken:
+            with suppress(OSError), socket.create_server((HOST, port)):
+                return port
+    raise ApiError(500, "port.taken", f"no free port was found on {HOST}")
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+class Daemon:
+    """Logs to `NAME.log` in its folder, and notes its process in `NAME.pid` so that a leftover can be ended."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name = name
+        self.log = folder / f"{name}.log"
+        self.process: subprocess.Popen[bytes] | None = None
+        self._note = folder / f"{name}.pid"
+
+    def end_leftover(self) -> None:
+        with suppress(FileNotFoundError, ValueError, psutil.Error):
+            pid, born = json.loads(self._note.read_text())
+            leftover = psutil.Process(pid)
+            # The id alone may belong to another program by now.
+            if abs(leftover.create_time() - born) < 1:
+                leftover.kill()
+                while leftover.is_running() and leftover.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.02)
+
+    def noted_process(self) -> psutil.Process:
+        """The process that this program has just started under this name, through this object or through another."""
+        return psutil.Process(json.loads(self._note.read_text())[0])
+
+    def start(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
+        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                command,
+                env={**os.environ, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C must not reach it before the worker has drained; yet it must not outlive the starting thread.
+                start_new_session=True,
+                preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
+            )
+        self._note.write_text(json.dumps([self.process.pid, psutil.Process(self.process.pid).create_time()]))
+
+    def wait_until(self, ready: Callable[[], bool], seconds: float = 120) -> None:
+        deadline = time.monotonic() + seconds
+        while not ready():
+            if not self.running or time.monotonic() > deadline:
+                raise self.failure("did not start")
+            time.sleep(0.03)
+
+    def failure(self, what_happened: str) -> ApiError:
+        last_words = self.log.read_text(errors="replace")[-1500:]
+        return ApiError(500, "program.failed", f"{self.name} {what_happened}. The end of {self.log}:\n{last_words}")
+
+    @property
+    def running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def send(self, number: signal.Signals) -> None:
+        if self.process:
+            self.process.send_signal(number)
+
+    def stop(self, number: signal.Signals = signal.SIGTERM, seconds: float = 20) -> None:
+        if self.process:
+            self.send(number)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(seconds)
+            self.process.kill()
+            self.process.wait()
+            self._note.unlink(missing_ok=True)

@@ -1,0 +1,75 @@
+"""The whole product on one machine: the two servers, and an API and a worker in this process."""
+
+import json
+import os
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from api.server import listen, serving
+from loopplan.base.settings import Settings
+from loopplan.cli.folders import write_private
+from loopplan.cli.stack.daemon import HOST, Daemon
+from loopplan.cli.stack.servers import running_services
+from loopplan.cli.stack.watchdog import watchdog
+from loopplan.services.container import Services
+from loopplan.services.directory.keys import create_tenant
+from loopplan.services.startup import connect
+from worker import working
+
+TENANT = "dev"
+
+
+@asynccontextmanager
+async def dev_stack(
+    folder: Path, port: int, *, services_only: bool = False, model_settings: Mapping[str, str] | None = None
+) -> AsyncIterator[tuple[Services, dict[str, Any]]]:
+    """Yields once all is ready, with the contents of `connection.json`. Port 0 takes any free ports.
+
+    `model_settings` are those of a local model that has been started on the same folder.
+    """
+    async with AsyncExitStack() as stack:
+        listener = None if services_only else stack.enter_context(listen(HOST, port))
+        url = f"http://{HOST}:{listener.getsockname()[1] if listener else port}"
+        servers = stack.enter_context(running_services(folder, usual_ports=port != 0, reserved=port))
+        model = [Daemon("ollama", folder)] if model_settings else []
+        await stack.enter_async_context(watchdog([servers.mongod, servers.temporal, *model]))
+        env = servers.env() | {
+            "LOOPPLAN_SECRET": os.environ.get("LOOPPLAN_SECRET") or _secret(folder),
+            "LOOPPLAN_PUBLIC_URL": os.environ.get("LOOPPLAN_PUBLIC_URL") or url,
+            "LOOPPLAN_ALLOWED_NETWORKS": os.environ.get("LOOPPLAN_ALLOWED_NETWORKS") or "127.0.0.0/8,::1/128",
+            **(model_settings or {}),
+        }
+        os.environ.update(env)
+        services = await stack.enter_async_context(connect(Settings.load(), wait_for_temporal=True))
+        connection = {
+            "url": url,
+            "apiKey": await _admin_key(services, folder),
+            "temporalAddress": servers.temporal_address,
+            "temporalUiUrl": servers.temporal_ui_url,
+            "temporalBinary": str(servers.temporal_binary),
+            "env": env,
+        }
+        if listener:
+            # Sharing one Temporal client lets a new run go straight to this worker.
+            await stack.enter_async_context(working(services))
+            await stack.enter_async_context(serving(services, listener))
+        write_private(folder / "connection.json", json.dumps(connection, indent=2))
+        stack.callback((folder / "connection.json").unlink, missing_ok=True)
+        yield services, connection
+
+
+def _secret(folder: Path) -> str:
+    path = folder / "secret"
+    if not path.exists():
+        write_private(path, secrets.token_urlsafe(32))
+    return path.read_text()
+
+
+async def _admin_key(services: Services, folder: Path) -> str:
+    path = folder / "admin-key"
+    if not path.exists():
+        write_private(path, (await create_tenant(services.db, TENANT, or_new_key=True)).key)
+    return path.read_text()

@@ -1,0 +1,1 @@
+"""The client for outside agents that speak A2A."""

@@ -1,0 +1,50 @@
+"""Shares a worker's activity slots among receivers, so that slow ones cannot take them all."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SLOTS = 600
+"""Of the worker's 1,000. The rest stay free for commits, models and state."""
+_PART_OF_THE_FREE = 8
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60
+
+
+class Throttled(Exception):
+    """The receiver has its share of requests in flight. Nothing was sent, so no attempt is used up."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Bulkhead:
+    """A receiver may hold an eighth of what is free: each slow one gets less, and there is always room for another."""
+
+    def __init__(self) -> None:
+        self._began: dict[tuple[str, ...], list[float]] = {}
+        self._last_turn: dict[tuple[str, ...], float] = {}
+        self._free = _SLOTS
+
+    @contextmanager
+    def take(self, *receiver: str) -> Iterator[None]:
+        now, held = time.monotonic(), self._began.get(receiver, [])
+        if len(held) * _PART_OF_THE_FREE >= self._free:
+            raise Throttled((self._pause(receiver, held, now) if held else 1) * random.uniform(1, 1.5))
+        self._began.setdefault(receiver, held).append(now)
+        self._free -= 1
+        try:
+            yield
+        finally:
+            self._free += 1
+            held.remove(now)
+            if not held:
+                del self._began[receiver]
+                self._last_turn.pop(receiver, None)
+
+    def _pause(self, receiver: tuple[str, ...], held: list[float], now: float) -> float:
+        """A backlog comes back no faster than its receiver answers, or its asking alone would slow other runs."""
+        slowest = max(now - held[0], _SHORTEST_PAUSE)
+        turn = max(self._last_turn.get(receiver, 0), now + slowest) + slowest / len(held)
+        self._last_turn[receiver] = min(turn, now + _LONGEST_PAUSE)
+        return self._last_turn[receiver] - now

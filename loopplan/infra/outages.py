@@ -1,0 +1,24 @@
+"""Tells an outage of MongoDB or Temporal, which passes, from a bug of ours, which does not."""
+
+import logging
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopplan.base.errors import ApiError
+from loopplan.store.errors import is_store_outage
+
+
+def is_outage(error: BaseException) -> bool:
+    if isinstance(error, RPCError):
+        return error.status != RPCStatusCode.INVALID_ARGUMENT
+    if isinstance(error, ApiError):
+        return error.status == 503
+    return isinstance(error, TimeoutError) or is_store_outage(error)
+
+
+def log_failure(log: logging.Logger, what: str, error: BaseException) -> None:
+    """An outage gets one line, because it repeats. Anything else gets its traceback."""
+    if is_outage(error):
+        log.warning("%s: %r", what, error)
+    else:
+        log.error("%s", what, exc_info=error)

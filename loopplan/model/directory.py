@@ -1,0 +1,53 @@
+"""Members and scopes, and what every document in the directory has."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from loopplan.base.shapes import JsonObject, Name, StrictModel
+from loopplan.model.channels import SHOWN, Channel
+
+Label = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+
+
+class Listed(StrictModel):
+    """A document in a tenant's directory. Over REST, its id comes from the URL."""
+
+    kind: str
+    id: Name = ""
+
+    @classmethod
+    def kind_name(cls) -> str:
+        return str(cls.model_fields["kind"].default)
+
+    def names(self) -> list[str]:
+        """What a plan may call it."""
+        return [self.id]
+
+    def shown(self) -> JsonObject:
+        """The document as the API gives it back, without its secrets."""
+        return self.model_dump(
+            mode="json", exclude_none=True, exclude={"channels": {"__all__": {"secret"}}}, context=SHOWN
+        )
+
+
+class Member(Listed):
+    kind: Literal["Member"] = "Member"
+    name: Label | None = None
+    aliases: Annotated[list[Label], Field(max_length=100)] = []
+    on_duty: bool = True
+    role: Literal["member", "admin", "guest"] = "member"
+    channels: Annotated[list[Channel], Field(max_length=10)] = []
+
+    def names(self) -> list[str]:
+        return [self.id, *self.aliases]
+
+
+class Scope(Listed):
+    """A place where messages are posted."""
+
+    kind: Literal["Scope"] = "Scope"
+    name: Label | None = None
+    members: Annotated[list[Name], Field(fail_fast=True)] = []
+    agents: Annotated[list[Name], Field(fail_fast=True)] = []
+    channels: Annotated[list[Channel], Field(max_length=10)] = []

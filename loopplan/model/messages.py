@@ -1,0 +1,246 @@
+"""What passes between the API, the PlanRun workflow and its activities. Pure; histories hold these formats."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, Field, StringConstraints, model_validator
+
+from loopplan.base import jsontext
+from loopplan.base.shapes import Actor, Failure, JsonObject, Key, Model, StrictModel
+from loopplan.language.nodes import ReplyStatus
+from loopplan.model.jobs import JobKind
+from loopplan.model.step_requests import StepRequest
+
+RUN_WORKFLOW = "PlanRun"
+COMMIT, RECORD_IGNORED_SIGNALS, CLOSE_RUN, SIGNAL_TIMES = "commit", "record_strays", "close_run", "signal_times"
+COMMITS_QUERY = "commits"
+ENGINE = 2
+"""The version of the kernel's behaviour that new runs get. A run keeps its own to the end, so that it replays."""
+DECIDE, CALLBACK = "decide", "callback"
+
+Status = Literal["running", "succeeded", "failed", "cancelled"]
+
+
+class Decision(StrictModel):
+    decision: Literal["approved", "rejected"]
+    idempotency_key: Key
+    comment: Annotated[str, StringConstraints(max_length=10_000)] | None = None
+
+
+class ReportedError(StrictModel):
+    code: Key
+    message: Annotated[str, StringConstraints(max_length=10_000)] = ""
+
+
+class Callback(StrictModel):
+    output: JsonObject | None = None
+    error: ReportedError | None = None
+    idempotency_key: Key
+
+    @model_validator(mode="after")
+    def _has_one_outcome(self) -> Self:
+        if (self.output is None) == (self.error is None):
+            raise ValueError("give either `output` or `error`")
+        return self
+
+
+Answer = Decision | Callback
+
+
+class Fingerprint(Model):
+    """Enough of an answer to know it again."""
+
+    kind: Literal["approval", "callback"]
+    key: str
+    digest: str
+
+
+def fingerprint(answer: Answer) -> Fingerprint:
+    if isinstance(answer, Decision):
+        digest = jsontext.digest([answer.decision, answer.comment or ""])
+        return Fingerprint(kind="approval", key=answer.idempotency_key, digest=digest)
+    digest = jsontext.digest([answer.output, answer.error and answer.error.model_dump()])
+    return Fingerprint(kind="callback", key=answer.idempotency_key, digest=digest)
+
+
+class Addressed(StrictModel):
+    """What a signal has on top of the answer that it carries."""
+
+    step_id: Annotated[str, StringConstraints(max_length=8192)]
+    token: Key
+    request_id: Key | None = None
+    """Lets a REST request tell its own signal from an identical one."""
+    sent_at: AwareDatetime | None = None
+    """The sender's word for when it was sent. It is read only to replay what release 0.1.0 made of it."""
+
+
+class DecideSignal(Addressed, Decision):
+    idempotency_key: Key = "signal"
+
+
+class CallbackSignal(Addressed, Callback):
+    idempotency_key: Key = "signal"
+
+
+Signal = DecideSignal | CallbackSignal
+
+
+class Accepted(Model):
+    """The answer that settled a step."""
+
+    actor: Actor
+    fingerprint: Fingerprint
+    request_id: str | None = None
+    comment: str | None = None
+
+
+class Cause(Model):
+    node_id: str
+    step_id: str
+    port: str | None = None
+    code: str | None = None
+    message: str | None = None
+
+
+class RunError(Failure):
+    cause: Cause | None = None
+
+
+DIVERGED = RunError(
+    code="run.diverged",
+    message="the workflow no longer matches its record: it was reset, or a database was restored from a backup",
+)
+
+
+class RunReply(Model):
+    """What the run's outcome means to the person who asked for it, in the words of the plan's `end`."""
+
+    status: ReplyStatus
+    text: str
+
+
+class RunResult(Model):
+    status: Status
+    output: JsonObject | None = None
+    error: RunError | None = None
+    reply: RunReply | None = None
+
+
+class Event(Model):
+    """One line of a run's audit trail. Its number and time are given when it is stored."""
+
+    type: str
+    step_id: str | None = None
+    node_id: str | None = None
+    port: str | None = None
+    actor: Actor | None = None
+    code: str | None = None
+    message: str | None = None
+    attempt: int | None = None
+
+
+class StepOpened(Model):
+    step_id: str
+    node_id: str
+    ask: StepRequest
+    input: JsonObject
+
+
+class StepClosed(Model):
+    step_id: str
+    port: str | None
+    """None if the step was fenced."""
+    answer: Accepted | None = None
+
+
+class Commit(Model):
+    """All that one turn of the kernel caused, stored at once and in order."""
+
+    run_id: str
+    tenant: str
+    number: int
+    events: list[Event]
+    opened: list[StepOpened]
+    closed: list[StepClosed]
+    state: JsonObject | None
+    """The run's variables, if they changed."""
+    ending: RunResult | None
+    effort: int = 0
+    """How much work the kernel did for it, in small steps."""
+
+
+class Lookup(Model):
+    """What the directory said of an opened step."""
+
+    error: Failure | None = None
+    actor: Actor | None = None
+    token_hashes: list[str] = []
+    deliveries: list[str] = []
+    """Channels that must take the message before it counts as delivered."""
+    nudges: list[str] = []
+    work: JobKind | None = None
+    """The job that produces the step's result, once the deliveries are done."""
+
+
+class Receipt(Model):
+    """The kernel's only source of time and of look-ups. A repeated commit gets the first one's receipt."""
+
+    at: datetime
+    lookups: dict[str, Lookup] = {}
+    """A message that was delivered by being stored has none, and no step record."""
+    refused: Literal["closed", "diverged"] | None = None
+
+
+class IgnoredSignal(Model):
+    """A signal that changed nothing. Unless it was malformed, its step's record tells why."""
+
+    number: int
+    problem: str | None = None
+    step_id: str | None = None
+    token_hash: str = ""
+    fingerprint: Fingerprint | None = None
+
+
+class IgnoredSignals(Model):
+    run_id: str
+    signals: Annotated[list[IgnoredSignal], Field(min_length=1)]
+    commits: int = 0
+    """How many commits the workflow has stored. If the record has fewer, it has lost some."""
+
+
+class SignalRange(Model):
+    """The signals whose times are wanted. A run numbers its signals from 0, through all of its executions."""
+
+    run_id: str
+    execution_id: str
+    first_in_execution: int
+    start: int
+    end: int
+
+
+class CloseRun(Model):
+    run_id: str
+    ending: RunResult
+
+
+class RunFacts(Model):
+    """What a run knows of itself."""
+
+    id: str
+    tenant: str
+    plan: str
+    version: int
+    key: str | None
+    started_by: Actor
+
+
+class RunStart(Model):
+    """The PlanRun workflow's input."""
+
+    run: RunFacts
+    input: JsonObject
+    plan: str
+    """The compiled plan, as JSON text."""
+    engine: int = 1
+    carried: str | None = None
+    """Where the run stood when it continued as new, in the workflow's own terms."""

@@ -1,0 +1,116 @@
+"""What MongoDB holds about runs, as the rest of the code sees it. Pure."""
+
+import hashlib
+from datetime import datetime
+from typing import Literal
+
+from loopplan.base.shapes import Actor, JsonObject, Model
+from loopplan.model.messages import Accepted, Event, RunError, RunFacts, RunReply, Status
+from loopplan.model.step_requests import StepRequest
+
+
+class Parent(Model):
+    run_id: str
+    step_id: str
+
+
+class RunSummary(Model):
+    run_id: str
+    plan: str
+    version: int
+    status: Status = "running"
+    key: str | None = None
+    started_by: Actor
+    started_at: datetime
+    ended_at: datetime | None = None
+    error: RunError | None = None
+    reply: RunReply | None = None
+    parent: Parent | None = None
+    rerun_of: str | None = None
+
+
+class RunRecord(RunSummary):
+    tenant: str
+    input: JsonObject
+    state: JsonObject = {}
+    output: JsonObject | None = None
+    commits: int = 0
+    trigger_depth: int | None = None
+    """The depth of the state event that led to this run, if one did."""
+    reply_to: JsonObject | None = None
+    """Where the state layer wants the outcome, in its own terms."""
+    request_digest: str | None = None
+    closed_outside: bool = False
+    """The record was closed by a cancellation, so the workflow may still have to be told."""
+
+    def facts(self) -> RunFacts:
+        return RunFacts(
+            id=self.run_id,
+            tenant=self.tenant,
+            plan=self.plan,
+            version=self.version,
+            key=self.key,
+            started_by=self.started_by,
+        )
+
+
+class StepRecord(Model):
+    """A step that had to wait for something."""
+
+    tenant: str
+    run_id: str
+    step_id: str
+    node_id: str
+    plan: str
+    ask: StepRequest
+    input: JsonObject
+    created_at: datetime
+    status: Literal["waiting", "settled", "fenced"] = "waiting"
+    actor: Actor | None = None
+    """The frozen assignee or responder; for `call_plan`, the child run."""
+    token_hash: str | None = None
+    spare_token: str | None = None
+    trigger_depth: int | None = None
+    port: str | None = None
+    answer: Accepted | None = None
+    closed_at: datetime | None = None
+
+    @property
+    def client_message_id(self) -> str:
+        return message_id(self.run_id, self.step_id)
+
+
+class WaitingStep(Model):
+    step_id: str
+    node_id: str
+    kind: str
+    assignee: str | None
+    since: datetime
+
+
+class MessageRecord(Model):
+    client_message_id: str
+    scope: str
+    text: str
+    mentions: list[str]
+    run_id: str
+    step_id: str
+    node_id: str
+    created_at: datetime
+
+
+class StoredEvent(Event):
+    seq: int
+    at: datetime
+
+
+def step_digest(run_id: str, step_id: str) -> str:
+    return hashlib.sha256(f"{run_id}/{step_id}".encode()).hexdigest()[:32]
+
+
+def message_id(run_id: str, step_id: str) -> str:
+    return f"msg_{step_digest(run_id, step_id)}"
+
+
+def child_run_id(plan: str, run_id: str, step_id: str) -> str:
+    return f"{plan}-{step_digest(run_id, step_id)[:20]}"

@@ -1,0 +1,52 @@
+"""The one judgement on an answer, whichever door it came through. Pure."""
+
+import hashlib
+from enum import Enum
+from typing import Any
+
+from loopplan.base import jsontext
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import JsonObject
+from loopplan.language.fields import Fields, Nonconforming, conform_fields
+from loopplan.model.messages import Accepted, Fingerprint
+
+
+class Verdict(Enum):
+    APPLIED = (200, "applied", "the answer takes effect")
+    REPLAYED = (200, "replayed", "this very answer has already been taken")
+    NOT_STARTED = (404, "not_found", "no step with this id has started and asked for an answer")
+    FORBIDDEN = (403, "forbidden", "only the step's own assignee or responder may answer it")
+    WRONG_KIND = (422, "step.wrong_kind", "an approval takes a decision, and a message to an agent takes a callback")
+    CONFLICT = (409, "step.conflict", "another answer has already settled this step")
+    FENCED = (410, "step.fenced", "the step stopped waiting before it was answered")
+
+    def __init__(self, status: int, code: str, reason: str) -> None:
+        self.status, self.code, self.reason = status, code, reason
+
+    def refusal(self, details: Any = None) -> ApiError:
+        return ApiError(self.status, self.code, self.reason, details)
+
+
+def judge(answer: Fingerprint, *, by_its_actor: bool, kind: str, waiting: bool, accepted: Accepted | None) -> Verdict:
+    """The verdict for a step that has started. A callback that would apply must still pass `checked_output`."""
+    if not by_its_actor:
+        return Verdict.FORBIDDEN
+    # A child run reports its end as a callback.
+    if answer.kind != ("callback" if kind == "call_plan" else kind):
+        return Verdict.WRONG_KIND
+    if accepted is not None:
+        return Verdict.REPLAYED if accepted.fingerprint == answer else Verdict.CONFLICT
+    return Verdict.APPLIED if waiting else Verdict.FENCED
+
+
+def checked_output(fields: Fields, output: JsonObject) -> JsonObject:
+    jsontext.check_size(output, "the output")
+    try:
+        return conform_fields(fields, output)
+    except Nonconforming as error:
+        details = [problem.model_dump() for problem in error.problems]
+        raise ApiError(422, "callback.output_invalid", str(error), details) from None
+
+
+def hash_token(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

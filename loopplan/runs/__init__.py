@@ -1,1 +1,0 @@
-"""Runs: their messages, the verdict on answers, and the operations on them."""

@@ -1,0 +1,104 @@
+"""Hands a task to an A2A agent once, and follows it to its end in short rounds that any worker can take."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from loopplan.agents.slots import RetryAfter
+from loopplan.base import clock, lazy_imports
+from loopplan.connectors.bulkhead import Throttled
+from loopplan.connectors.failures import DeliveryFailed
+from loopplan.model.a2a import Address, Question, RemoteTask, TaskOwner, TaskProgress, address_of
+from loopplan.model.agents import Agent
+from loopplan.services.container import Services
+from loopplan.services.facades.at_most_once import Wanted
+from loopplan.store import directory, remote_tasks
+
+if TYPE_CHECKING:
+    from loopplan.connectors.a2a.client import RemoteAgent
+
+_LIVE_SECONDS = 15
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60
+
+
+async def connect(services: Services, address: Address) -> "RemoteAgent":
+    await lazy_imports.preload("loopplan.connectors.a2a.client")
+    from loopplan.connectors.a2a.client import RemoteAgent
+
+    return RemoteAgent(await services.http(), services.agent_cards, address)
+
+
+async def holder_of(services: Services, task: RemoteTask) -> "RemoteAgent":
+    agent = await directory.get(services.db, task.errand.tenant, Agent, task.errand.agent_id)
+    return await connect(services, address_of(agent, task.url))
+
+
+async def begin(
+    services: Services,
+    errand: TaskOwner,
+    agent: Agent,
+    question: Question,
+    wanted: Wanted,
+    on_taken: Callable[[TaskProgress], Awaitable[None]] | None = None,
+) -> TaskProgress | RetryAfter:
+    """The first round. Raises DeliveryFailed or Throttled."""
+    if not (url := agent.a2a_endpoint):
+        raise DeliveryFailed("a2a.no_endpoint", f'the agent "{agent.id}" no longer has an a2aEndpoint')
+    remote, shares, task = await connect(services, address_of(agent, url)), services.bulkhead, None
+    share = ExitStack()
+
+    async def taken(first: TaskProgress) -> float:
+        nonlocal task
+        if first.task_id:
+            task = remote_task(errand, url, first)
+            await remote_tasks.put(services.db, task)
+        if on_taken:
+            await on_taken(first)
+        # Whoever gave the errand up while the message was on its way found no task to cancel.
+        if task and not await wanted():
+            await remote_tasks.abandon(services.db, errand.key)
+            return 0
+        # Following has a share of its own, so that long tasks do not keep new ones from being sent.
+        share.close()
+        with suppress(Throttled):
+            share.enter_context(shares.take(errand.tenant, url, "following"))
+            return _LIVE_SECONDS
+        return 0
+
+    async def send() -> TaskProgress:
+        with share:
+            share.enter_context(shares.take(errand.tenant, url))
+            return await remote.ask(question, taken)
+
+    # Shielded: cut off in mid-send, it would never learn the id of the task that must then be cancelled.
+    progress = await asyncio.shield(services.spawn(send(), expected=(Throttled,)))
+    return await _after_round(services, task, progress) if task else progress
+
+
+async def go_on(services: Services, task: RemoteTask) -> TaskProgress | RetryAfter:
+    """A later round. An agent that is out of reach still has the task, so it is asked again."""
+    with services.bulkhead.take(task.errand.tenant, task.url):
+        progress = await (await holder_of(services, task)).look_at(task.task_id)
+    return await _after_round(services, task, progress)
+
+
+def remote_task(errand: TaskOwner, url: str, progress: TaskProgress) -> RemoteTask:
+    return RemoteTask(
+        errand=errand, url=url, task_id=progress.task_id, context_id=progress.context_id, began_at=clock.now()
+    )
+
+
+async def _after_round(
+    services: Services, task: RemoteTask, progress: TaskProgress | None
+) -> TaskProgress | RetryAfter:
+    if progress is None or progress.state == "working":
+        # A result is then late by a tenth of what its task took, at most.
+        age = (clock.now() - task.began_at).total_seconds()
+        return RetryAfter(min(max(age / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+    if progress.is_paused:
+        # Nobody is there to give it what it waits for.
+        await remote_tasks.abandon(services.db, task.errand.key)
+    else:
+        await remote_tasks.close(services.db, task)
+    return progress

@@ -1,0 +1,1 @@
+"""What operators and admins need: metrics, the runtime benchmark and retention."""

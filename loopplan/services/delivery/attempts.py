@@ -1,0 +1,104 @@
+"""The jobs `deliver` and `nudge`: one attempt at one channel, and its line in the run's events."""
+
+from loopplan.base import jsontext
+from loopplan.base.shapes import Failure
+from loopplan.connectors import webhooks
+from loopplan.connectors.failures import DeliveryFailed
+from loopplan.model.agents import Agent
+from loopplan.model.channels import Channel, WebhookChannel, channel_identity, origin
+from loopplan.model.directory import Member, Scope
+from loopplan.model.jobs import Job, JobResult
+from loopplan.model.messages import Event
+from loopplan.model.runs import StepRecord
+from loopplan.model.step_requests import Post
+from loopplan.services.container import Services
+from loopplan.services.delivery import notices
+from loopplan.services.runs.lookups import GATEWAY
+from loopplan.store import directory, steps
+
+
+async def attempt(services: Services, job: Job) -> JobResult:
+    """Raises Throttled if the attempt has to wait."""
+    step = await steps.get(services.db, job.run_id, job.step_id)
+    if step is None or not _is_due(job, step):
+        return JobResult()
+    try:
+        taker = await (
+            _to_gateway(services, step) if job.target == GATEWAY else _to_channel(services, step, job.target)
+        )
+    except DeliveryFailed as error:
+        return await record_failure(services, job, step, error)
+    await record(services, job, step, "succeeded" if taker else "skipped", taker or "it has been removed")
+    return JobResult()
+
+
+def _is_due(job: Job, step: StepRecord) -> bool:
+    """A request for an answer goes out only while one is wanted. News of a message in a scope outlasts its step."""
+    if job.target == GATEWAY or not isinstance(step.ask, Post):
+        return step.status == "waiting"
+    return job.kind == "nudge" or step.status != "fenced"
+
+
+async def record_failure(services: Services, job: Job, step: StepRecord, error: DeliveryFailed) -> JobResult:
+    await record(services, job, step, "failed", error.message, error.code)
+    return JobResult(error=Failure.of(error), retryable=error.retryable, retry_after=error.retry_after)
+
+
+async def record(
+    services: Services, job: Job, step: StepRecord, outcome: str, message: str, code: str | None = None
+) -> None:
+    event = Event(
+        type=f"{'nudge' if job.kind == 'nudge' else 'delivery'}.{outcome}",
+        step_id=step.step_id,
+        node_id=step.node_id,
+        code=code,
+        message=f"{job.target or 'a2a'}: {message}",
+        attempt=job.attempt,
+    )
+    await services.journal.note(step.run_id, jsontext.digest([job.key, job.attempt, outcome])[:32], event)
+
+
+async def responder_of(services: Services, step: StepRecord) -> Agent:
+    assert step.actor
+    agent = await directory.get(services.db, step.tenant, Agent, step.actor.id)
+    if agent is None or agent.status != "active":
+        raise DeliveryFailed("message.not_authorized", f'the agent "{step.actor.id}" is no longer active')
+    return agent
+
+
+async def _to_gateway(services: Services, step: StepRecord) -> str | None:
+    """Like `_to_channel`, gives who took the message, or None if the way to them has been removed."""
+    agent = await responder_of(services, step)
+    if not agent.gateway_url:
+        return None
+    body = notices.gateway_item(services.settings, step).model_dump_json()
+    return await _post(services, step, agent.gateway_url, agent.gateway_secret, body)
+
+
+async def _to_channel(services: Services, step: StepRecord, target: str) -> str | None:
+    kind, name, identity = target.split("/")
+    owner: Member | Scope | None
+    if kind == Member.kind_name():
+        owner = await directory.get(services.db, step.tenant, Member, name)
+    else:
+        owner = await directory.get(services.db, step.tenant, Scope, name)
+    if owner is None or (channel := _channel_of(owner, identity)) is None:
+        return None
+    notice = notices.notice(services.settings, step, owner)
+    if isinstance(channel, WebhookChannel):
+        return await _post(services, step, channel.webhook, channel.secret, notice.model_dump_json())
+    with services.bulkhead.take("notifier", channel.notifier):
+        await services.notifiers.send(channel, notice.title, notice.prose)
+    return f'the notifier "{channel.notifier}" took it'
+
+
+def _channel_of(owner: Member | Scope, identity: str) -> Channel | None:
+    # The runs of release 0.1.0 name a channel by its place in the list.
+    named = ((channel, (channel_identity(channel), str(place))) for place, channel in enumerate(owner.channels))
+    return next((channel for channel, names in named if identity in names), None)
+
+
+async def _post(services: Services, step: StepRecord, url: str, secret: str | None, body: str) -> str:
+    with services.bulkhead.take(step.tenant, url):
+        await webhooks.post(await services.http(), url, secret, step.client_message_id, body)
+    return f"{origin(url)} took it"

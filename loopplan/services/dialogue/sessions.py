@@ -1,0 +1,116 @@
+"""Opening, reading and closing sessions. A session belongs to its creator, and does not exist for anyone else."""
+
+import secrets
+from datetime import timedelta
+
+from loopplan.base import clock
+from loopplan.base.errors import ApiError, not_found
+from loopplan.base.shapes import JsonObject, Name, StrictModel
+from loopplan.model.access import Caller
+from loopplan.model.dialogues import OpenedSession, Session, SessionBudget, SessionView, Transcript, view_of
+from loopplan.model.paths import Segment
+from loopplan.services.container import Services
+from loopplan.services.dialogue import partners
+from loopplan.services.facades import admission
+from loopplan.store import dialogues, remote_tasks
+from loopplan.store.database import Transaction
+
+_SESSIONS_LISTED = 20
+
+
+class SessionRequest(StrictModel):
+    agent_id: Name
+    task_id: Segment | None = None
+    reuse_active: bool = False
+
+
+async def open_session(
+    services: Services, caller: Caller, request: SessionRequest, *, only_unused: bool = False
+) -> OpenedSession:
+    """With `only_unused`, `reuse_active` passes over a session in which something has been said."""
+    caller.require("member", "guest")
+    db, tenant, settings, now = services.db, caller.tenant, services.dialogue_settings, clock.now()
+    agent = await admission.active_agent(services, tenant, request.agent_id)
+    if not agent.dialogue_url:
+        await admission.skills_of(services, tenant, agent)
+    is_guest = caller.role == "guest"
+    new = Session(
+        session_id=f"dialogue_{secrets.token_hex(16)}",
+        tenant=tenant,
+        creator=caller.actor,
+        agent_id=agent.id,
+        # With a task of their own choosing, a guest could have the agent read what belongs to others.
+        task_id=f"task_{secrets.token_hex(12)}" if is_guest else request.task_id,
+        runtime="external" if agent.dialogue_url else "local",
+        budget=SessionBudget(**settings.model_dump(include=set(SessionBudget.model_fields)), turn=agent.budget),
+        created_at=now,
+        expires_at=now + timedelta(milliseconds=settings.idle_ttl_ms),
+    )
+    alike: JsonObject = {"agentId": agent.id, **({} if is_guest else {"taskId": request.task_id})}
+    alike |= {"turnCount": 0} if only_unused else {}
+    # However small the tenant's limit is, one person leaves half of it to the others.
+    own_limit = min(settings.max_sessions_per_person, max(1, settings.max_sessions_per_tenant // 2))
+
+    async def work(tx: Transaction) -> Session:
+        if request.reuse_active and (found := await dialogues.latest_active(db, tenant, caller.actor, 1, alike, tx)):
+            return found[0]
+        if await dialogues.count_active(db, tx, tenant) >= (most := settings.max_sessions_per_tenant):
+            message = f"the tenant has its {most} active sessions; close one, or wait until one expires"
+            raise ApiError(429, "dialogue_session_quota_exceeded", message, retry_after=60)
+        own = (
+            [] if caller.role == "admin" else await dialogues.latest_active(db, tenant, caller.actor, own_limit, tx=tx)
+        )
+        if len(own) >= own_limit:
+            message = f"you have reached your limit of {own_limit} open chats; end one, or wait until one expires"
+            raise ApiError(429, "dialogue_session_quota_exceeded", message, retry_after=60)
+        await dialogues.add(db, tx, new)
+        return new
+
+    # A tenant's openings conflict in MongoDB, and waiting here costs less than being rolled back there.
+    async with services.session_locks.take([tenant]):
+        session = await db.transact(work)
+    return OpenedSession(**view_of(session), reused=session is not new)
+
+
+async def own_session(services: Services, caller: Caller, session_id: str) -> Session:
+    caller.require("member", "guest")
+    session = await dialogues.get(services.db, caller.tenant, session_id)
+    if session is None or session.creator != caller.actor:
+        raise not_found("session", session_id)
+    return session
+
+
+async def own_active_sessions(services: Services, caller: Caller) -> list[Session]:
+    caller.require("member", "guest")
+    return await dialogues.latest_active(services.db, caller.tenant, caller.actor, _SESSIONS_LISTED)
+
+
+async def live_session(services: Services, caller: Caller, session_id: str) -> Session:
+    return require_live(await own_session(services, caller, session_id))
+
+
+def require_live(session: Session) -> Session:
+    if session.closed:
+        raise session_closed()
+    if session.expires_at <= clock.now():
+        raise ApiError(410, "dialogue_session_expired", "Session expired")
+    return session
+
+
+def session_closed() -> ApiError:
+    return ApiError(410, "dialogue_session_closed", "Session closed")
+
+
+async def read_session(services: Services, caller: Caller, session_id: str) -> Transcript:
+    session = await live_session(services, caller, session_id)
+    turns = await dialogues.turns(services.db, session_id)
+    name = (await partners.names(services, session.tenant, [session.agent_id]))[session.agent_id]
+    return Transcript(**view_of(session), agent_name=name, turns=turns, proposal=session.open_proposal(turns))
+
+
+async def close_session(services: Services, caller: Caller, session_id: str) -> SessionView:
+    session = await own_session(services, caller, session_id)
+    await dialogues.close(services.db, session_id)
+    if session.runtime == "external":
+        await remote_tasks.abandon(services.db, session_id)
+    return SessionView(**view_of(session.model_copy(update={"closed": True})))

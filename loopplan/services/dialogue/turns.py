@@ -1,0 +1,225 @@
+"""One turn of a dialogue: admitted first, so that a refusal is a plain error, and then run as a task of its own."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+from loopplan.agents import prompts
+from loopplan.agents.calls import Message
+from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
+from loopplan.base import clock
+from loopplan.base.errors import ApiError
+from loopplan.model.a2a import address_of
+from loopplan.model.access import Caller
+from loopplan.model.agents import Agent
+from loopplan.model.dialogues import HistoryUse, Session, Turn, TurnResult
+from loopplan.services.container import Services
+from loopplan.services.dialogue import confirmation, history, phrasebook, requests, turn_slots
+from loopplan.services.dialogue.external import ExternalTurn
+from loopplan.services.dialogue.proposals import Proposer, next_target
+from loopplan.services.dialogue.sessions import live_session, session_closed
+from loopplan.services.facades import admission, tools
+from loopplan.store import dialogues
+from loopplan.store.database import StoreError, Transaction
+
+Text = Annotated[str, StringConstraints(pattern=r"\S", max_length=32_000)]
+
+
+@dataclass(frozen=True, slots=True)
+class Partner:
+    """The other side of one turn."""
+
+    prepare: Callable[[list[Message]], Run]
+    """Makes the run from the recent messages."""
+    answer: Callable[[Run, Listener | None], Awaitable[None]]
+    proposer: Proposer | None = None
+
+
+async def begin_turn(
+    services: Services, caller: Caller, session_id: str, text: str, *, stream: bool, shown: str | None = None
+) -> "ActiveTurn | ConfirmingTurn":
+    """The caller must `abandon` the turn when its client has gone.
+
+    A client that knows which proposal its user is looking at names it in `shown`, and then confirms no other.
+    """
+    session = await live_session(services, caller, session_id)
+    if session.proposal_id and phrasebook.is_confirmation(text):
+        proposal_id = session.proposal_id if shown is None else shown
+        return ConfirmingTurn(await confirmation.confirm(services, caller, session_id, proposal_id, text))
+    # Before anything can go wrong: a user who says "no, wait" has withdrawn the proposal even if the model then fails.
+    await _withdraw_for_turn(services, caller, session)
+    agent = await admission.active_agent(services, session.tenant, session.agent_id)
+    async with AsyncExitStack() as held:
+        await turn_slots.take(services, caller, session, held)
+        # Read again, because another turn may have ended before the lease was taken, and may have made a proposal.
+        session = await _withdraw_for_turn(services, caller, await live_session(services, caller, session_id))
+        earlier = await dialogues.turns(services.db, session_id) if session.turn_count else []
+        # A session that was opened as local never goes outside, whatever becomes of the profile.
+        if session.runtime == "external" and agent.dialogue_url:
+            turn = ExternalTurn(services, session, address_of(agent, agent.dialogue_url))
+            partner = Partner(lambda messages: Run(messages, session.budget.turn), turn.answer)
+        else:
+            partner = await _facade_partner(services, caller, session, agent, earlier, text)
+        return ActiveTurn(services, held, session, earlier, text, partner, stream)
+
+
+async def _withdraw_for_turn(services: Services, caller: Caller, session: Session) -> Session:
+    """A message that the budget refuses leaves the proposal open, because the model could not make it again."""
+    if refusal := session.why_no_turn():
+        if session.awaits_confirmation:
+            message = f'{refusal.message}. Your proposal is still open, and is submitted only if you reply "confirm"'
+            raise ApiError(refusal.status, refusal.code, message)
+        raise refusal
+    if session.proposal_id is None:
+        return session
+    await dialogues.withdraw_proposal(services.db, session)
+    # A confirmation may have been stored just before the withdrawal.
+    return await live_session(services, caller, session.session_id)
+
+
+async def _facade_partner(
+    services: Services, caller: Caller, session: Session, agent: Agent, earlier: list[Turn], text: str
+) -> Partner:
+    facade = await admission.admit(services, session.tenant, agent)
+    submitted = await requests.of_session(services, caller, session)
+    rules, offered, proposer = [facade.persona, prompts.CONVERSE], [], None
+    if facade.model.takes_tools:
+        offered = await tools.whitelisted(services, session.tenant, agent.tools, session.task_id)
+        if target := await next_target(services, session, agent):
+            phrases = phrasebook.phrases_for([*(turn.text for turn in earlier), text])
+            proposer = Proposer(services, session, target, submitted, phrases)
+            offered.append(proposer.tool())
+            rules.append(prompts.SUBMIT)
+    if agent.state_contract and not proposer:
+        rules.append(prompts.CANNOT_SUBMIT)
+    if submitted:
+        told = {"request", "stage", "message"}
+        listed = [{"requestId": one.submission.request_id} | one.model_dump(include=told) for one in submitted]
+        rules.append(prompts.submitted_requests(listed))
+    last = next((turn.proposal for turn in reversed(earlier) if turn.proposal), None)
+    if last and last.proposal_id not in session.confirmed:
+        rules.append(prompts.withdrawn_proposal(last.request))
+
+    def prepare(messages: list[Message]) -> Run:
+        return Run([prompts.system(*rules), *messages], session.budget.turn, offered)
+
+    runtime = AgentRuntime(facade.model, services.metrics.recorder(session.tenant))
+    return Partner(prepare, runtime.run_stream, proposer)
+
+
+def _result(session: Session, turn: Turn, use: HistoryUse) -> TurnResult:
+    state = {"turn_count": session.turn_count, "status": session.status, "done": session.done}
+    return TurnResult.model_validate(dict(turn, session_id=session.session_id, history=use, **state))
+
+
+class ConfirmingTurn:
+    """The user's message confirmed a proposal. No model is called, and the turn is over before its stream begins."""
+
+    def __init__(self, confirmed: confirmation.Confirmed) -> None:
+        self.session = confirmed.session
+        turn = Turn(text="", response=confirmed.response, at=clock.now(), submission=confirmed.submission)
+        self.task: asyncio.Future[TurnResult] = asyncio.Future()
+        nothing_sent = HistoryUse(kept_messages=0, omitted_messages=0, estimated_tokens=0)
+        self.task.set_result(_result(self.session, turn, nothing_sent))
+
+    async def progress(self) -> AsyncIterator[list[Delta | ToolUse]]:
+        yield [Delta(delta=self.task.result().response)]
+
+    def abandon(self) -> None:
+        """A confirmation stands whether or not its client is still there."""
+
+
+class ActiveTurn:
+    """Runs at the model's pace and not the client's, so a slow reader holds no slot."""
+
+    def __init__(
+        self,
+        services: Services,
+        held: AsyncExitStack,
+        session: Session,
+        earlier: list[Turn],
+        text: str,
+        partner: Partner,
+        stream: bool,
+    ) -> None:
+        self.session = session
+        self._services, self._earlier, self._text, self._partner = services, earlier, text, partner
+        messages, self._history = history.recent(earlier, text, session.budget.max_history_tokens)
+        self._run = partner.prepare(messages)
+        self._unread: list[Delta | ToolUse] = []
+        self._news = asyncio.Event()
+        self._answering = True
+        self._leases = held.pop_all()
+        self.task = services.spawn(self._take(self._hear if stream else None))
+        self.task.add_done_callback(self._ended)
+
+    async def progress(self) -> AsyncIterator[list[Delta | ToolUse]]:
+        """Whatever has happened since the last look, until the turn has ended."""
+        while self._unread or not self.task.done():
+            if not self.task.done():
+                await self._news.wait()
+            self._news.clear()
+            batch, self._unread = self._unread, []
+            if batch:
+                yield batch
+
+    def abandon(self) -> None:
+        """Cancel the model call and store nothing. A turn whose answer is complete is stored all the same."""
+        if self._answering:
+            self._answering = False
+            self.task.cancel()
+
+    def _hear(self, happening: Delta | ToolUse) -> None:
+        self._unread.append(happening)
+        self._news.set()
+
+    def _ended(self, task: asyncio.Task[TurnResult]) -> None:
+        self._news.set()
+        if task.cancelled():
+            # A task that is cancelled before its first step never reaches its `finally`.
+            self._services.spawn(self._leases.aclose())
+        else:
+            # Its client may have gone, and asyncio would log an error that nobody has looked at.
+            task.exception()
+
+    async def _take(self, listener: Listener | None) -> TurnResult:
+        try:
+            try:
+                await self._partner.answer(self._run, listener)
+            finally:
+                self._answering = False
+            proposer = self._partner.proposer
+            proposal, closing = (proposer.proposal, proposer.closing_paragraphs()) if proposer else (None, [])
+            appended = [piece for paragraph in closing for piece in ("\n\n", paragraph)][0 if self._run.text else 1 :]
+            turn = Turn(
+                text=self._text,
+                response=self._run.text + "".join(appended),
+                at=clock.now(),
+                stop_reason=self._run.stop_reason or "completed",
+                tokens=self._run.tokens,
+                proposal=proposal,
+                transcript=self._run.transcript,
+            )
+            result = await self._services.db.transact(lambda tx: self._store(tx, turn))
+            # Only now, so that nobody is shown a proposal that cannot be confirmed.
+            for piece in appended if listener else ():
+                self._hear(Delta(delta=piece))
+            return result
+        except BaseException:
+            if self._run.tokens:
+                with suppress(StoreError):
+                    await dialogues.add_tokens(self._services.db, self.session.session_id, self._run.tokens)
+            raise
+        finally:
+            await self._leases.aclose()
+
+    async def _store(self, tx: Transaction, turn: Turn) -> TurnResult:
+        db, before, after = self._services.db, self.session, self.session.with_turn(turn)
+        if not await dialogues.update(db, tx, before, after, [*self._earlier, turn]):
+            current = await dialogues.get(db, before.tenant, before.session_id)
+            raise turn_slots.in_progress() if current and not current.closed else session_closed()
+        return _result(after, turn, self._history)

@@ -1,0 +1,80 @@
+"""Gives a facade one piece of work, for a wake or a plan's node, and gets its answer at most once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loopplan.agents import prompts
+from loopplan.agents.envelope import envelope_schema, read_envelope, read_fields, read_text
+from loopplan.agents.runtime import Run
+from loopplan.agents.slots import RetryAfter
+from loopplan.base import jsontext
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import JsonObject
+from loopplan.language.fields import Fields, json_schema
+from loopplan.services.container import Services
+from loopplan.services.facades import admission, tools
+from loopplan.services.facades.admission import Facade
+from loopplan.services.facades.at_most_once import Wanted, Work, always, run_once
+from loopplan.services.facades.tools import Memory
+from loopplan.services.state import contracts
+from loopplan.store.agent_runs import Answer
+from loopplan.store.leases import Claim
+
+
+@dataclass(frozen=True, kw_only=True)
+class FacadeTask:
+    key: str
+    """The same key never calls the model again."""
+    tenant: str
+    agent_id: str
+    input: Any
+    task_id: str | None = None
+    skill_ids: Sequence[str] | None = None
+    """In place of the profile's."""
+    envelope_schema: JsonObject | None = None
+    data_fields: Fields | None = None
+    """What the envelope's `data` must hold, in place of the first skill's `output_schema`."""
+    structured: bool = True
+    """If not, the output is `{text}` and no envelope."""
+    for_step: bool = False
+    """A wake has its delivery mode from its own snapshot of the contract; a plan's step has none."""
+    may_act: Wanted = always
+
+
+async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted = always) -> Answer | RetryAfter:
+    tenant, task_id = assignment.tenant, assignment.task_id
+
+    async def prepare() -> Work:
+        agent = await admission.active_agent(services, tenant, assignment.agent_id)
+        contract = await contracts.in_force(services, tenant, agent) if assignment.for_step else None
+        if contract and contract.delivery.mode == "intake-only":
+            raise ApiError(409, "agent.intake", f'"{agent.id}" is intake-only, so it does no work for a plan')
+        facade = await admission.admit(services, tenant, agent, assignment.skill_ids)
+        memory = Memory(task_id) if task_id else None
+        run = _run(facade, assignment)
+        if facade.model.takes_tools:
+            run.tools = await tools.whitelisted(services, tenant, agent.tools, task_id, memory)
+        return Work(facade.model, run, memory, assignment.may_act)
+
+    return await run_once(services, Claim(tenant, assignment.agent_id, assignment.key, True), prepare, wanted)
+
+
+def _run(facade: Facade, assignment: FacadeTask) -> Run:
+    work = prompts.user(jsontext.dumps(assignment.input))
+    if not assignment.structured:
+        return Run([prompts.system(facade.persona, prompts.INPUT_IS_DATA), work], facade.agent.budget, read=read_text)
+    fields = assignment.data_fields
+    of_skill = facade.skills[0].output_schema if facade.skills and fields is None else None
+
+    def read(text: str) -> JsonObject:
+        envelope = read_envelope(text, of_skill, assignment.envelope_schema)
+        if fields is not None and envelope["status"] == "ok":
+            envelope["data"] = read_fields(fields, envelope.get("data", {}))
+        return envelope
+
+    schema = envelope_schema(of_skill if fields is None else json_schema(fields))
+    rules = [prompts.INPUT_IS_DATA, prompts.answer_in_json(schema), prompts.ENVELOPE]
+    if assignment.envelope_schema:
+        rules.append(f"The object must also satisfy: {jsontext.dumps(assignment.envelope_schema)}")
+    return Run([prompts.system(facade.persona, *rules), work], facade.agent.budget, schema=schema, read=read)

@@ -1,0 +1,1 @@
+"""Publishing plans, and starting, answering and reading their runs."""

@@ -1,0 +1,84 @@
+"""The way into a run's record. Writes that arrive while a transaction is in flight share the next one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from loopplan.base import limits
+from loopplan.base.batcher import Batcher
+from loopplan.base.shapes import Failure
+from loopplan.model.agents import Agent
+from loopplan.model.directory import Listed, Member, Scope
+from loopplan.model.messages import Commit, Event, Lookup, Receipt
+from loopplan.model.step_requests import ChildRunRequest
+from loopplan.model.verdict import hash_token
+from loopplan.services.container import Services
+from loopplan.services.runs import tokens
+from loopplan.services.runs.lookups import Directory, names_in
+from loopplan.store import commits, directory, runs
+from loopplan.store.commits import LookedUp, Note
+
+_EVENTS_PER_GROUP = 2000
+_KINDS: list[type[Listed]] = [Member, Scope, Agent]
+
+
+class Journal:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._together = Batcher(self._store, _EVENTS_PER_GROUP, lambda write: len(write.events) + 10)
+
+    async def note(self, run_id: str, key: str, *events: Event) -> None:
+        """Add to a run's audit trail, also after its end. A key that the run has had before adds nothing."""
+        await self.commit(Note(run_id, key, events))
+
+    async def commit(self, write: Commit | Note) -> Receipt:
+        # One write that cannot be stored must not hold up the runs that shared its transaction.
+        return await self._together(write) or (await self._store_all([write]))[0]
+
+    async def _store(self, writes: list[Commit | Note]) -> Sequence[Receipt | None]:
+        try:
+            return await self._store_all(writes)
+        except Exception:
+            if len(writes) == 1:
+                raise
+            return [None] * len(writes)
+
+    async def _store_all(self, writes: list[Commit | Note]) -> list[Receipt]:
+        return await commits.store(self._services.db, await self._look_up(writes))
+
+    async def _look_up(self, writes: list[Commit | Note]) -> list[LookedUp | Note]:
+        names: dict[str, set[str]] = defaultdict(set)
+        for write in writes:
+            if isinstance(write, Commit):
+                names[write.tenant].update(name[:257] for opening in write.opened for name in names_in(opening.ask))
+        directories = {
+            tenant: Directory(await directory.named(self._services.db, tenant, wanted, _KINDS) if wanted else ())
+            for tenant, wanted in names.items()
+        }
+        resolved = [self._resolve(w, directories[w.tenant]) if isinstance(w, Commit) else w for w in writes]
+        for looked_up in resolved:
+            if isinstance(looked_up, LookedUp):
+                await self._limit_children(looked_up)
+        return resolved
+
+    async def _limit_children(self, write: LookedUp) -> None:
+        """Each run limits its own open steps, but plans that call plans multiply them."""
+        if calls := [opening.step_id for opening in write.commit.opened if isinstance(opening.ask, ChildRunRequest)]:
+            room = max(limits.OPEN_CHILD_RUNS - await runs.open_in_family(self._services.db, write.run_id), 0)
+            message = f"the run would have more than the limit of {limits.OPEN_CHILD_RUNS:,} runs open below it"
+            write.lookups.update(
+                dict.fromkeys(calls[room:], Lookup(error=Failure(code="limit.open_runs", message=message)))
+            )
+
+    def _resolve(self, commit: Commit, known: Directory) -> LookedUp:
+        looked_up = LookedUp(commit, {}, {})
+        for opening in commit.opened:
+            lookup = known.look_up(commit.run_id, opening)
+            if lookup and lookup.actor:
+                token = tokens.mint(
+                    self._services.settings, commit.tenant, commit.run_id, opening.step_id, lookup.actor
+                )
+                spare = looked_up.spare_tokens[opening.step_id] = tokens.mint_spare()
+                lookup = lookup.model_copy(update={"token_hashes": [hash_token(token), hash_token(spare)]})
+            if lookup:
+                looked_up.lookups[opening.step_id] = lookup
+        return looked_up

@@ -1,0 +1,113 @@
+"""What the directory says of a step that opens: who must answer, whether they may, and where to deliver. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from loopplan.base.shapes import Actor, Failure
+from loopplan.model.agents import Agent
+from loopplan.model.channels import channel_identity
+from loopplan.model.directory import Listed, Member, Scope
+from loopplan.model.jobs import JobKind
+from loopplan.model.messages import Lookup, StepOpened
+from loopplan.model.runs import child_run_id
+from loopplan.model.step_requests import (
+    ApprovalRequest,
+    CallbackRequest,
+    ChildRunRequest,
+    Post,
+    StepRequest,
+    TimerRequest,
+)
+
+GATEWAY = "gateway"
+"""The delivery target that stands for the responder's own webhook. Others are `KIND/ID/CHANNEL`."""
+_WORK: dict[str, JobKind] = {"facade": "run_agent", "a2a": "ask_a2a"}
+
+
+def names_in(ask: StepRequest) -> list[str]:
+    match ask:
+        case ApprovalRequest():
+            return [ask.assignee, *(name.strip() for name in ask.exclude)]
+        case CallbackRequest():
+            return [ask.scope, ask.work_scope, ask.responder, *ask.related_scopes, *ask.mentions]
+        case Post():
+            return [ask.scope, *ask.mentions]
+    return []
+
+
+class Directory:
+    """The part of a tenant's directory that some steps name."""
+
+    def __init__(self, documents: Iterable[Listed]) -> None:
+        self._members: dict[str, list[Member]] = defaultdict(list)
+        self._scopes: dict[str, Scope] = {}
+        self._agents: dict[str, Agent] = {}
+        for document in documents:
+            if isinstance(document, Member):
+                for name in {name.casefold() for name in document.names()}:
+                    self._members[name].append(document)
+            elif isinstance(document, Scope):
+                self._scopes[document.id] = document
+            elif isinstance(document, Agent):
+                self._agents[document.id] = document
+
+    def look_up(self, run_id: str, opening: StepOpened) -> Lookup | None:
+        """None for a message that has nowhere to go but its scope."""
+        match ask := opening.ask:
+            case ApprovalRequest():
+                return self._approval(ask)
+            case CallbackRequest():
+                return self._callback(ask)
+            case Post():
+                if not (scope := self._scopes.get(ask.scope)):
+                    return _failed("message.scope_unresolved", f'there is no scope "{ask.scope[:128]}"')
+                deliveries, nudges = _channels([scope]), self._nudges(ask)
+                return Lookup(deliveries=deliveries, nudges=nudges) if deliveries or nudges else None
+            case ChildRunRequest():
+                return Lookup(actor=Actor(type="run", id=child_run_id(ask.plan, run_id, opening.step_id)))
+            case TimerRequest():
+                return Lookup()
+        return Lookup(work=ask.kind)
+
+    def _named(self, name: str) -> list[Member]:
+        """The members who go by a name. Only if nobody does is it read in another letter case."""
+        in_any_case = self._members[name.casefold()]
+        return [member for member in in_any_case if name in member.names()] or in_any_case
+
+    def _approval(self, ask: ApprovalRequest) -> Lookup:
+        # A guest has no inbox, so an approval for one would wait for ever.
+        people = [member for member in self._named(ask.assignee) if member.on_duty and member.role != "guest"]
+        if len(people) != 1:
+            who = f"{len(people)} on-duty members go" if people else "no on-duty member goes"
+            return _failed("approval.assignee_unresolved", f'{who} by "{ask.assignee[:256]}"')
+        if any(people[0] in self._named(name.strip()) for name in ask.exclude):
+            return _failed("approval.assignee_excluded", f'"{people[0].id}" is excluded from this approval')
+        return Lookup(actor=Actor(type="member", id=people[0].id), nudges=_channels(people))
+
+    def _callback(self, ask: CallbackRequest) -> Lookup:
+        agent = self._agents.get(ask.responder)
+        if not agent or agent.status != "active":
+            return _failed("message.not_authorized", f'there is no active agent "{ask.responder[:128]}"')
+        for name in (ask.scope, ask.work_scope, *ask.related_scopes):
+            if name not in self._scopes or agent.id not in self._scopes[name].agents:
+                return _failed("message.not_authorized", f'"{agent.id}" is not in the scope "{name[:128]}"')
+        scope = self._scopes[ask.scope]
+        return Lookup(
+            actor=Actor(type="agent", id=agent.id),
+            deliveries=_channels([scope]) + ([GATEWAY] if agent.reached_by == "gateway" else []),
+            nudges=self._nudges(ask),
+            work=_WORK.get(agent.reached_by),
+        )
+
+    def _nudges(self, post: Post) -> list[str]:
+        mentioned = {member.id: member for name in post.mentions for member in self._named(name)}
+        return _channels(member for member in mentioned.values() if member.role != "guest")
+
+
+def _channels(owners: Iterable[Member | Scope]) -> list[str]:
+    targets = (f"{owner.kind}/{owner.id}/{channel_identity(one)}" for owner in owners for one in owner.channels)
+    return list(dict.fromkeys(targets))
+
+
+def _failed(code: str, message: str) -> Lookup:
+    return Lookup(error=Failure(code=code, message=message))

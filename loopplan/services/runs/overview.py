@@ -1,0 +1,95 @@
+"""A run, a step and an inbox as a person looks at them. The work is bounded, however large the run."""
+
+import asyncio
+from dataclasses import dataclass
+
+from loopplan.base.errors import not_found
+from loopplan.model.access import Caller
+from loopplan.model.runs import RunRecord, RunSummary, StepRecord, StoredEvent
+from loopplan.services.container import Services
+from loopplan.services.runs import queries
+from loopplan.services.runs.progress import RunProgress
+from loopplan.store import events, overviews, runs, steps
+
+EVENTS_PER_LOOK = 10_000
+"""How far one look brings a run's progress forward."""
+TIMELINE_EVENTS = 50
+INBOX_COUNTED = 100
+_WAITING_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Overview:
+    run: RunRecord
+    events: int
+    """How many it has. The progress of a long run may not have counted them all yet."""
+    progress: RunProgress
+    waiting: list[StepRecord]
+    more_waiting: bool
+    timeline: list[StoredEvent]
+
+
+@dataclass(frozen=True)
+class InboxGlance:
+    count: int
+    """Up to INBOX_COUNTED."""
+    mark: str
+    """Changes when an item comes or goes."""
+
+
+async def read_overview(services: Services, caller: Caller, run_id: str, through: int | None = None) -> Overview:
+    """The timeline ends at the event `through`, or at the latest."""
+    before, db = await queries.read_summary(services, caller, run_id), services.db
+    # Counted first, so that whoever waits for a later event has seen a record that is at least this new.
+    count = await overviews.event_count(db, run_id)
+    last = min(through or count, count)
+    skipped = max(last - TIMELINE_EVENTS, 0)
+    run, progress, waiting, timeline = await asyncio.gather(
+        runs.get(db, run_id),
+        _progress(services, run_id, count),
+        overviews.first_waiting(db, run_id, _WAITING_SHOWN + 1),
+        events.after(db, run_id, skipped, max(last - skipped, 1)),
+    )
+    if run is None:
+        raise not_found("run", run_id)
+    if run.status != before.status:
+        # It may have ended after the count, and nobody reads the page of a run that has ended again.
+        return await read_overview(services, caller, run_id, through)
+    return Overview(run, count, progress, waiting[:_WAITING_SHOWN], len(waiting) > _WAITING_SHOWN, timeline)
+
+
+async def _progress(services: Services, run_id: str, count: int) -> RunProgress:
+    """Events never change, so each look goes on from where the one before stopped."""
+    recent = services.run_progress
+    progress = recent.keep(run_id, recent.get(run_id) or RunProgress())
+    if progress.seq < count:
+        progress.count(await events.after(services.db, run_id, progress.seq, EVENTS_PER_LOOK))
+    return progress
+
+
+async def read_approval(
+    services: Services, caller: Caller, run_id: str, step_id: str, wait: float = 0
+) -> tuple[RunSummary, StepRecord]:
+    """For anyone who may read the run. With `wait`, waits so long for the approval to close."""
+    run, db = await queries.read_summary(services, caller, run_id), services.db
+    step = await db.changes.until(
+        steps.step_topic(run_id, step_id),
+        lambda: steps.get(db, run_id, step_id),
+        lambda found: found is None or found.status != "waiting",
+        wait,
+    )
+    if step is None or step.ask.kind != "approval":
+        raise not_found("approval", step_id)
+    return run, step
+
+
+async def glance_at_inbox(services: Services, caller: Caller, seen: str = "", wait: float = 0) -> InboxGlance:
+    """With `wait`, waits so long for the mark to differ from the one that was seen."""
+    caller.require("member", "agent")
+
+    async def read() -> InboxGlance:
+        newest = await overviews.newest_in_inbox(services.db, caller.tenant, caller.actor, INBOX_COUNTED)
+        return InboxGlance(len(newest), f"{len(newest)}-{''.join(newest[:1])}")
+
+    topic = steps.inbox_topic(caller.tenant, caller.actor)
+    return await services.db.changes.until(topic, read, lambda glance: glance.mark != seen, wait)

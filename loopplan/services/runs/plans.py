@@ -1,0 +1,127 @@
+"""Validating, publishing and reading plans."""
+
+import asyncio
+from dataclasses import dataclass
+
+from loopplan.base import limits
+from loopplan.base.errors import ApiError, not_found
+from loopplan.base.lru_cache import LruCache
+from loopplan.base.shapes import Page
+from loopplan.language.compiler import Compiled, compile_plan
+from loopplan.language.diagnostics import Diagnostic
+from loopplan.language.document import Starters
+from loopplan.language.fields import Fields
+from loopplan.language.nodes import CallPlan
+from loopplan.language.plan import Callee, Plan
+from loopplan.language.source import read_one
+from loopplan.model.access import Caller
+from loopplan.services.container import Services
+from loopplan.store import plans
+from loopplan.store.plans import VersionSummary
+
+
+class PlanView(VersionSummary):
+    input: Fields
+    output: Fields
+    startable_by: Starters | None = None
+    source: str
+
+
+@dataclass(frozen=True)
+class Published:
+    record: plans.VersionRecord
+    plan: Plan
+
+
+class PlanCache:
+    """Published versions. They never change, so the recently used ones are kept parsed."""
+
+    def __init__(self, services: Services) -> None:
+        self._db = services.db
+        self._recent = LruCache[tuple[str, str, int], Published](limits.CACHED_PLAN_BYTES)
+
+    async def find(self, tenant: str, name: str, version: int | None = None) -> Published | None:
+        """With no version, the current one, whose record says whether the plan is retired."""
+        head = None if version else await plans.current(self._db, tenant, name)
+        if not (version := head.version if head else version):
+            return None
+        key = tenant, name, version
+        if not (found := self._recent.get(key)):
+            if not (record := await plans.get(self._db, *key)):
+                return None
+            found = Published(record, Plan.load(record.compiled))
+        self._recent.keep(key, found, len(found.record.compiled))
+        if head and head.retired_at:
+            return Published(found.record.model_copy(update={"retired_at": head.retired_at}), found.plan)
+        return found
+
+    async def get(self, tenant: str, name: str, version: int | None = None) -> Published:
+        if found := await self.find(tenant, name, version):
+            return found
+        raise not_found(f"version {version} of a plan" if version else "plan", name)
+
+
+async def validate(services: Services, caller: Caller, source: bytes) -> list[Diagnostic]:
+    caller.require("member", "agent")
+    return (await _compile(services, caller.tenant, source)).diagnostics
+
+
+async def publish(services: Services, caller: Caller, name: str, source: bytes) -> VersionSummary:
+    caller.require("admin")
+    compiled = await _compile(services, caller.tenant, source)
+    if not compiled.plan:
+        first = next(found for found in compiled.diagnostics if found.severity == "error")
+        message = f"the plan has mistakes; the first is on line {first.line}: {first.message}"
+        raise ApiError(422, "plan.invalid", message, [found.model_dump() for found in compiled.diagnostics])
+    if compiled.name not in (None, name):
+        raise ApiError(422, "plan.name_mismatch", f'the plan is named "{compiled.name}", but the URL has "{name}"')
+    return await plans.publish(
+        services.db, caller.tenant, name, compiled.plan, source.decode("utf-8-sig"), caller.actor
+    )
+
+
+async def retire(services: Services, caller: Caller, name: str) -> VersionSummary:
+    """No run of the plan starts until it is published again. Its open runs go on."""
+    caller.require("admin")
+    await plans.retire(services.db, caller.tenant, name, caller.actor)
+    return VersionSummary(**dict((await read_published(services, caller, name)).record))
+
+
+async def read_published(services: Services, caller: Caller, name: str, version: int | None = None) -> Published:
+    caller.require("member")
+    return await services.plans.get(caller.tenant, name, version)
+
+
+async def read_plan(services: Services, caller: Caller, name: str, version: int | None = None) -> PlanView:
+    found = await read_published(services, caller, name, version)
+    plan = found.plan
+    return PlanView(**dict(found.record), input=plan.input, output=plan.output, startable_by=plan.startable_by)
+
+
+async def list_plans(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[VersionSummary]:
+    caller.require("member")
+    return await plans.page(services.db, caller.tenant, cursor, limit)
+
+
+async def list_versions(
+    services: Services, caller: Caller, name: str, cursor: str | None, limit: int
+) -> Page[VersionSummary]:
+    await read_published(services, caller, name)
+    return await plans.versions(services.db, caller.tenant, name, cursor, limit)
+
+
+async def _compile(services: Services, tenant: str, source: bytes) -> Compiled:
+    """On a thread, because a large plan takes seconds. A tenant gets one thread, and so one plan's worth of memory."""
+    loop = asyncio.get_running_loop()
+
+    def find_callee(call: CallPlan) -> Callee | None:
+        finding = services.plans.find(tenant, call.plan, call.version)
+        found = asyncio.run_coroutine_threadsafe(finding, loop).result()
+        return found.plan.as_callee(found.record.version) if found and not found.record.retired_at else None
+
+    async def in_turn() -> Compiled:
+        async with services.compiler_locks.take([tenant]):
+            return await asyncio.to_thread(lambda: compile_plan(read_one(source), find_callee))
+
+    # A thread cannot be stopped, so the lock is held to its end even if the request is cancelled.
+    return await asyncio.shield(in_turn())

@@ -1,0 +1,98 @@
+"""Decides, at the write, whom an event wakes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopplan.base import limits
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Failure
+from loopplan.infra.fairness import Pacer
+from loopplan.language.evaluation import EvaluationFailed, Meter
+from loopplan.model import event_values, paths
+from loopplan.model.agents import Agent
+from loopplan.model.state import Skipped, StateEvent, Subscription, Wake
+from loopplan.services.container import Services
+from loopplan.services.state.settings import StateSettings
+from loopplan.store import directory, subscriptions
+
+
+class _Known(NamedTuple):
+    revision: int
+    subscriptions: list[Subscription]
+    active_agents: set[str]
+
+
+class Matcher:
+    def __init__(self, services: Services) -> None:
+        self._db = services.db
+        self._max_depth = StateSettings.load().max_trigger_depth
+        self._known: dict[str, _Known] = {}
+
+    async def subscriptions(self, tenant: str) -> list[Subscription]:
+        return (await self._current(tenant)).subscriptions
+
+    async def _current(self, tenant: str) -> _Known:
+        # The revision is read for every write: one that follows an apply in another process must not miss it.
+        revision = await subscriptions.revision(self._db, tenant)
+        if not (known := self._known.get(tenant)) or known.revision != revision:
+            found = await subscriptions.of_tenant(self._db, tenant)
+            agents = await directory.named(self._db, tenant, {one.subscriber.id for one in found}, [Agent])
+            active = {agent.id for agent in agents if agent.status == "active"}
+            known = self._known[tenant] = _Known(revision, found, active)
+        return known
+
+    async def match(self, tenant: str, events: Sequence[StateEvent]) -> tuple[list[StateEvent], list[Wake]]:
+        """The events with `woke` and `skipped` filled in, and their wakes."""
+        _, known, active = await self._current(tenant)
+        decided, owed, operations, pacer = [], [], 0, Pacer()
+        for event in events:
+            if operations > limits.BATCH_OPERATIONS:
+                message = (
+                    f"the triggers' tests would take more than the limit of {limits.BATCH_OPERATIONS:,} operations"
+                )
+                raise ApiError(422, "limit.batch_operations", f"{message}; write in smaller batches")
+            await pacer.pause_if_due()
+            found = [one for one in known if _reaches(event, one)]
+            woke, skipped = [], []
+            for subscription in found:
+                verdict = self._verdict(event, subscription, active, meter := Meter())
+                operations += meter.used
+                await pacer.pause_if_due()
+                if isinstance(verdict, Failure):
+                    skipped.append(Skipped(subscriber=subscription.subscriber, reason=verdict))
+                elif verdict:
+                    woke.append(subscription.subscriber)
+                    owed.append(_wake(tenant, event, subscription))
+            decided.append(event.model_copy(update={"woke": woke, "skipped": skipped}) if found else event)
+        return decided, owed
+
+    def _verdict(self, event: StateEvent, subscription: Subscription, active: set[str], meter: Meter) -> bool | Failure:
+        try:
+            if subscription.when is not None and not event_values.holds(subscription.when, event, meter):
+                return False
+        except EvaluationFailed as error:
+            return Failure(code="expr.failed", message=str(error))
+        if subscription.subscriber.kind == "agent" and subscription.subscriber.id not in active:
+            return Failure(code="agent.inactive", message="an inactive agent does not wake")
+        if event.trigger_depth >= self._max_depth:
+            return Failure(code="state.too_deep", message=f"a chain of writes stops at the depth {self._max_depth}")
+        return True
+
+
+def _reaches(event: StateEvent, subscription: Subscription) -> bool:
+    return subscription.only_from in (None, event.actor) and paths.matches(subscription.pattern, event.path)
+
+
+def _wake(tenant: str, event: StateEvent, subscription: Subscription) -> Wake:
+    return Wake(
+        tenant=tenant,
+        event_id=event.event_id,
+        namespace=event.namespace,
+        seq=event.seq,
+        path=event.path,
+        subscriber=subscription.subscriber,
+        mode=subscription.mode,
+        snapshot=subscription.snapshot,
+        trigger_depth=event.trigger_depth,
+        queued_at=event.at,
+    )
