@@ -1,7 +1,9 @@
 FROM python:3.13.18-slim-bookworm AS build
 COPY . /source
+# Only `loopplan dev` and `loopplan demo` need py-rattler, to install Temporal and MongoDB, and it takes 86 MB.
 RUN python -m venv /opt/loopplan \
-    && /opt/loopplan/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && /opt/loopplan/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source \
+    && /opt/loopplan/bin/pip uninstall --yes py-rattler
 
 FROM python:3.13.18-slim-bookworm
 RUN useradd --uid 10001 --create-home loopplan

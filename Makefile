@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(USABLE) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: install demo check test test-browser test-model test-wheel fuzz fixtures chaos bench
+.PHONY: install demo check test test-quick test-browser test-model test-wheel fuzz fixtures chaos bench
 
 install: .venv/installed
 
@@ -29,6 +29,9 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-quick: install
+	$(BIN)/pytest -n 2 tests/language tests/kernel $(ARGS)
 
 test: check
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)

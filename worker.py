@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
-from activities import agents, delivery, retention, runs, state
+from activities import jobs, retention, runs, state
 from activities.failures import BugsAreFinal
 from activities.fairness import FairShareInterceptor
 from activities.telemetry import ActivityTelemetry
@@ -24,7 +24,7 @@ DRAIN = timedelta(seconds=70)
 
 
 WORKFLOWS = [PlanRun, WakeWorkflow, ScheduleTick]
-ACTIVITY_MODULES = [runs, state, agents, delivery, retention]
+ACTIVITY_MODULES = [runs, state, jobs, retention]
 """Each has `start(services)`, which starts its background loops and returns its activities."""
 
 

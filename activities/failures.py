@@ -12,12 +12,11 @@ from typing import Any
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
+from loopplan.base.retries import BUG_RETRY
 from loopplan.infra.outages import is_outage
 from loopplan.model.jobs import INTERNAL
 
 log = logging.getLogger(__name__)
-
-_PAUSES = (0.2, 1.0)
 
 
 class BugsAreFinal(Interceptor):
@@ -28,14 +27,15 @@ class BugsAreFinal(Interceptor):
 class _Guarded(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         # The tries are counted here, because Temporal's own count includes those that an outage took.
-        pauses = iter(_PAUSES)
+        attempt = 0
         while True:
+            attempt += 1
             try:
                 return await super().execute_activity(input)
             except Exception as error:
                 if isinstance(error, ApplicationError) or is_outage(error):
                     raise
-                if (pause := next(pauses, None)) is None:
+                if (pause := BUG_RETRY.pause(attempt, "")) is None:
                     log.exception("an activity failed three times, and is given up")
                     raise ApplicationError(INTERNAL.message, type=INTERNAL.code, non_retryable=True) from None
             await asyncio.sleep(pause)

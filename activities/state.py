@@ -7,10 +7,9 @@ from temporalio import activity
 
 from activities.heartbeat import heartbeating
 from loopplan.model import wake_messages
-from loopplan.model.jobs import Job, JobResult
 from loopplan.model.wake_messages import TickCall, WakeCall, WakeResult
 from loopplan.services.container import Services
-from loopplan.services.state import schedules, steps
+from loopplan.services.state import schedules
 from loopplan.services.wakes import CHECK_EVERY, carry_out, close_abandoned
 from loopplan.store import wakes
 from loopplan.store.changes import SWEEP_SECONDS
@@ -30,13 +29,4 @@ def start(services: Services) -> list[Callable[..., Any]]:
     async def tick(call: TickCall) -> None:
         await schedules.take_temporal_tick(services, call)
 
-    @activity.defn
-    async def write_state(job: Job) -> JobResult:
-        async with heartbeating():
-            return await steps.carry_out(services, job)
-
-    @activity.defn
-    async def read_state(job: Job) -> JobResult:
-        return await steps.carry_out(services, job)
-
-    return [wake, tick, write_state, read_state]
+    return [wake, tick]

@@ -111,7 +111,7 @@ def _runs(tenant, size, filled):
     histories, now = _histories(), clock.now()
     endings = {
         "running": {},
-        "failed": {"error": RunError(code="refused", message='"approve" left by its "rejected" port')},
+        "failed": {"error": RunError(code="refused", message='step "approve" was rejected')},
         "succeeded": {"output": {"result": "fine"}, "state": {"result": "fine"}},
     }
     for number in range(size.runs):

@@ -9,7 +9,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import typer
 
+from loopplan.cli.app import app
+from loopplan.cli.main import load_commands
 from tests.support.deployment import LOOPPLAN, loopplan, ok
 
 ROOT = Path(__file__).parents[1]
@@ -52,11 +55,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def command_names(command, name):
+    if not hasattr(command, "commands"):
+        yield name
+    for word, below in getattr(command, "commands", {}).items():
+        yield from command_names(below, f"{name} {word}")
+
+
 def test_every_command_is_listed():
     listed = (ROOT / "docs/commands.md").read_text()
-    sources = "".join(file.read_text() for file in ROOT.glob("loopplan/cli/commands/*.py"))
-    found = re.findall(r'@(?:(\w+)_)?app\.command\((?:"([\w-]+)")?.*\ndef (\w+)', sources)
-    commands = [" ".join(filter(None, ["loopplan", group, name or function])) for group, name, function in found]
+    load_commands()
+    commands = list(command_names(typer.main.get_command(app), "loopplan"))
     assert len(commands) > 25
     assert [command for command in commands if command not in listed] == []
 

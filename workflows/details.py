@@ -5,34 +5,29 @@ import json
 import shlex
 
 from loopplan.model.messages import CALLBACK, DECIDE
-from workflows.kernel.state import RunState, Waiting
+from workflows.kernel.kernel import Kernel
+from workflows.kernel.state import Waiting
 
 _MOST_SHOWN = 20
-_WAITS_FOR = {
-    "message": "its message to be delivered",
-    "run_agent": "the agent",
-    "call_model": "a model",
-    "write_state": "a write to",
-    "read_state": "a read of",
-    "timer": "the time",
-}
 
 
-def describe(run_id: str, namespace: str, state: RunState) -> str:
+def describe(run_id: str, namespace: str, kernel: Kernel) -> str:
+    state, nodes = kernel.state, kernel.plan.nodes
     if state.ending:
         return f"The run has ended: {state.ending.status}."
-    parts = [_describe(run_id, namespace, waiting) for waiting in itertools.islice(state.waiting.values(), _MOST_SHOWN)]
+    shown = itertools.islice(state.waiting.values(), _MOST_SHOWN)
+    parts = [_describe(run_id, namespace, waiting, nodes[waiting.step.node].waits_for) for waiting in shown]
     if (more := len(state.waiting) - _MOST_SHOWN) > 0:
         parts.append(f"{more:,} more steps are waiting.")
     return "\n\n".join(parts)
 
 
-def _describe(run_id: str, namespace: str, waiting: Waiting) -> str:
+def _describe(run_id: str, namespace: str, waiting: Waiting, waits_for: str) -> str:
     step, actor = _code(waiting.step.id), _code(waiting.actor.id if waiting.actor else "")
     if waiting.kind == "call_plan":
         return f"Step {step} is waiting for the child run {actor}."
     if waiting.kind not in ("approval", "callback"):
-        return f"Step {step} is waiting for {_WAITS_FOR[waiting.kind]} {_code(waiting.label)}".rstrip() + "."
+        return f"Step {step} is waiting for {waits_for} {_code(waiting.label)}".rstrip() + "."
     answer: dict[str, object] = {"stepId": waiting.step.id, "token": "TOKEN"}
     if waiting.kind == "approval":
         wanted, name, answer = f"{actor} to approve or reject", DECIDE, answer | {"decision": "approved"}

@@ -1,11 +1,8 @@
 """The PlanRun workflow: a loop that feeds the kernel and carries out what it asks for.
 
-A commit is a local activity where that is safe, which spares a workflow task. A local activity can run and then be
-forgotten with its task, and the retried task may see more inputs. So a commit is local only if no other input could
-have changed it; where inputs race it is an ordinary activity, and the winner is in the history before anyone sees it.
-
-A slow local activity also splits its workflow task in two, which a replay takes as one, with the second's time and its
-advice to continue as new. So nothing that leads to a local activity may depend on the clock or on that advice.
+A commit is a local activity where `local_commits.py` allows it. A slow local activity splits its workflow task in two,
+and a replay sees only the second task's clock and its suggestion to continue as new. So nothing that leads to a local
+activity may depend on the clock or on that suggestion.
 """
 
 import asyncio
@@ -40,6 +37,7 @@ from workflows.idle import PackableRun
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.state import RunState
+from workflows.local_commits import can_be_local
 from workflows.signals import ReceivedSignal, read_signal
 
 JOBS_AT_ONCE = 200
@@ -141,9 +139,11 @@ class PlanRun:
                 await self._close(_CANCELLED)
                 self._cancel_handled = True
             kernel.advance()
-            racing = self._take_inputs()
+            possible = kernel.possible_inputs()
+            took_input = self._take_inputs(len(possible))
             if committing := kernel.has_commit:
-                await self._commit(kernel.take_commit(), local=not (racing or kernel.next_timer()))
+                local = can_be_local(possible, took_input=took_input, timer_pending=bool(kernel.next_timer()))
+                await self._commit(kernel.take_commit(), local=local)
             if self._ignored_signals:
                 await self._record_ignored_signals()
                 continue
@@ -157,27 +157,27 @@ class PlanRun:
             ) and not self._cancel_requested
             self._reconcile_activities(launch=not should_continue_as_new)
             if state.ending and not (state.detached or self._signals):
-                workflow.set_current_details(describe(self._id, workflow.info().namespace, state))
+                workflow.set_current_details(describe(self._id, workflow.info().namespace, kernel))
                 return state.ending
             if should_continue_as_new and not self._running:
                 self._continue_as_new()
             if idle:
                 self._reconcile_timer()
-                workflow.set_current_details(describe(self._id, workflow.info().namespace, state))
+                workflow.set_current_details(describe(self._id, workflow.info().namespace, kernel))
                 return None
 
-    def _take_inputs(self) -> bool:
-        """Feed the kernel what may go into the next commit, and say whether other inputs raced for it."""
-        kernel = self._kernel
-        sources = kernel.sources()
-        # A signal may answer a step that a forgotten attempt at this very commit opened, so it waits behind it.
-        if sources == 0 and kernel.has_commit:
+    def _take_inputs(self, possible: int) -> bool:
+        """Feed the kernel the inputs that may go into the next commit, and say whether any concerned a step."""
+        kernel, took_input = self._kernel, False
+        # A signal may answer a step that a crashed attempt at this very commit opened, so it waits behind the commit.
+        if not possible and kernel.has_commit:
             return False
-        while kernel.takes_input and self._take_one(racing=sources > 1):
+        while kernel.takes_input and self._take_one(racing=possible > 1):
             kernel.advance()
-            if sources == 1:
-                return False
-        return sources > 0
+            took_input = True
+            if possible == 1:
+                break
+        return took_input
 
     def _take_one(self, *, racing: bool) -> bool:
         """Feed inputs until one concerns a waiting step. Signals go last: only they can be caused by a commit."""
@@ -274,7 +274,7 @@ class PlanRun:
             self._kernel.committed(receipt)
 
     async def _close(self, ending: RunResult) -> None:
-        """Close the record, unless a commit, perhaps a forgotten one, has already ended the run."""
+        """Close the record, unless a commit, perhaps that of a crashed attempt, has already ended the run."""
         request = messages.CloseRun(run_id=self._id, ending=ending)
         if await self._store(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool, local=True):
             self._kernel.abandon(ending)

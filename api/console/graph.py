@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from api.console.layers import NODE_WIDTH, LayoutLink, Slot, arrange
 from loopplan.base.lru_cache import LruCache
-from loopplan.language.nodes import EndNode
 from loopplan.language.plan import Plan, Route
+from loopplan.language.steps.end import EndNode
 from loopplan.services.runs.plans import Published
 from loopplan.services.runs.progress import RunProgress
 

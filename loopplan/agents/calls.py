@@ -1,5 +1,6 @@
 """One call to a model, as the runtime sees it whoever the provider is. Pure."""
 
+import math
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -7,12 +8,22 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from loopplan.base import jsontext
+from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
 
 Message = JsonObject
 """In the OpenAI chat format, which LiteLLM translates for each provider."""
 
 _TOKENS_AROUND_A_MESSAGE = 4
+
+
+class UnbilledError(ApiError):
+    """A failure that certainly cost nothing and did nothing, and that is likely to pass."""
+
+    def __init__(self, code: str, message: str, asked_seconds: float = 0) -> None:
+        super().__init__(503, code, message, retry_after=math.ceil(asked_seconds) or 5)
+        self.asked_seconds = asked_seconds
+        """How long the provider asked us to wait, or 0."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import SecretStr
 
-from loopplan.agents.backoff import UnbilledError
+from loopplan.agents.calls import UnbilledError
 from loopplan.agents.mcp_tools import McpServerEntry
 from loopplan.base import jsontext
 from loopplan.base.shapes import JsonObject

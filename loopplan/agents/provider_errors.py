@@ -6,12 +6,12 @@ A provider's own words may quote the prompt or the key. They are searched here, 
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
-from loopplan.agents.backoff import UnbilledError
+from loopplan.agents.calls import UnbilledError
 from loopplan.agents.exchange import Exchange, TooLarge
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
+from loopplan.base.retries import read_retry_after
 
 _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credits)|exceeded_current_quota_error|credit balance|余额不足")
 _TOO_LONG = re.compile(
@@ -75,11 +75,7 @@ def _hint(status: int, text: str, params: Collection[str]) -> str | None:
 
 def _asked_seconds(exchange: Exchange, text: str) -> float:
     """`Retry-After` holds seconds or a date. Azure counts in milliseconds, and Gemini puts the wait in the body."""
-    header, waits = exchange.headers.get("retry-after", ""), [0.0]
-    with suppress(ValueError):
-        waits.append(float(header))
-    with suppress(ValueError, TypeError, OverflowError):
-        waits.append((parsedate_to_datetime(header) - clock.now()).total_seconds())
+    waits: list[float] = [read_retry_after(exchange.headers.get("retry-after"), clock.now()) or 0]
     with suppress(ValueError):
         waits.append(float(exchange.headers.get("retry-after-ms", "")) / 1000)
     waits += map(float, _RETRY_DELAY.findall(text))

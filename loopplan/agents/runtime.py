@@ -2,18 +2,18 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopplan import schemas
-from loopplan.agents import backoff
-from loopplan.agents.backoff import UnbilledError
-from loopplan.agents.calls import ChatModel, Message, ModelCall, Reply, ToolCall
+from loopplan.agents.calls import ChatModel, Message, ModelCall, Reply, ToolCall, UnbilledError
 from loopplan.agents.envelope import BadOutput, NoObject
 from loopplan.base import jsontext, limits
 from loopplan.base.errors import ApiError
+from loopplan.base.retries import DIALOGUE_RETRY
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.model.agents import Budget, StopReason
 
@@ -197,10 +197,9 @@ class _Loop:
                 return await self._ask_once(call)
             except UnbilledError as error:
                 self._awaited, failures = None, failures + 1
-                pause = backoff.IN_DIALOGUE.pause(failures, error)
+                pause = DIALOGUE_RETRY.pause(failures, secrets.token_hex(4), error.asked_seconds)
                 # The answer needs some of the time too.
-                fits = pause < 0.8 * (self._deadline - self.elapsed())
-                if self._run.resumable or failures > backoff.DIALOGUE_RETRIES or not fits:
+                if self._run.resumable or pause is None or pause >= 0.8 * (self._deadline - self.elapsed()):
                     raise
             await asyncio.sleep(pause)
 

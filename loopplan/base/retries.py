@@ -18,7 +18,7 @@ class RetryPolicy:
     factor: float = 1
     max_backoff: float = float("inf")
     jitter: float = 0
-    """The share of a pause by which it may be longer or shorter."""
+    """The share of a pause by which it may be longer, so that calls which failed together do not retry together."""
 
     def pause(self, attempt: int, subject: str, retry_after: float | None = None) -> float | None:
         """The seconds to wait after this attempt has failed, or None if it was the last.
@@ -27,14 +27,17 @@ class RetryPolicy:
         """
         if attempt >= self.max_attempts:
             return None
-        spread = zlib.crc32(f"{subject} {attempt}".encode()) / 2**31 - 1
-        seconds = min(self.backoff * self.factor ** (attempt - 1), self.max_backoff) * (1 + self.jitter * spread)
-        return max(seconds, min(retry_after or 0, LONGEST_RETRY_AFTER))
+        seconds = min(self.backoff * self.factor ** (attempt - 1), self.max_backoff)
+        extra = seconds * self.jitter * zlib.crc32(f"{subject} {attempt}".encode()) / 2**32
+        return max(seconds, min(retry_after or 0, LONGEST_RETRY_AFTER)) + extra
 
 
 NO_RETRY = RetryPolicy(max_attempts=1, backoff=0)
 DEFAULT_RETRY = RetryPolicy(max_attempts=16, backoff=1, factor=2, max_backoff=60, jitter=0.2)
 """About ten minutes in all."""
+DIALOGUE_RETRY = RetryPolicy(max_attempts=4, backoff=0.5, factor=2, max_backoff=2, jitter=0.2)
+"""Short, because a person is waiting."""
+BUG_RETRY = RetryPolicy(max_attempts=3, backoff=0.2, factor=5)
 
 
 def read_retry_after(header: str | None, now: datetime) -> int | None:

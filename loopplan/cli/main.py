@@ -15,6 +15,11 @@ _COMMAND_MODULES = ("access", "answers", "apply", "plans", "chat", "demo", "proc
 """Importing one registers its commands. They are imported in `main`, once the garbage collector is set up."""
 
 
+def load_commands() -> None:
+    for module in _COMMAND_MODULES:
+        importlib.import_module(f"loopplan.cli.commands.{module}")
+
+
 def main() -> None:
     # Importing makes a great many objects that all stay, and collecting among them is a fifth of a short command.
     gc.set_threshold(50_000)
@@ -23,8 +28,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    for module in _COMMAND_MODULES:
-        importlib.import_module(f"loopplan.cli.commands.{module}")
+    load_commands()
     # Typer prepares every command that it has, which for a short one takes longer than its work.
     commands = {one.name or getattr(one.callback, "__name__", ""): one for one in app.registered_commands}
     if chosen := commands.get("".join(sys.argv[1:2])):

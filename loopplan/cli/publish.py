@@ -12,8 +12,8 @@ from loopplan.cli.client import Client, segment
 from loopplan.cli.offline.files import PLAN, Document, FileChecker, are_sound
 from loopplan.language.diagnostics import CompileError
 from loopplan.language.fields import Fields
-from loopplan.language.nodes import CallPlan
 from loopplan.language.plan import Callee, Plan
+from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.agents import Agent
 
 _ORDER = ("Member", "Skill", "Scope", PLAN, "Agent", "Trigger")

@@ -7,10 +7,10 @@ from loopplan.language.configs import ConfigCheck
 from loopplan.language.diagnostics import Diagnostic, has_errors
 from loopplan.language.draft import Draft, read_draft
 from loopplan.language.edges import EdgeCheck, Link
-from loopplan.language.nodes import CallPlan, CallPlanNode
 from loopplan.language.plan import Callee, Plan, Route
 from loopplan.language.signatures import Signatures
 from loopplan.language.source import Source
+from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
 from loopplan.language.structure import Structure
 
 FindCallee = Callable[[CallPlan], Callee | None]
@@ -33,7 +33,7 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     _check_state(draft)
     wiring = EdgeCheck(draft, signatures)
     for node in draft.nodes.values():
-        ConfigCheck(draft, signatures, wiring, node).run()
+        node.check(ConfigCheck(draft, signatures, wiring, node))
     structure = Structure(draft, signatures, wiring)
     diagnostics = source.in_order()
     if has_errors(diagnostics) or not (header := draft.header):

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, field_validator
 
 from loopplan.base.shapes import Actor, Name, StrictModel
 from loopplan.language.fields import FieldName, Fields, Id
-from loopplan.language.nodes import TaggedNode
+from loopplan.language.steps.registry import TaggedNode
 from loopplan.language.values import Value
 
 Bindings = dict[FieldName, Value]

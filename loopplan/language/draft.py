@@ -10,9 +10,10 @@ from loopplan.base import limits
 from loopplan.language.diagnostics import CompileError, Path, suggest
 from loopplan.language.document import Edge, Entry, Header
 from loopplan.language.fields import Fields
-from loopplan.language.nodes import NODE_TYPES, BaseNode, Node
 from loopplan.language.shape import parse
 from loopplan.language.source import Source
+from loopplan.language.steps.base import Node
+from loopplan.language.steps.registry import NODE_TYPES
 
 
 @dataclass
@@ -70,7 +71,7 @@ def _if_sound(annotation: Any, written: Any) -> Any:
 
 def _read_node(draft: Draft, written: Any, at: Path) -> None:
     if not isinstance(written, dict):
-        parse(BaseNode, written, draft.source, at)
+        parse(Node, written, draft.source, at)
         draft.nodes_lost = True
         return
     node, kind, name = None, written.get("type"), written.get("id")

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from loopplan.language.diagnostics import CompileError, Path, suggest
 from loopplan.language.document import Bindings, Entrance
 from loopplan.language.draft import Draft
-from loopplan.language.nodes import ConditionNode, EndNode, Node, ParallelNode
 from loopplan.language.presence import Presence
-from loopplan.language.signatures import Signatures, cannot_fire
+from loopplan.language.signatures import Signatures
+from loopplan.language.steps.base import Node
+from loopplan.language.steps.condition import ConditionNode
+from loopplan.language.steps.end import EndNode
+from loopplan.language.steps.parallel import ParallelNode
 from loopplan.language.values import Environment
 
 _TAKEN_BY_ON_FAILURE = ("failed", "timed_out", "exhausted")
@@ -87,7 +90,7 @@ class EdgeCheck:
         fallback = self._on_failure()
         for node in self._draft.nodes.values():
             for port in self._signatures.ports(node):
-                if (node.id, port) in self._routed or cannot_fire(node, port):
+                if (node.id, port) in self._routed or node.cannot_fire(port):
                     continue
                 if self._draft.on_failure and _is_failure(node, port):
                     if fallback:

@@ -1,7 +1,8 @@
 """A plan as a Mermaid flowchart."""
 
-from loopplan.language.nodes import EndNode, Node
 from loopplan.language.plan import Plan
+from loopplan.language.steps.base import Node
+from loopplan.language.steps.end import EndNode
 
 _SHAPES = {"condition": "{{%s}}", "end": "([%s])", "parallel": "[/%s\\]", "fan_out": "[/%s\\]", "join": "[\\%s/]"}
 

@@ -15,7 +15,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.language.document import Bindings, Starters
 from loopplan.language.fields import Fields
-from loopplan.language.nodes import TaggedNode
+from loopplan.language.steps.registry import TaggedNode
 
 FORMAT = 2
 _ONE_ATTEMPT = {"maxAttempts": 1, "backoff": "PT1S"}

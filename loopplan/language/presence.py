@@ -10,7 +10,9 @@ from loopplan.language.cel.checker import Known, known_if
 from loopplan.language.cel.parser import parse
 from loopplan.language.diagnostics import CompileError
 from loopplan.language.draft import Draft
-from loopplan.language.nodes import ConditionNode, LoopNode, Node, join_of
+from loopplan.language.steps.base import Node
+from loopplan.language.steps.condition import ConditionNode
+from loopplan.language.steps.loop import LoopNode
 
 NOTHING: Known = frozenset()
 _MOST_REMEMBERED = 200
@@ -35,6 +37,10 @@ class Presence:
         if draft.entry and any(any(ports.values()) for ports in self._by_ports.values()):
             self._spread(draft, draft.entry.node_id)
 
+    @staticmethod
+    def after_false(known: Known, test: str) -> Known:
+        return together(known, shown_by(test, False))
+
     def at(self, node: str, port: str | None = None) -> Known:
         """In a node's config, or with a port, on the edge from that port."""
         return self._at_nodes.get(node, NOTHING) | self._by_ports.get(node, {}).get(port or "", NOTHING)
@@ -46,7 +52,7 @@ class Presence:
             onward[edge.source.node_id].append((edge.source.port, edge.target.node_id))
         for node in draft.nodes.values():
             # With no items, a fan-out reaches its join by no edge.
-            if join := join_of(node):
+            if join := node.closing_join():
                 onward[node.id].append(("", join))
         self._at_nodes[entry], changed = NOTHING, [entry]
         while changed:

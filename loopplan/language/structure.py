@@ -9,8 +9,12 @@ from loopplan.base import limits
 from loopplan.language.diagnostics import CompileError
 from loopplan.language.draft import Draft
 from loopplan.language.edges import EdgeCheck, Link
-from loopplan.language.nodes import EndNode, FanOutNode, JoinNode, LoopNode, ParallelNode
 from loopplan.language.signatures import Signatures
+from loopplan.language.steps.end import EndNode
+from loopplan.language.steps.fan_out import FanOutNode
+from loopplan.language.steps.join import JoinNode
+from loopplan.language.steps.loop import LoopNode
+from loopplan.language.steps.parallel import ParallelNode
 
 
 class Region(NamedTuple):

@@ -6,12 +6,11 @@ outside world answered is therefore returned, never raised.
 """
 
 from datetime import timedelta
-from typing import Literal
 
 from loopplan.base.shapes import Failure, JsonObject, Model
 
-JobKind = Literal["deliver", "nudge", "ask_a2a", "abandon_a2a", "run_agent", "call_model", "write_state", "read_state"]
-"""Also the activity's name."""
+JobKind = str
+"""The activity's name: `deliver`, `nudge`, `ask_a2a`, `abandon_a2a`, or the type of an `EffectNode`."""
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 LONGEST_JOB = timedelta(hours=1)

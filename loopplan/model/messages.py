@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 
 from loopplan.base import jsontext
 from loopplan.base.shapes import Actor, Failure, JsonObject, Key, Model, StrictModel
-from loopplan.language.nodes import ReplyStatus
+from loopplan.language.steps.end import ReplyStatus
 from loopplan.model.jobs import JobKind
 from loopplan.model.step_requests import StepRequest
 

@@ -1,11 +1,15 @@
 """What a step asks of the world, with all of its node's values filled in. Pure."""
 
-from typing import Annotated, Any, Literal
+import operator
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.language.fields import Fields
+from loopplan.language.steps.base import EffectRequest
+from loopplan.language.steps.registry import EFFECT_TYPES
 
 
 class ApprovalRequest(Model):
@@ -46,36 +50,11 @@ class ChildRunRequest(Model):
     input: JsonObject
 
 
-class AgentRequest(Model):
-    kind: Literal["run_agent"] = "run_agent"
-    agent: str
-    task_id: str | None
-    output: Fields | None
+EngineRequest = ApprovalRequest | MessageRequest | CallbackRequest | TimerRequest | ChildRunRequest
+"""The requests that the engine serves itself. Any other is an `EffectRequest`, which its type of node defines."""
 
-
-class ModelRequest(Model):
-    kind: Literal["call_model"] = "call_model"
-    prompt: str
-    model: str | None
-    output: Fields | None
-
-
-class StateWriteRequest(Model):
-    kind: Literal["write_state"] = "write_state"
-    path: str
-    value: Any
-
-
-class StateReadRequest(Model):
-    kind: Literal["read_state"] = "read_state"
-    path: str
-    output: Fields
-
-
-TaskRequest = AgentRequest | ModelRequest | StateWriteRequest | StateReadRequest
-"""Each of these is carried out by the activity that is named like its kind."""
-
-StepRequest = Annotated[
-    ApprovalRequest | MessageRequest | CallbackRequest | TimerRequest | ChildRunRequest | TaskRequest,
-    Field(discriminator="kind"),
-]
+if TYPE_CHECKING:
+    StepRequest = EngineRequest | EffectRequest
+else:
+    _EVERY_REQUEST = reduce(operator.or_, (node.request for node in EFFECT_TYPES.values()), EngineRequest)
+    StepRequest = Annotated[_EVERY_REQUEST, Field(discriminator="kind")]

@@ -5,11 +5,13 @@ from collections.abc import Collection
 from pymongo import IndexModel
 
 from loopplan.base import jsontext
+from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.store.database import Database, Document, Transaction
 
 INDEXES = {"messages": [IndexModel("runId")]}
-# Any other kind of step reaches outside its run, and so does a kind that is added later until it is listed here.
-_WITHOUT_EFFECT = ["approval", "timer", "call_plan", "call_model", "read_state", "run_agent"]
+# Any other kind of step reaches outside its run.
+_WITHOUT_EFFECT = ["approval", "timer", "call_plan"]
+_WITHOUT_EFFECT += [name for name, node in EFFECT_TYPES.items() if not node.is_irreversible]
 
 
 async def delivering(db: Database, tx: Transaction, tenant: str, key: str, wake_id: str) -> list[str]:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from loopplan.agents.backoff import UnbilledError
+from loopplan.agents.calls import UnbilledError
 from loopplan.base.errors import ApiError
 from tests.agents.stand_ins import driver
 from tests.agents.stand_ins.anthropic import Anthropic

@@ -1,7 +1,7 @@
 """The real worker with a bug in an activity, in the store and in the kernel, each for plans that ask for it."""
 
 import worker
-from loopplan.services.state import steps as nodes
+from activities import jobs
 from loopplan.store import steps
 from workflows.kernel import flow
 
@@ -17,6 +17,7 @@ def too_large(step, order):
 
 
 if __name__ == "__main__":
-    nodes.carry_out, steps.to_document = broken, too_large
+    jobs._PERFORM.update(read_state=broken, write_state=broken)
+    steps.to_document = too_large
     flow.ENTER["set_variable"] = None
     worker.main()

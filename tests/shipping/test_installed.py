@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -29,7 +30,7 @@ def wheel(folder):
     source = folder / "source"
     source.mkdir()
     for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+        (partial(shutil.copytree, symlinks=True) if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", source, cwd=folder)
     shutil.rmtree(source)
     return next(folder.glob("*.whl"))
@@ -56,6 +57,9 @@ def environment(tmp_path_factory):
 def installed(request, environment, tmp_path_factory):
     folder, pip = tmp_path_factory.mktemp("package"), environment / "bin/pip"
     run(pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", request.param(folder), cwd=folder)
+    if request.param is wheel:
+        # As in the image, which leaves out what only the installing of Temporal and MongoDB needs.
+        run(pip, "uninstall", "--yes", "py-rattler", cwd=folder)
     yield environment / "bin/loopplan"
     run(pip, "uninstall", "--yes", "loopplan", cwd=folder)
 

@@ -5,7 +5,7 @@ long as the run is open. A run therefore keeps the engine version that it was st
 does, raise ENGINE in `loopplan.model.messages`, add a field to `Engine`, and give the older engines the old value.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +15,25 @@ from loopplan.base.retries import DEFAULT_RETRY, NO_RETRY, RetryPolicy
 from loopplan.language.evaluation import Meter, TooCostly
 from loopplan.language.fields import Field
 from loopplan.language.typing_rules import ANY
-from loopplan.model.messages import ENGINE
+from loopplan.model.messages import ENGINE, Cause
 
 _ITEM_BUDGET = 10_000
+_OUTCOMES = {
+    "failed": "failed",
+    "rejected": "was rejected",
+    "timed_out": "timed out",
+    "exhausted": "used up its iterations",
+}
+
+
+def _outcome_in_words(cause: Cause) -> str:
+    outcome = _OUTCOMES.get(cause.port or "", f'took the port "{cause.port}"')
+    return f'step "{cause.step_id}" {outcome}'
 
 
 @dataclass(frozen=True)
 class Engine:
+    describe_outcome: Callable[[Cause], str] = _outcome_in_words
     meter: type[Meter] = Meter
     notice_retry: RetryPolicy = DEFAULT_RETRY
     """For a notice to a member, when the node has no `retry`."""
@@ -73,6 +85,7 @@ def _library_could_read(field: Field, value: Any, *, in_object: bool = False) ->
 
 ENGINES = {
     1: Engine(
+        describe_outcome=lambda cause: f'"{cause.step_id}" left by its "{cause.port}" port',
         meter=_MeterOfRelease01,
         notice_retry=NO_RETRY,
         bounds_work=False,

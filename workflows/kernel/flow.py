@@ -1,48 +1,29 @@
 """Follows edges and enters nodes."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from loopplan.base.shapes import Failure
 from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Nonconforming
-from loopplan.language.nodes import JoinNode, LoopNode
 from loopplan.language.plan import Route
+from loopplan.language.steps.join import JoinNode
+from loopplan.language.steps.loop import LoopNode
+from loopplan.language.steps.registry import NODE_TYPES
 from loopplan.language.values import Data, Environment
 from loopplan.model.messages import Cause
 from workflows.kernel.machine import Machine, RunFailed, StepFailed
 from workflows.kernel.state import Leave, Place, Step
 from workflows.steps import (
-    approval,
-    call_plan,
-    condition,
-    end,
-    fan_out,
     join,
     loop,
-    message,
-    parallel,
-    tasks,
-    variable,
-    wait,
 )
 
 ENTER: dict[str, Callable[[Machine, Step, Any], None]] = {
-    "request_approval": approval.enter,
-    "send_message": message.enter,
-    "set_variable": variable.enter,
-    "wait": wait.enter,
-    "end": end.enter,
-    "condition": condition.enter,
-    "parallel": parallel.enter,
-    "fan_out": fan_out.enter,
-    "loop": loop.enter,
-    "call_plan": call_plan.enter,
-    "run_agent": tasks.run_agent,
-    "call_model": tasks.call_model,
-    "write_state": tasks.write_state,
-    "read_state": tasks.read_state,
+    name: import_module(f"workflows.steps.{name}").enter for name, node in NODE_TYPES.items() if node is not JoinNode
 }
+"""What begins a step of each type. A join is not among them, because each branch arrives at it separately."""
 
 
 def begin(machine: Machine) -> None:

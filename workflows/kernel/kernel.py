@@ -6,11 +6,11 @@ A driver calls `advance`, takes the commit if there is one, stores it and hands 
 
 import heapq
 from datetime import datetime, timedelta
+from itertools import islice
 
 from loopplan.base import jsontext
 from loopplan.base.retries import NO_RETRY, RetryPolicy
 from loopplan.base.shapes import JsonObject
-from loopplan.language.nodes import ApprovalNode, MessageNode
 from loopplan.language.times import format_timestamp, parse_duration
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import (
@@ -26,13 +26,14 @@ from loopplan.model.messages import (
     StepOpened,
     fingerprint,
 )
+from loopplan.model.step_requests import TimerRequest
 from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
-from workflows.kernel import flow
+from workflows.kernel import flow, results
 from workflows.kernel.engines import ENGINES, Engine
 from workflows.kernel.machine import Machine, Watcher
 from workflows.kernel.program import Program
-from workflows.kernel.state import Batch, Leave, RunState, Spawn, Timer, Waiting
-from workflows.steps import approval, join, tasks, wait
+from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Timer, Waiting
+from workflows.steps import join, request_approval, wait
 
 EFFORT_PER_COMMIT = 1000
 """About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
@@ -52,7 +53,7 @@ class Kernel:
             variables = {name: field.default for name, field in program.plan.state.items() if field.default is not None}
             held = jsontext.size(plan_input) + sum(map(jsontext.size, variables.values()))
             state = RunState(variables, held, batch=Batch(variables_changed=True))
-        self.state = state
+        self.plan, self.state = program.plan, state
         self._machine = Machine(program, facts, plan_input, state, engine, watcher)
         self._committing = Batch()
 
@@ -81,12 +82,11 @@ class Kernel:
         batch = self.state.batch
         return not (self.state.agenda or batch.awaiting_time) and batch.effort < EFFORT_PER_COMMIT
 
-    def sources(self) -> int:
-        """How many inputs could be the next to move the run: 0, 1, or more for a race."""
+    def possible_inputs(self) -> list[Input]:
+        """The inputs that could be the next to move the run. Two steps are enough to show a race."""
         waiting, uncommitted = self.state.waiting, self.state.batch.opened
-        if len(waiting) - len(uncommitted) != 1:
-            return len(waiting) - len(uncommitted)
-        return next(iter(waiting.values())).sources
+        committed = islice(waiting.values(), min(len(waiting) - len(uncommitted), 2))
+        return [one for step in committed for one in step.inputs]
 
     def take_commit(self) -> Commit:
         state, facts = self.state, self._machine.facts
@@ -128,7 +128,7 @@ class Kernel:
             machine.add_job("deliver", step, target)
         for target in lookup.nudges:
             machine.add_job("nudge", step, target, detached=True)
-        if opening.ask.kind == "timer":
+        if isinstance(opening.ask, TimerRequest):
             return wait.start_clock(machine, waiting, opening.ask, at)
         return None if waiting.deliveries else self._delivered(waiting)
 
@@ -149,14 +149,14 @@ class Kernel:
         step = waiting.step
         output = None if isinstance(signal, Decision) else signal.output
         if output is not None and waiting.kind == "callback":
-            output = checked_output(tasks.declared_output(machine, step) or {}, output)
+            output = checked_output(results.declared_output(machine, step) or {}, output)
         comment = signal.comment if isinstance(signal, Decision) else None
         accepted = Accepted(actor=waiting.actor, fingerprint=answer, request_id=signal.request_id, comment=comment)
         machine.record("answer.applied", step, actor=waiting.actor, message=comment)
         if isinstance(signal, Decision):
-            approval.decide(machine, step, signal, accepted)
+            request_approval.decide(machine, step, signal, accepted)
         else:
-            tasks.complete(machine, step, output, signal.error, accepted)
+            results.complete(machine, step, output, signal.error, accepted)
         return True
 
     def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
@@ -185,17 +185,11 @@ class Kernel:
         else:
             if waiting.kind == "callback" and not result.error:
                 machine.record("answer.applied", waiting.step, actor=waiting.actor)
-            tasks.complete(machine, waiting.step, result.output, result.error)
+            results.complete(machine, waiting.step, result.output, result.error)
         return waiting is not None
 
     def _retry(self, node_id: str, job: Job) -> RetryPolicy:
-        written = None
-        match node := self._machine.plan.nodes[node_id]:
-            case ApprovalNode():
-                written = node.request_approval.retry
-            case MessageNode():
-                written = node.send_message.retry
-        if written:
+        if written := self.plan.nodes[node_id].declared_retry():
             return RetryPolicy(written.max_attempts, parse_duration(written.backoff).total_seconds())
         return self._machine.engine.notice_retry if job.kind == "nudge" else NO_RETRY
 

@@ -3,11 +3,13 @@
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from loopplan.base.shapes import Actor, JsonObject
 from loopplan.model.jobs import Job, JobKind
 from loopplan.model.messages import Cause, Event, RunResult, StepClosed, StepOpened
+
+Input = Literal["answer", "job", "timer", "unknown"]
 
 
 @dataclass(slots=True)
@@ -47,10 +49,14 @@ class Waiting:
     port_on_time: str | None = None
 
     @property
-    def sources(self) -> int:
-        """How many things could be the next to move it."""
-        jobs = len(self.deliveries) or self.work is not None
-        return (self.actor is not None) + jobs + (self.port_on_time is not None)
+    def inputs(self) -> list[Input]:
+        """What could be the next thing to move this step."""
+        possible: dict[Input, object] = {
+            "answer": self.actor,
+            "job": self.deliveries or self.work,
+            "timer": self.port_on_time,
+        }
+        return [kind for kind, is_possible in possible.items() if is_possible] or ["unknown"]
 
 
 @dataclass(slots=True)

@@ -2,7 +2,7 @@
 
 from loopplan.base import limits
 from loopplan.language.fields import conform_fields
-from loopplan.language.nodes import CallPlanNode
+from loopplan.language.steps.call_plan import CallPlanNode
 from loopplan.model.step_requests import ChildRunRequest
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step

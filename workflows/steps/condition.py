@@ -1,6 +1,6 @@
 """`condition`"""
 
-from loopplan.language.nodes import ConditionNode
+from loopplan.language.steps.condition import ConditionNode
 from workflows.kernel.machine import Machine
 from workflows.kernel.state import Step
 

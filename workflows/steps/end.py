@@ -1,6 +1,6 @@
 """`end`"""
 
-from loopplan.language.nodes import EndNode
+from loopplan.language.steps.end import EndNode
 from loopplan.model.messages import Cause, RunError, RunReply, RunResult
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
@@ -12,7 +12,9 @@ def enter(machine: Machine, step: Step, node: EndNode) -> None:
     reply = _reply(machine, step, node)
     if node.end.code:
         machine.record("step.completed", step)
-        error = RunError(code=node.end.code, message=node.description or _story(node, step.cause), cause=step.cause)
+        error = RunError(
+            code=node.end.code, message=node.description or _reason(machine, node, step.cause), cause=step.cause
+        )
         machine.end(RunResult(status="failed", error=error, reply=reply))
         return
     # The edge has left any loops, so a frame here is a branch.
@@ -32,7 +34,7 @@ def _reply(machine: Machine, step: Step, node: EndNode) -> RunReply | None:
     return RunReply(status=reply.status or ("declined" if node.end.code else "ok"), text=text)
 
 
-def _story(node: EndNode, cause: Cause | None) -> str:
+def _reason(machine: Machine, node: EndNode, cause: Cause | None) -> str:
     if not cause:
         return f'the run ended at "{node.id}"'
-    return f'"{cause.step_id}" left by its "{cause.port}" port' + (f": {cause.message[:1000]}" if cause.message else "")
+    return machine.engine.describe_outcome(cause) + (f": {cause.message[:1000]}" if cause.message else "")

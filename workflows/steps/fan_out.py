@@ -1,7 +1,7 @@
 """`fan_out`"""
 
 from loopplan.base import limits
-from loopplan.language.nodes import FanOutNode
+from loopplan.language.steps.fan_out import FanOutNode
 from loopplan.language.typing_rules import required
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step

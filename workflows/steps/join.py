@@ -4,7 +4,7 @@ from typing import Any
 
 from loopplan.base import jsontext
 from loopplan.base.shapes import Failure, JsonObject
-from loopplan.language.nodes import JoinNode, join_of
+from loopplan.language.steps.join import JoinNode
 from loopplan.model.messages import Cause
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Frame, Step
@@ -13,7 +13,7 @@ from workflows.kernel.state import Frame, Step
 def fork(machine: Machine, step: Step, items: list[Any], at_once: int) -> None:
     frame = machine.open_frame(step)
     frame.items, frame.at_once = items, at_once
-    node = machine.plan.nodes[join_of(machine.plan.nodes[step.node]) or ""]
+    node = machine.plan.nodes[machine.plan.nodes[step.node].closing_join() or ""]
     assert isinstance(node, JoinNode)
     _weigh_up(machine, frame, node, None)
 
@@ -55,7 +55,7 @@ def _weigh_up(machine: Machine, frame: Frame, node: JoinNode, setback: Cause | N
         message = f"{needed} of {len(frame.items)} branches must count, and at most {possible} can"
         if setback:
             why = ": ".join(part for part in (setback.code, setback.message) if part)[:1000]
-            message += f'; "{setback.step_id}" left by its "{setback.port}" port' + (f" ({why})" if why else "")
+            message += f"; {machine.engine.describe_outcome(setback)}" + (f" ({why})" if why else "")
         failure = Failure(code="join.unsatisfiable", message=message)
         machine.fail(_close(machine, frame, node), failure, more=_results(machine, frame))
     else:

@@ -1,7 +1,7 @@
 """`loop`"""
 
 from loopplan.base.shapes import JsonObject
-from loopplan.language.nodes import LoopNode
+from loopplan.language.steps.loop import LoopNode
 from workflows.kernel.machine import Machine
 from workflows.kernel.state import Frame, Place, Step
 

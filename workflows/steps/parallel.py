@@ -1,6 +1,6 @@
 """`parallel`"""
 
-from loopplan.language.nodes import ParallelNode
+from loopplan.language.steps.parallel import ParallelNode
 from workflows.kernel.machine import Machine
 from workflows.kernel.state import Step
 from workflows.steps import join

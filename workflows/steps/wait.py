@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from loopplan.language.nodes import WaitNode
+from loopplan.language.steps.wait import WaitNode
 from loopplan.language.times import LONGEST, format_timestamp, parse_duration, parse_until
 from loopplan.model.step_requests import TimerRequest
 from workflows.kernel.machine import Machine, StepFailed

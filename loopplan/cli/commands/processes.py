@@ -36,7 +36,7 @@ def dev(
             services, connection = started
             say("loopplan is ready. Ctrl-C stops it.")
             if not services_only:
-                say(f"  Console      {await one_time_link(platform, connection['apiKey'])}")
+                say(f"  Console      {await one_time_link(services, connection['apiKey'])}")
                 say(f"  API          {connection['url']}")
             say(f"  Temporal UI  {connection['temporalUiUrl']}")
             if with_model:

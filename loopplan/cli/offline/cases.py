@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from loopplan.base.shapes import JsonObject, Key, Name, StrictModel
-from loopplan.language.nodes import Duration
+from loopplan.language.steps.base import Duration
 from loopplan.language.times import parse_timestamp, parse_until
 from loopplan.model.messages import ReportedError
 

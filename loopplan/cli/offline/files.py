@@ -12,10 +12,10 @@ from loopplan.base.shapes import Name, StrictModel
 from loopplan.cli.output import printable, say
 from loopplan.language.compiler import FindCallee, compile_plan
 from loopplan.language.diagnostics import CompileError, Diagnostic, has_errors, suggest
-from loopplan.language.nodes import CallPlan
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.shape import parse
 from loopplan.language.source import Source, read_all
+from loopplan.language.steps.call_plan import CallPlan
 
 PLAN = "PlanVersion"
 SUFFIXES = (".yaml", ".yml", ".json")

@@ -12,7 +12,6 @@ from loopplan.cli.offline.cases import ExpectedStep, PlanTest, PlanTestCase
 from loopplan.cli.offline.simulation import BadScript, Seen, Simulation
 from loopplan.language.diagnostics import suggest
 from loopplan.language.plan import Plan
-from loopplan.language.signatures import cannot_fire
 from loopplan.language.times import format_duration, parse_until
 from loopplan.model.directory import Listed
 from loopplan.services.runs.lookups import Directory
@@ -53,7 +52,7 @@ def run_test(test: PlanTest, folder: Path) -> TestResult:
             problems.append(str(error))
         results.append(CaseResult(case.name, problems, path))
     nodes, routes = program.plan.nodes, program.plan.routes
-    ports = [(node, port) for node in routes for port in routes[node] if not cannot_fire(nodes[node], port)]
+    ports = [(node, port) for node in routes for port in routes[node] if not nodes[node].cannot_fire(port)]
     return TestResult(results, len(ports), [f"{node}.{port}" for node, port in ports if (node, port) not in reached])
 
 

@@ -9,6 +9,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Actor, Failure, JsonObject
 from loopplan.cli.offline.cases import PlanTestCase, Scripted
 from loopplan.language.fields import Nonconforming, conform_fields
+from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.language.times import parse_duration, parse_timestamp
 from loopplan.model.agents import Agent
 from loopplan.model.directory import Listed, Member, Scope
@@ -22,11 +23,7 @@ from workflows.kernel.state import Step
 
 _TOKEN = "offline"
 _MOST_EVENTS = 2_000_000
-_GIVEN_ANYWAY: dict[str, JsonObject] = {
-    "run_agent": {"text": ""},
-    "call_model": {"text": ""},
-    "write_state": {"eventId": "offline", "version": 1},
-}
+_GIVEN_ANYWAY = {name: node.offline_output for name, node in EFFECT_TYPES.items()}
 
 
 class BadScript(Exception):

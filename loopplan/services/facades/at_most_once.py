@@ -10,6 +10,7 @@ paid call and no tool call is repeated.
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -17,13 +18,12 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 
-from loopplan.agents import backoff
-from loopplan.agents.backoff import UnbilledError
-from loopplan.agents.calls import ChatModel
+from loopplan.agents.calls import ChatModel, UnbilledError
 from loopplan.agents.runtime import AgentRuntime, Run, Tool
 from loopplan.agents.slots import Lease, RetryAfter
 from loopplan.base import clock, jsontext, limits
 from loopplan.base.errors import ApiError
+from loopplan.base.retries import DEFAULT_RETRY
 from loopplan.base.shapes import Failure, JsonObject
 from loopplan.services.container import Services
 from loopplan.services.facades.tools import Memory
@@ -37,6 +37,9 @@ log = logging.getLogger(__name__)
 
 Wanted = Callable[[], Awaitable[bool]]
 """Whether anyone still waits for the answer."""
+
+_LONGEST_WAIT_SECONDS = 600
+"""A step or a wake fails once it has waited this long for one call, or if the provider asks for a longer wait."""
 
 _INTERRUPTED = Failure(
     code="agent.interrupted",
@@ -157,12 +160,12 @@ def _after_failure(error: ApiError, before: Progress | None, state: JsonObject) 
     failures, waited = (before.failures + 1, before.waited_seconds) if before else (1, 0.0)
     if not isinstance(error, UnbilledError) or jsontext.size(state) > limits.RUN_BYTES:
         return Answer(error=Failure.of(error))
-    if waited >= backoff.BACKGROUND_SECONDS:
+    pause = DEFAULT_RETRY.pause(failures, secrets.token_hex(4), error.asked_seconds)
+    if pause is None or waited >= _LONGEST_WAIT_SECONDS:
         return Answer(error=Failure(code=error.code, message=f"{error.message}; it was tried {failures} times"))
-    if error.asked_seconds > backoff.BACKGROUND_SECONDS:
+    if error.asked_seconds > _LONGEST_WAIT_SECONDS:
         message = f"{error.message}; it asked for a wait of {error.asked_seconds:.0f} s, which is too long"
         return Answer(error=Failure(code=error.code, message=message))
-    pause = backoff.IN_BACKGROUND.pause(failures, error)
     wait = {"failures": failures, "waited_seconds": waited + pause, "retry_at": clock.now() + timedelta(seconds=pause)}
     return Progress.model_validate(dict(before or {}) | state | wait | {"error": Failure.of(error)})
 

@@ -1,4 +1,4 @@
-"""Does what is owed to runs: starts them, cancels their workflows, and reports their ends. Every worker takes part."""
+"""The run outbox starts runs' workflows, cancels them, and reports their ends. Every worker takes part."""
 
 import asyncio
 import logging
@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from temporalio.service import RPCError
 
+from loopplan.infra.drains import Drains
 from loopplan.infra.outages import log_failure
 from loopplan.infra.temporal_errors import is_missing
 from loopplan.model.messages import Callback, ReportedError
@@ -27,34 +28,21 @@ class RunOutbox:
     def __init__(self, services: Services, on_end: Sequence[OnEnd]) -> None:
         """`on_end` is called at least once for a run that has a `reply_to` or a parent, or was cancelled."""
         self._services, self._on_end = services, on_end
-        self._draining: set[str] = set()
-        self._asked_again: set[str] = set()
+        self._drains = Drains(services, "run outbox", self._drain_batch)
 
     def start(self) -> None:
         self._services.repeat(self._sweep, 2, runs.DUE_TOPIC)
 
     async def _sweep(self) -> None:
-        """Each tenant has a drain of its own, so none waits behind another's backlog."""
         for tenant in await runs.tenants_with_due(self._services.db):
-            self._asked_again.add(tenant)
-            if tenant not in self._draining:
-                self._draining.add(tenant)
-                self._services.spawn(self._drain(tenant))
+            self._drains.request(tenant)
 
-    async def _drain(self, tenant: str) -> None:
-        db = self._services.db
-        try:
-            while tenant in self._asked_again:
-                self._asked_again.discard(tenant)
-                lease, due = await runs.lease_due(db, tenant, _AT_ONCE, _LEASE)
-                if due:
-                    self._asked_again.add(tenant)
-                    done = await asyncio.gather(*map(self._try, due))
-                    await runs.settle_due(db, lease, [run_id for run_id in done if run_id])
-        except Exception as error:
-            log_failure(log, "a tenant's outbox could not be drained, and will be tried again", error)
-        finally:
-            self._draining.discard(tenant)
+    async def _drain_batch(self, tenant: str) -> bool:
+        lease, due = await runs.lease_due(self._services.db, tenant, _AT_ONCE, _LEASE)
+        if due:
+            done = await asyncio.gather(*map(self._try, due))
+            await runs.settle_due(self._services.db, lease, [run_id for run_id in done if run_id])
+        return bool(due)
 
     async def _try(self, run: RunRecord) -> str | None:
         try:

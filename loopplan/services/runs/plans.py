@@ -11,9 +11,9 @@ from loopplan.language.compiler import Compiled, compile_plan
 from loopplan.language.diagnostics import Diagnostic
 from loopplan.language.document import Starters
 from loopplan.language.fields import Fields
-from loopplan.language.nodes import CallPlan
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.source import read_one
+from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.access import Caller
 from loopplan.services.container import Services
 from loopplan.store import plans

@@ -18,6 +18,7 @@ from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from loopplan.base.locks import Locks
+from loopplan.infra.drains import Drains
 from loopplan.infra.fairness import fair_queueing
 from loopplan.infra.outages import log_failure
 from loopplan.model.state import Wake
@@ -44,8 +45,7 @@ class WakeOutbox:
         self._locks = Locks()
         self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_LANES_AT_ONCE))
         """For each tenant, so that none waits behind another's backlog."""
-        self._draining: set[str] = set()
-        self._asked_again: set[str] = set()
+        self._drains = Drains(services, "wake outbox", self._drain_batch)
         self._unmarked: set[tuple[str, int]] = set()
         self._last_start = 0.0
 
@@ -79,33 +79,21 @@ class WakeOutbox:
         after = ""
         while lanes := await wakes.waiting_lanes(self._db, after, _LANES_A_PAGE):
             for lane in lanes:
-                self._asked_again.add(lane)
-                if lane not in self._draining:
-                    self._draining.add(lane)
-                    self._services.spawn(self._drain(lane))
+                self._drains.request(lane)
             if len(lanes) < _LANES_A_PAGE:
                 return
             after = lanes[-1]
 
-    async def _drain(self, lane: str) -> None:
-        try:
-            while lane in self._asked_again:
-                # The slot is given up after each batch, so a long lane does not keep a short one waiting.
-                async with self._slots[lane.partition("/")[0]]:
-                    self._asked_again.discard(lane)
-                    if not await wakes.take_lease(self._db, lane, self._holder, LEASE):
-                        return
-                    more = await self._start_some(lane)
-                    if not more:
-                        await wakes.release_lease(self._db, lane, self._holder)
-                # Another worker may have been told of a write just now, and have left it to this lease.
-                if more or await self._unstarted(lane, None):
-                    self._asked_again.add(lane)
-        except Exception as error:
-            log_failure(log, "a namespace's wakes could not be started, and will be tried again", error)
-        finally:
-            self._draining.discard(lane)
-            self._asked_again.discard(lane)
+    async def _drain_batch(self, lane: str) -> bool:
+        # The slot is given up after each batch, so a long lane does not keep a short one waiting.
+        async with self._slots[lane.partition("/")[0]]:
+            if not await wakes.take_lease(self._db, lane, self._holder, LEASE):
+                return False
+            if await self._start_some(lane):
+                return True
+            await wakes.release_lease(self._db, lane, self._holder)
+        # Another worker may have been told of a write just now, and have left it to this lease.
+        return bool(await self._unstarted(lane, None))
 
     async def _unstarted(self, lane: str, through: int | None) -> list[Wake]:
         # A copy, so that fewer than a batch always means that there are no more.

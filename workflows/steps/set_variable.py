@@ -1,7 +1,7 @@
 """`set_variable`"""
 
 from loopplan.base import limits
-from loopplan.language.nodes import VariableNode
+from loopplan.language.steps.set_variable import VariableNode
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
 

@@ -1,6 +1,6 @@
 """`send_message`"""
 
-from loopplan.language.nodes import MessageNode
+from loopplan.language.steps.send_message import MessageNode
 from loopplan.model.step_requests import CallbackRequest, MessageRequest
 from workflows.kernel.machine import Machine
 from workflows.kernel.state import Step

@@ -2,7 +2,7 @@
 
 import re
 
-from loopplan.language.nodes import ApprovalNode
+from loopplan.language.steps.request_approval import ApprovalNode
 from loopplan.model.messages import Accepted, Decision
 from loopplan.model.step_requests import ApprovalRequest
 from workflows.kernel.machine import Machine

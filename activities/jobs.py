@@ -1,26 +1,45 @@
-"""The activities that reach people and agents outside."""
+"""The activities that do a run's jobs: every delivery, and every step that has an effect."""
 
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.heartbeat import heartbeating
+from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Failure
 from loopplan.connectors.bulkhead import Throttled
-from loopplan.model.jobs import Job, JobKind, JobResult
+from loopplan.language.steps.registry import EFFECT_TYPES
+from loopplan.model.jobs import FENCED, Job, JobKind, JobResult
 from loopplan.services.a2a import callbacks
 from loopplan.services.a2a.cancel import Canceller
 from loopplan.services.container import Services
 from loopplan.services.delivery import attempts
+from loopplan.store import steps
 
 _Work = Callable[[Services, Job], Awaitable[JobResult]]
+_PERFORM = {name: import_module(f"activities.steps.{name}").perform for name in EFFECT_TYPES}
+
+
+async def _perform_effect(services: Services, job: Job) -> JobResult:
+    if (step := await steps.if_waiting(services.db, job.run_id, job.step_id)) is None:
+        return FENCED
+    try:
+        result: JobResult = await _PERFORM[job.kind](services, step, step.ask)
+    except ApiError as error:
+        return JobResult(error=Failure.of(error))
+    return result
+
+
 _JOBS: dict[JobKind, _Work] = {
     "deliver": attempts.attempt,
     "nudge": attempts.attempt,
     "ask_a2a": callbacks.ask,
     "abandon_a2a": callbacks.abandon,
+    **dict.fromkeys(EFFECT_TYPES, _perform_effect),
 }
 
 

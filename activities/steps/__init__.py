@@ -1,0 +1,1 @@
+"""One module for each type of `EffectNode`. `activities/jobs.py` calls its `perform`."""

@@ -1,0 +1,102 @@
+"""What every type of node declares about itself, so that no other code needs a list of the types."""
+
+import builtins
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import AfterValidator, ConfigDict
+from pydantic import Field as Constraint
+
+from loopplan.base.shapes import JsonObject, Model, StrictModel
+from loopplan.language.fields import Fields, Id
+from loopplan.language.times import parse_duration
+from loopplan.language.typing_rules import STRING, record
+from loopplan.language.values import Value
+
+if TYPE_CHECKING:
+    from loopplan.language.configs import ConfigCheck
+    from loopplan.language.signatures import Signatures
+
+Ports = dict[str, Fields | None]
+"""Each port's output. None is for what cannot be known: a broken declaration, or a plan that is not at hand."""
+
+FAILURE: Fields = {"error": record({"code": STRING, "message": STRING})}
+
+
+def _a_duration(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_a_duration)]
+Values = Annotated[list[Value], Constraint(max_length=100)]
+
+
+class LazyModel(StrictModel):
+    """A plan uses few of these models, and building them all is much of what `loopplan validate` would take."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Retry(LazyModel):
+    max_attempts: Annotated[int, Constraint(ge=1, le=100)]
+    backoff: Duration
+
+
+class Node(LazyModel):
+    label: ClassVar[str]
+    """What the console calls this type."""
+    icon: ClassVar[str]
+    """The id of a symbol in the console's `icons.svg`."""
+    waits_for: ClassVar[str] = "its result"
+    """Completes the sentence "Step … is waiting for" in the Temporal UI."""
+    entrances: ClassVar[tuple[str, ...]] = ("in",)
+
+    id: Id
+    description: str | None = None
+    input: Fields = {}
+    type: str
+
+    def takes(self, signatures: "Signatures") -> Fields | None:
+        """The fields that an edge to this node must bind."""
+        return self.input
+
+    def ports(self, signatures: "Signatures") -> Ports:
+        raise NotImplementedError
+
+    def check(self, config: "ConfigCheck") -> None:
+        """Report what is wrong with the node's values and texts, and with keys that depend on each other."""
+        raise NotImplementedError
+
+    def cannot_fire(self, port: str) -> bool:
+        """Whether the node's config rules this port out, so that it needs no edge."""
+        return False
+
+    def closing_join(self) -> str | None:
+        """The join at which this node's branches end, if it has branches."""
+        return None
+
+    def declared_retry(self) -> Retry | None:
+        return None
+
+
+class EffectRequest(Model):
+    """What a step hands to its activity, with all values filled in. It is stored in the step's record."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    kind: str
+    """The type of the node, which is also the name of the activity."""
+
+
+class EffectNode(Node):
+    """A node that one activity carries out: the function `perform` in `activities/steps/TYPE.py`."""
+
+    request: ClassVar[builtins.type[EffectRequest]]
+    is_irreversible: ClassVar[bool] = True
+    """Whether a step of this type changes something outside its run, so that its request can no longer be amended."""
+    offline_output: ClassVar[JsonObject] = {}
+    """The part of the output that an offline test may leave out."""
+
+
+def completed_or_failed(output: Fields | None) -> Ports:
+    return {"completed": output, "failed": FAILURE}

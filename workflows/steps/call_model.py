@@ -1,0 +1,11 @@
+"""`call_model`"""
+
+from loopplan.language.steps.call_model import ModelNode, ModelRequest
+from workflows.kernel.machine import Machine
+from workflows.kernel.state import Step
+
+
+def enter(machine: Machine, step: Step, node: ModelNode) -> None:
+    config = node.call_model
+    ask = ModelRequest(prompt=machine.text(step, config.prompt), model=config.model, output=config.output)
+    machine.wait(step, ask, config.model or "", with_input=False)
