@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 from benchmarks import filling
 from benchmarks.startup import EXAMPLE
-from tests.support.deployment import Deployment, ok
+from tests.state.support import subscribe, wakes_of
+from tests.support.deployment import Deployment, eventually, ok
 from tests.support.dialogue import SESSIONS, Chat, add_classifier
 from tests.support.model_server import ModelServer
 from tests.support.plans import Team, review
@@ -23,6 +24,9 @@ class Site:
         self.filled = filling.fill(deployment.mongo, self.team, size)
         self.team.publish(review())
         add_classifier(self.team.admin)
+        subscribe(
+            self.team.admin, "desk", delivery={"mode": "intake-only"}, input={"path": "/desk/{taskId}/{requestId}"}
+        )
         self.took = {}
 
     def time(self, route, *ids, by=None, note="", **options):
@@ -59,6 +63,7 @@ class Site:
             self.time(f"PUT /api/{kind}s/{{id}}", "x", json=body)
             self.time(f"GET /api/{kind}s/{{id}}", "x")
             self.time(f"GET /api/{kind}s")
+        self.time("GET /api/triggers/{id}/ticks", "x")
         self.time("DELETE /api/triggers/{id}", "x")
         key = self.time("POST /api/keys", json={"actor": {"type": "member", "id": "x"}})["id"]
         for route in ("GET /api/keys/{id}", "DELETE /api/keys/{id}"):
@@ -66,6 +71,7 @@ class Site:
         for path in ("/api/keys", "/api/me", "/healthz", "/readyz", "/metrics", "/api/plans"):
             self.time(f"GET {path}")
         self.time("POST /api/plans/validate", json=review())
+        self.time("POST /api/plans/{name}/retire", "p")
         self.time("PUT /api/plans/{name}", "p", json=review())
         self.time("GET /api/plans/{name}", "p")
         self.time("GET /api/plans/{name}/versions", "p")
@@ -101,6 +107,11 @@ class Site:
         unfit = ok(self.team.admin.put(f"/api/state/entries/tasks/0/requests/{next(_numbers)}", json={"value": {}}))
         ok(self.team.admin.get(f"/api/state/entries/tasks/0/agents/classifier/errors/{unfit['eventId']}?wait=30"))
         self.time("POST /api/state/events/{eventId}/redrive", unfit["eventId"])
+        eventually(lambda: wakes_of(self.team.admin, unfit)[0]["status"] == "failed")
+        self.time("POST /api/state/events/{eventId}/dismiss", unfit["eventId"])
+        intake = ok(self.team.admin.put(f"/api/state/entries/desk/0/{next(_numbers)}", json={"value": {}}))
+        eventually(lambda: wakes_of(self.team.admin, intake)[0]["status"] == "ready")
+        self.time("POST /api/state/events/{eventId}/handle", intake["eventId"])
 
     def agents(self):
         for verb in ("plan", "apply"):
@@ -139,6 +150,8 @@ class Site:
         self.command("state get", "/tasks/0/note")
         self.command("state list", "/tasks/0/notes")
         self.command("chat", "classifier")
+        self.command("requests")
+        self.command("state intake")
 
 
 def run(services, folder):

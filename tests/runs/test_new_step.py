@@ -40,7 +40,7 @@ def test_three_files_and_one_line_make_a_step_that_runs(env, deploy):
 
 def test_the_new_step_can_be_tested_offline(env, tmp_path):
     case = {"name": "shouts", "input": {"name": "ana"}, "steps": {"loud": {"output": {"text": "HI"}}}}
-    test = {"apiVersion": "loop.plan/v1", "kind": "PlanTest", "plan": "p.json"}
+    test = {"kind": "PlanTest", "plan": "p.json"}
     (tmp_path / "p.json").write_text(json.dumps(SHOUTING))
     (tmp_path / "p.test.json").write_text(json.dumps(test | {"cases": [case | {"expect": {"output": {"text": "HI"}}}]}))
     assert "1 passed, 0 failed" in loopplan("test", tmp_path / "p.test.json", env=env).stdout

@@ -1,7 +1,6 @@
 """What earlier releases stored, this one must open. A failure here is a fault in the change, not in the recording."""
 
 import json
-from typing import get_args
 
 import pytest
 from pydantic_core import to_json
@@ -11,7 +10,7 @@ from temporalio.worker import Replayer
 
 import worker
 from loopplan.infra.payloads import data_converter
-from loopplan.language.steps.base import Node
+from loopplan.language.steps.registry import NODE_TYPES
 from loopplan.language.values import Environment
 from loopplan.model.runs import message_id, step_digest
 from loopplan.store.schema import FORMAT, open_database
@@ -132,8 +131,7 @@ def test_the_recordings_have_every_workflow_every_ending_and_a_step_of_every_nod
     names = [f'"name": "{workflow._Definition.must_from_class(found).name}"' for found in worker.WORKFLOWS]
     assert [wanted for wanted in endings + names if wanted not in text] == []
 
-    types = {get_args(kind.model_fields["type"].annotation)[0] for kind in Node.__subclasses__()}
-    assert types <= {kind for one in recordings for kind in one["nodeTypes"]}
+    assert set(NODE_TYPES) <= {kind for one in recordings for kind in one["nodeTypes"]}
 
 
 def test_the_api_says_of_the_stored_database_what_it_said_then(recorded, team):
