@@ -34,10 +34,10 @@ def as_refusal(error: Exception) -> ApiError:
             return ApiError(error.status_code, _HTTP_CODES.get(error.status_code, "request.invalid"), error.detail)
         case StoreError():
             log.warning("MongoDB failed a request: %s", type(error).__name__)
-            return ApiError(503, "store.unavailable", "MongoDB is out of reach; try again", retry_after=1)
+            return ApiError(503, "store.unavailable", "MongoDB is unreachable; try again", retry_after=1)
         case RPCError():
             log.warning("Temporal failed a request: %s", error)
-            return ApiError(503, "temporal.unavailable", "Temporal is out of reach; try again", retry_after=1)
+            return ApiError(503, "temporal.unavailable", "Temporal is unreachable; try again", retry_after=1)
     return ApiError(500, "internal", "something went wrong on the server; its log has the cause")
 
 

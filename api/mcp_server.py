@@ -1,4 +1,4 @@
-"""Serves the tools over MCP's streamable HTTP. Slow to import: see `importing.preload`."""
+"""Serves the tools over MCP's streamable HTTP. Slow to import: see `lazy_imports.preload`."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""The AgentRuntime's figures, as tiles and charts."""
+"""The AgentRuntime's metrics, as tiles and charts."""
 
 from typing import Annotated
 

@@ -12,7 +12,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.settings import Settings
 from loopplan.model.messages import Status
 from loopplan.model.runs import child_run_id
-from loopplan.services.recovery import cancel as stopping
+from loopplan.services.recovery import cancel as recovery
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
 from loopplan.services.runs.queries import RunFilter
@@ -63,7 +63,7 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
 @router.post("/runs/{id}/cancel")
 async def cancel(visit: TheVisit, id: str) -> Response:
     try:
-        await stopping.cancel(visit.services, visit.caller, id)
+        await recovery.cancel(visit.services, visit.caller, id)
     except ApiError as refusal:
         # The run's page says how it ended.
         if refusal.code != "run.finished":
@@ -74,7 +74,7 @@ async def cancel(visit: TheVisit, id: str) -> Response:
 @router.post("/runs/{id}/rerun")
 async def rerun(visit: TheVisit, form: TheForm, id: str) -> Response:
     try:
-        run = await stopping.rerun(visit.services, visit.caller, id, RerunRequest(force="force" in form))
+        run = await recovery.rerun(visit.services, visit.caller, id, RerunRequest(force="force" in form))
     except ApiError as refusal:
         return await visit.ask_to_force(refusal, url("runs", id))
     return redirect(url("runs", run.run_id))

@@ -1,4 +1,4 @@
-"""The runtime's figures."""
+"""The runtime's metrics."""
 
 from typing import Annotated
 

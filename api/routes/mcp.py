@@ -1,4 +1,4 @@
-"""`/mcp`: the door for agents that speak the Model Context Protocol."""
+"""`/mcp`: the endpoint for agents that speak the Model Context Protocol."""
 
 from fastapi import APIRouter, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send

@@ -1,4 +1,4 @@
-"""A process's connection to one MCP server. Slow to import: see `importing.preload`."""
+"""A process's connection to one MCP server. Slow to import: see `lazy_imports.preload`."""
 
 import asyncio
 import base64
@@ -45,7 +45,7 @@ class Connection:
                 if is_last_try:
                     log.warning("the MCP server %s gave no list of tools: %s", self._name, type(error).__name__)
                     break
-        raise UnbilledError("mcp.unavailable", f'the MCP server "{self._name}" is out of reach')
+        raise UnbilledError("mcp.unavailable", f'the MCP server "{self._name}" is unreachable')
 
     async def call(self, tool: str, arguments: JsonObject) -> Any:
         """Never repeated, because a tool may have acted. Raises ValueError to tell the model what went wrong."""

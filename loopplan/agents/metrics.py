@@ -1,4 +1,4 @@
-"""Records the runtime's figures in MongoDB, where those of every process add up. They hold no content."""
+"""Records the runtime's metrics in MongoDB, where those of every process add up. They hold no content."""
 
 import asyncio
 import logging
@@ -105,7 +105,7 @@ class Metrics:
                     await metrics.add(self._db, counts)
             except StoreError as error:
                 # Not tried again: the write may have happened, and it would then count twice.
-                log.warning("some of the runtime's figures were lost: %s", type(error).__name__)
+                log.warning("some of the runtime's metrics were lost: %s", type(error).__name__)
 
     async def _keep_writing(self) -> None:
         while True:

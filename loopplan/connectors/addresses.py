@@ -1,4 +1,4 @@
-"""Which addresses an API caller may have us dial. Pure."""
+"""Which addresses an API caller may make us connect to. This is the guard against SSRF. Pure."""
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address

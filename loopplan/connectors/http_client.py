@@ -1,4 +1,4 @@
-"""The one HTTP client for URLs that API callers gave. Slow to import: see `importing.preload`."""
+"""The one HTTP client for URLs that API callers gave. Slow to import: see `lazy_imports.preload`."""
 
 import socket
 from collections.abc import AsyncIterator, Mapping
@@ -64,6 +64,6 @@ class GuardedHttpClient:
                 raise DeliveryFailed("delivery.address_refused", message) from None
             raise unreachable(f"{who} took no connection") from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, UnicodeError):
-            raise DeliveryFailed("delivery.address_refused", f"{who} is not an address that can be dialled") from None
+            raise DeliveryFailed("delivery.address_refused", f"{who} is not a public or allowed address") from None
         except (aiohttp.ClientError, OSError):
             raise unreachable(f"{who} broke off, or did not answer in HTTP") from None

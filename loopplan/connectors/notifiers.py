@@ -1,4 +1,4 @@
-"""Chat tools and e-mail, through Apprise. It dials for itself, so its URLs come from the operator alone."""
+"""Chat tools and e-mail, through Apprise. It makes its own connections, so its URLs come from the operator alone."""
 
 import asyncio
 import logging

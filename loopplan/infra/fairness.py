@@ -56,7 +56,7 @@ class FairShare:
         if not account.is_busy:
             self._quiet.keep(tenant, now)
         turn = max(account.paid_until, now - _BURST_SECONDS / _SHARE)
-        # Work that held nobody up is not owed for later.
+        # Work that delayed nobody is not charged to the tenant later.
         turn = min(turn, now + (_LONGEST_WAIT_SECONDS if self._is_needed_by_others(tenant) else 0))
         account.paid_until = turn + seconds / _SHARE
         while (left := turn - time.monotonic()) > 0 and self._is_needed_by_others(tenant):

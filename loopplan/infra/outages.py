@@ -1,11 +1,18 @@
-"""Tells an outage of MongoDB or Temporal, which passes, from a bug of ours, which does not."""
+"""Tells an outage of MongoDB or Temporal, which passes, from a missing workflow or a bug of ours, which do not."""
 
 import logging
 
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopplan.base.errors import ApiError
 from loopplan.store.errors import is_store_outage
+
+
+def is_missing(error: RPCError) -> bool:
+    """Whether the workflow or schedule is gone. An unknown namespace has the same status, but proves no such thing."""
+    about_the_namespace = any(detail.Is(NamespaceNotFoundFailure.DESCRIPTOR) for detail in error.grpc_status.details)
+    return error.status == RPCStatusCode.NOT_FOUND and not about_the_namespace
 
 
 def is_outage(error: BaseException) -> bool:

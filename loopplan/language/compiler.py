@@ -31,10 +31,10 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     callees = _find_callees(draft, find_callee, offline)
     signatures = Signatures(draft.input, draft.output, draft.state, draft.nodes, callees)
     _check_state(draft)
-    wiring = EdgeCheck(draft, signatures)
+    edge_check = EdgeCheck(draft, signatures)
     for node in draft.nodes.values():
-        node.check(ConfigCheck(draft, signatures, wiring, node))
-    structure = Structure(draft, signatures, wiring)
+        node.check(ConfigCheck(draft, signatures, edge_check, node))
+    structure = Structure(draft, signatures, edge_check)
     diagnostics = source.in_order()
     if has_errors(diagnostics) or not (header := draft.header):
         return Compiled(diagnostics)
@@ -43,7 +43,7 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
         left = structure.loops_left.get(link, 0)
         return Route(node=link.target, port=link.entrance, bindings=link.bindings, loops_left=left)
 
-    entry, *edges = wiring.links
+    entry, *edges = edge_check.links
     routes: dict[str, dict[str, Route]] = {name: {} for name in draft.nodes}
     for link in edges:
         routes[link.source or ""][link.port] = route(link)

@@ -134,7 +134,10 @@ def _events(text: str) -> Iterator[Any]:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = "".join(text.split("\n")[mark.line : mark.line + 1])
+        nearby = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
         hint = "indent with spaces, not tabs" if "\t" in line else _QUOTE_IT if "{{" in line else None
+        if ":\xa0" in nearby or line.startswith("\xa0"):
+            hint = "this line or the one before has a no-break space (U+00A0); replace it with a plain space"
         message = ": ".join(part for part in (error.context, error.problem) if part)
         raise _Unreadable((mark.line + 1, mark.column + 1), message, hint) from None
     except ReaderError as error:

@@ -32,22 +32,22 @@ Nest = tuple[Region, ...]
 
 
 class Structure:
-    def __init__(self, draft: Draft, signatures: Signatures, wiring: EdgeCheck) -> None:
+    def __init__(self, draft: Draft, signatures: Signatures, edge_check: EdgeCheck) -> None:
         self._draft, self._openers = draft, signatures.openers
         self._into: dict[str, list[Link]] = defaultdict(list)
         self._out_of: dict[str | None, list[Link]] = defaultdict(list)
-        for link in wiring.links:
+        for link in edge_check.links:
             self._into[link.target].append(link)
             self._out_of[link.source].append(link)
         self._nests: dict[str | None, Nest] = {None: ()}
         self._leading_to: dict[str, set[str | None]] = {}
         self.loops_left: dict[Link, int] = {}
         order = self._in_order()
-        if wiring.whole:
+        if edge_check.whole:
             self._check_reachable()
             for name in order:
                 self._place(name)
-            for link in wiring.links:
+            for link in edge_check.links:
                 if link.entrance == "next" and link.source in self._nests:
                     self._close_pass(link)
 

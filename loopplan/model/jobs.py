@@ -46,4 +46,4 @@ class JobResult(Model):
 
 
 FENCED = JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))
-INTERNAL = Failure(code="internal", message="loopplan met a fault of its own; the worker's log has the cause")
+INTERNAL = Failure(code="internal", message="loopplan had an internal error; the worker's log has the cause")

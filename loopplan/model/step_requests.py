@@ -1,4 +1,4 @@
-"""What a step asks of the world, with all of its node's values filled in. Pure."""
+"""What a step requests from outside the kernel, with all of its node's values filled in. Pure."""
 
 import operator
 from functools import reduce

@@ -1,4 +1,4 @@
-"""The one judgement on an answer, whichever door it came through. Pure."""
+"""The one judgement on an answer, whichever way it was sent. Pure."""
 
 import hashlib
 from enum import Enum

@@ -10,7 +10,7 @@ from loopplan.agents.slots import RetryAfter
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Failure
-from loopplan.infra.temporal_errors import is_missing
+from loopplan.infra.outages import is_missing
 from loopplan.model.agents import StateContract
 from loopplan.model.jobs import INTERNAL
 from loopplan.model.state import StateEvent, Wake

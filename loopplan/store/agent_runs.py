@@ -1,4 +1,4 @@
-"""The mark, the progress and the answer of each once-only run, and the task memory that is stored with an answer."""
+"""The marker, the progress and the answer of each once-only run, and the task memory that is stored with an answer."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime

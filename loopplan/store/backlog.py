@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from loopplan.base import clock
 from loopplan.model.state import Lag
 from loopplan.store.database import Database, Document
-from loopplan.store.runs import OWED
+from loopplan.store.runs import IN_OUTBOX
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ def _inbox(found: Document) -> Inbox:
 
 
 async def runs_lag(db: Database) -> Lag:
-    """Measured from the start or end that is owed, because `due` moves on with each failed try."""
+    """Measured from the run's start or end, because `due` moves on with each failed try."""
     pipeline: list[Document] = [
-        {"$match": OWED},
+        {"$match": IN_OUTBOX},
         {"$group": {"_id": None, "runs": {"$sum": 1}, "since": {"$min": {"$ifNull": ["$endedAt", "$startedAt"]}}}},
     ]
-    async for owed in await db["runs"].aggregate(pipeline, hint="tenant_1_due_1"):
-        return Lag(pending=owed["runs"], oldest_seconds=(clock.now() - owed["since"]).total_seconds())
+    async for found in await db["runs"].aggregate(pipeline, hint="tenant_1_due_1"):
+        return Lag(pending=found["runs"], oldest_seconds=(clock.now() - found["since"]).total_seconds())
     return Lag(pending=0, oldest_seconds=0)
 
 

@@ -37,7 +37,7 @@ async def prepare(db: Database) -> None:
 
 
 async def forget_runs(db: Database, before: datetime) -> None:
-    """A child run goes with the run at the top of its lineage, and nothing goes while the outbox owes it something."""
+    """A child run goes with the run at the top of its lineage, and no run goes while it is in the outbox."""
     ended = {"endedAt": {"$lt": before}, "lineage": {"$exists": False}, "due": {"$exists": False}}
     async for tops in _batches(db, "runs", ended):
         names = [top["_id"] for top in tops]

@@ -1,7 +1,7 @@
 """Runs' records.
 
-A record is also its own outbox entry: while it has `due`, something is owed to it from that time on (a start, a
-cancellation, a report of its end), and the record itself tells what.
+A record is also its own outbox entry. If `due` is set, a worker must still start the workflow, cancel it, or report the
+run's end, from that time on. The rest of the record shows which.
 """
 
 import secrets
@@ -18,7 +18,7 @@ from loopplan.model.runs import RunRecord, RunSummary
 from loopplan.store import agent_runs
 from loopplan.store.database import Database, Document, Transaction
 
-OWED: Document = {"due": {"$exists": True}}
+IN_OUTBOX: Document = {"due": {"$exists": True}}
 INDEXES = {
     "runs": [
         IndexModel(["tenant", "order"]),
@@ -30,7 +30,7 @@ INDEXES = {
         IndexModel("claim", unique=True, sparse=True),
         IndexModel("startKey", unique=True, sparse=True),
         IndexModel("lineage", sparse=True),
-        IndexModel(["tenant", "due"], partialFilterExpression=OWED),
+        IndexModel(["tenant", "due"], partialFilterExpression=IN_OUTBOX),
         IndexModel("rerunOf", sparse=True),
         IndexModel("order", partialFilterExpression={"status": "running"}),
         IndexModel(["lineage", "status"], partialFilterExpression={"lineage": {"$exists": True}, "status": "running"}),
@@ -193,11 +193,11 @@ async def has_handed_out_work(db: Database, run_id: str) -> bool:
 
 
 async def tenants_with_due(db: Database) -> list[str]:
-    return await db["runs"].distinct("tenant", OWED, hint="tenant_1_due_1")
+    return await db["runs"].distinct("tenant", IN_OUTBOX, hint="tenant_1_due_1")
 
 
 async def lease_due(db: Database, tenant: str, most: int, lease: timedelta) -> tuple[str, list[RunRecord]]:
-    """Take runs that are owed something. Unless they are settled, they fall due again when the lease ends."""
+    """Take runs from the outbox. Unless they are settled, they fall due again when the lease ends."""
     now, token = clock.now(), secrets.token_hex(8)
     due = {"tenant": tenant, "due": {"$lte": now}}
     found = await db["runs"].find(due, {"_id": 1}, sort=[("due", 1)], limit=most).to_list()
@@ -209,6 +209,6 @@ async def lease_due(db: Database, tenant: str, most: int, lease: timedelta) -> t
 
 
 async def settle_due(db: Database, token: str, run_ids: Collection[str]) -> None:
-    """A run that has come to be owed something else meanwhile has lost its lease, and stays due."""
+    """A run that has entered the outbox again meanwhile has lost its lease, and stays due."""
     query = {"_id": {"$in": list(run_ids)}, "lease": token}
     await db["runs"].update_many(query, {"$unset": {"due": 1, "lease": 1}})

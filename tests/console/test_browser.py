@@ -49,6 +49,7 @@ def visit(browser):
         page.wait_for_url(user.url + address)
         return page
 
+    open_page.errors = errors
     yield open_page
     for context in contexts:
         context.close()
@@ -265,3 +266,19 @@ def test_every_page_fits_a_phone_in_chinese(team, visit, model):
         expect(page.locator("#nav")).to_contain_text("待办")
         assert page.evaluate("document.documentElement.scrollWidth") == 360, address
     expect(page.locator(".fields")).to_contain_text(MARKUP)
+
+
+def test_a_start_form_left_open_starts_nothing_and_a_plan_can_be_retired_on_a_phone(team, visit):
+    team.publish(expense(), "expense")
+    page = visit(team.admin, "/plans/expense", viewport={"width": 360, "height": 700})
+    page.get_by_label("note").fill("A keyboard")
+    page.get_by_label("cents").fill("12950")
+    team.publish(expense() | {"description": "A later version"}, "expense")
+    press(page, "Start")
+    expect(page.get_by_text("A later version", exact=True)).to_be_visible()
+    assert "409" in visit.errors.pop()
+    expect(page.get_by_label("cents")).to_have_value("12950")
+    assert ok(team.admin.get("/api/runs"))["items"] == []
+    press(page, "Retire")
+    press(page, "Retire")
+    expect(page.get_by_text("This plan is retired")).to_be_visible()

@@ -76,6 +76,7 @@ MISTAKES = [
     ("Go ahead?", "{{ input.who }} may go", "yaml.invalid", "quotes"),
     ("text: Check it", "scope: {value: ops}", "yaml.invalid", "twice"),
     ("        text: Check it", "\ttext: Check it", "yaml.invalid", "tabs"),
+    ("text: Check it", "text:\xa0Check it", "yaml.invalid", "no-break space"),
     ("Go ahead?", "!!python/object:os.system x", "yaml.invalid", "not supported"),
     ("Go ahead?", "*nowhere", "yaml.invalid", "anchor"),
     ("maxAttempts: 2", "maxAttempts: .inf", "yaml.invalid", "number"),

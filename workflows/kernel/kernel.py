@@ -1,4 +1,4 @@
-"""The kernel's doors: the inputs that a driver feeds it, and the commits, jobs and timers that it asks for.
+"""The kernel's interface: the inputs that a driver feeds it, and the commits, jobs and timers that it asks for.
 
 A driver calls `advance`, takes the commit if there is one, stores it and hands back the receipt. Only while
 `takes_input` does it feed an answer, a job's result or a timer, one at a time, advancing after each.

@@ -1,4 +1,4 @@
-"""The moves that nodes are made of: read a value, wait, leave by a port, open and close a frame, end the run."""
+"""The operations that nodes are made of: read a value, wait, take a port, open and close a frame, end the run."""
 
 import heapq
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""One A2A agent, through the SDK. Slow to import: get it from `following.connect`."""
+"""One A2A agent, through the SDK. Slow to import: get it from `tasks.connect`."""
 
 import asyncio
 import time
@@ -95,7 +95,7 @@ class RemoteAgent:
         return progress
 
     async def look_at(self, task_id: str) -> TaskProgress | None:
-        """None if the agent is out of reach for now."""
+        """None if the agent is unreachable for now."""
         try:
             with self._translated():
                 client = await self._client(self._seconds)

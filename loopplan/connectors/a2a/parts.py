@@ -1,4 +1,4 @@
-"""Between our records and the SDK's messages. Slow to import: see `importing.preload`."""
+"""Between our records and the SDK's messages. Slow to import: see `lazy_imports.preload`."""
 
 from collections.abc import Callable
 from typing import Any

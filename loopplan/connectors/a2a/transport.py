@@ -1,4 +1,4 @@
-"""Puts the SDK's HTTP requests through the guarded client. Slow to import: see `importing.preload`."""
+"""Puts the SDK's HTTP requests through the guarded client. Slow to import: see `lazy_imports.preload`."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack

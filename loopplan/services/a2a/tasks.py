@@ -77,7 +77,7 @@ async def begin(
 
 
 async def go_on(services: Services, task: RemoteTask) -> TaskProgress | RetryAfter:
-    """A later round. An agent that is out of reach still has the task, so it is asked again."""
+    """A later round. An agent that is unreachable still has the task, so it is asked again."""
     with services.bulkhead.take(task.errand.tenant, task.url):
         progress = await (await holder_of(services, task)).look_at(task.task_id)
     return await _after_round(services, task, progress)

@@ -1,4 +1,4 @@
-"""Times the runtime alone, on a model that answers at once. It spends no tokens and leaves the live figures alone."""
+"""Times the runtime alone, on a model that answers at once. It spends no tokens and leaves the live metrics alone."""
 
 import asyncio
 import time

@@ -32,7 +32,7 @@ class MetricsSettings(Section):
 
 
 class Instruments:
-    """This process's figures."""
+    """This process's metrics."""
 
     def __init__(self) -> None:
         self.settings = MetricsSettings.load()

@@ -1,4 +1,4 @@
-"""What an admin sees of the runtime: their tenant's figures, over all API and worker processes together."""
+"""What an admin sees of the runtime: their tenant's metrics, over all API and worker processes together."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from loopplan.base.shapes import Model, Page
 from loopplan.model.access import Caller
 from loopplan.services.container import Services
 from loopplan.store import leases
-from loopplan.store import metrics as figures
+from loopplan.store import metrics as stored_metrics
 from loopplan.store.metrics import ProcessSample
 
 _MINUTE = timedelta(minutes=1)
@@ -40,10 +40,12 @@ async def metrics(services: Services, caller: Caller) -> MetricsReport:
     caller.require("admin")
     await services.metrics.write()
     db, now = services.db, clock.now()
-    since, counts = await figures.totals(db, caller.tenant)
-    start = figures.minute_of(now) - _MINUTE
-    recent = tally(sum((await figures.by_minute(db, caller.tenant, start)).values(), Counter[str]())).runs
-    alive = {found.process: found for found in await figures.samples(db, now - timedelta(seconds=3 * SAMPLE_SECONDS))}
+    since, counts = await stored_metrics.totals(db, caller.tenant)
+    start = stored_metrics.minute_of(now) - _MINUTE
+    recent = tally(sum((await stored_metrics.by_minute(db, caller.tenant, start)).values(), Counter[str]())).runs
+    alive = {
+        found.process: found for found in await stored_metrics.samples(db, now - timedelta(seconds=3 * SAMPLE_SECONDS))
+    }
     throughput = min(recent, tally(counts).runs) / (now - start).total_seconds()
     sample = _sample(now, counts, throughput, alive.values())
     return MetricsReport(**dict(sample), in_flight=await leases.count(db, caller.tenant), since=since)
@@ -53,11 +55,11 @@ async def history(services: Services, caller: Caller, minutes: int) -> Page[Samp
     """One sample for each minute, the oldest first. The last is the minute that is under way."""
     caller.require("admin")
     await services.metrics.write()
-    start = figures.minute_of(clock.now()) - (minutes - 1) * _MINUTE
-    counted = await figures.by_minute(services.db, caller.tenant, start)
+    start = stored_metrics.minute_of(clock.now()) - (minutes - 1) * _MINUTE
+    counted = await stored_metrics.by_minute(services.db, caller.tenant, start)
     processes: dict[datetime, list[ProcessSample]] = {}
-    for found in await figures.samples(services.db, start):
-        processes.setdefault(figures.minute_of(found.at), []).append(found)
+    for found in await stored_metrics.samples(services.db, start):
+        processes.setdefault(stored_metrics.minute_of(found.at), []).append(found)
 
     def of_minute(minute: datetime) -> Sample:
         counts = counted.get(minute, Counter())
@@ -70,7 +72,7 @@ async def reset(services: Services, caller: Caller) -> MetricsReport:
     """Begin the totals anew. The history stays."""
     caller.require("admin")
     await services.metrics.write()
-    await figures.reset(services.db, caller.tenant)
+    await stored_metrics.reset(services.db, caller.tenant)
     return await metrics(services, caller)
 
 

@@ -9,8 +9,8 @@ from temporalio.service import RPCError
 
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Actor
+from loopplan.infra.outages import is_missing
 from loopplan.infra.payloads import signal_payload
-from loopplan.infra.temporal_errors import is_missing
 from loopplan.model.access import Caller
 from loopplan.model.messages import (
     CALLBACK,
@@ -49,7 +49,7 @@ async def answer(services: Services, caller: Caller, run_id: str, step_id: str, 
 async def call_back_with_token(services: Services, token: str, run_id: str, step_id: str, given: Callback) -> Outcome:
     step = await steps.get(services.db, run_id, step_id)
     if not (step and step.actor and tokens.is_bearer(services.settings, step, token)):
-        raise ApiError(401, "unauthorized", "the token is not this step's")
+        raise ApiError(401, "unauthorized", "the token does not belong to this step")
     return await _answer(services, step, step.actor, given)
 
 
@@ -136,7 +136,7 @@ async def record_ignored_signal(services: Services, run_id: str, ignored: Ignore
             node_id=step.node_id,
             actor=step.actor if known else None,
             code=code,
-            message="the token is not this step's" if verdict is Verdict.FORBIDDEN else message,
+            message="the token does not belong to this step" if verdict is Verdict.FORBIDDEN else message,
         )
     await services.journal.note(run_id, f"signal {ignored.number}", event)
 

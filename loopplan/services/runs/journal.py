@@ -1,4 +1,4 @@
-"""The way into a run's record. Writes that arrive while a transaction is in flight share the next one."""
+"""Writes to a run's record. Writes that arrive while a transaction is in flight share the next one."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError
 
 from loopplan.base import clock
-from loopplan.infra.temporal_errors import is_missing
+from loopplan.infra.outages import is_missing
 from loopplan.model.messages import COMMITS_QUERY, DIVERGED, RUN_WORKFLOW, Event, RunError, RunResult
 from loopplan.services.container import Services
 from loopplan.services.runs.start import RPC_TIMEOUT

@@ -6,7 +6,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from loopplan.base import clock
-from loopplan.infra.temporal_errors import is_missing
+from loopplan.infra.outages import is_missing
 from loopplan.model.messages import SignalRange
 
 

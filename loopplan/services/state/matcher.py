@@ -1,10 +1,13 @@
 """Decides, at the write, whom an event wakes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from loopplan.base import limits
 from loopplan.base.errors import ApiError
+from loopplan.base.settings import Section
 from loopplan.base.shapes import Failure
 from loopplan.infra.fairness import Pacer
 from loopplan.language.evaluation import EvaluationFailed, Meter
@@ -12,8 +15,11 @@ from loopplan.model import event_values, paths
 from loopplan.model.agents import Agent
 from loopplan.model.state import Skipped, StateEvent, Subscription, Wake
 from loopplan.services.container import Services
-from loopplan.services.state.settings import StateSettings
 from loopplan.store import directory, subscriptions
+
+
+class StateSettings(Section):
+    max_trigger_depth: Annotated[int, Field(ge=1, le=1000)] = 5
 
 
 class _Known(NamedTuple):
@@ -44,7 +50,7 @@ class Matcher:
     async def match(self, tenant: str, events: Sequence[StateEvent]) -> tuple[list[StateEvent], list[Wake]]:
         """The events with `woke` and `skipped` filled in, and their wakes."""
         _, known, active = await self._current(tenant)
-        decided, owed, operations, pacer = [], [], 0, Pacer()
+        decided, new_wakes, operations, pacer = [], [], 0, Pacer()
         for event in events:
             if operations > limits.BATCH_OPERATIONS:
                 message = (
@@ -62,9 +68,9 @@ class Matcher:
                     skipped.append(Skipped(subscriber=subscription.subscriber, reason=verdict))
                 elif verdict:
                     woke.append(subscription.subscriber)
-                    owed.append(_wake(tenant, event, subscription))
+                    new_wakes.append(_wake(tenant, event, subscription))
             decided.append(event.model_copy(update={"woke": woke, "skipped": skipped}) if found else event)
-        return decided, owed
+        return decided, new_wakes
 
     def _verdict(self, event: StateEvent, subscription: Subscription, active: set[str], meter: Meter) -> bool | Failure:
         try:

@@ -1,4 +1,4 @@
-"""Starts what events owe, in `seq` order within each namespace.
+"""The wake outbox starts each event's wakes, in `seq` order within each namespace.
 
 Whoever drains a lane begins at its oldest pending wake and waits for each start, and a repeated start does nothing. So
 the order holds however many processes drain at once, and a lease only spares workers from doing the same work. That

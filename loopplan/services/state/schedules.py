@@ -16,8 +16,7 @@ from temporalio.service import RPCError
 
 from loopplan.base import clock
 from loopplan.base.shapes import Actor
-from loopplan.infra.outages import log_failure
-from loopplan.infra.temporal_errors import is_missing
+from loopplan.infra.outages import is_missing, log_failure
 from loopplan.language.times import format_timestamp, parse_timestamp
 from loopplan.model import paths
 from loopplan.model.state import Subscriber

@@ -1,4 +1,4 @@
-"""The one way to write state: entries, their events and the wakes that those owe commit together."""
+"""The one way to write state: entries, their events and their wakes are stored in one transaction."""
 
 import secrets
 import time
@@ -113,10 +113,10 @@ async def _store(
                 trigger_depth=depth,
             )
         )
-    events, owed = await services.matcher.match(tenant, events)
+    events, new_wakes = await services.matcher.match(tenant, events)
     await state.append(services.db, tx, tenant, events)
-    if owed:
-        await wakes.add(services.db, tx, owed)
+    if new_wakes:
+        await wakes.add(services.db, tx, new_wakes)
         if announce:
             tx.topics.add(wakes.OUTBOX_TOPIC)
     return {event.event_id: event for event in events}
