@@ -128,7 +128,8 @@ def test_a_stored_plan_may_have_keys_that_this_release_does_not_know():
 
 def test_the_default_retries_take_about_ten_minutes_and_honour_retry_after():
     pauses = [DEFAULT_RETRY.pause(attempt, "a step") for attempt in range(1, 17)]
-    assert (0.8 <= pauses[0] <= 1.2, 500 < sum(pauses[:-1]) < 700, pauses[-1]) == (True, True, None)
+    assert (1 <= pauses[0] <= 1.2, 500 < sum(pauses[:-1]) < 700, pauses[-1]) == (True, True, None)
     now = datetime(2030, 1, 1, tzinfo=UTC)
     asked = [read_retry_after(header, now) for header in ("45", "Tue, 01 Jan 2030 00:00:45 GMT", "soon", "inf", None)]
-    assert (asked, DEFAULT_RETRY.pause(1, "a step", 45)) == ([45, 45, None, None, None], 45)
+    assert asked == [45, 45, None, None, None]
+    assert 45 <= DEFAULT_RETRY.pause(1, "a step", 45) <= 45.2

@@ -76,7 +76,6 @@ MISTAKES = [
     ("Go ahead?", "{{ input.who }} may go", "yaml.invalid", "quotes"),
     ("text: Check it", "scope: {value: ops}", "yaml.invalid", "twice"),
     ("        text: Check it", "\ttext: Check it", "yaml.invalid", "tabs"),
-    ("text: Check it", "text:\xa0Check it", "yaml.invalid", "no-break space"),
     ("Go ahead?", "!!python/object:os.system x", "yaml.invalid", "not supported"),
     ("Go ahead?", "*nowhere", "yaml.invalid", "anchor"),
     ("maxAttempts: 2", "maxAttempts: .inf", "yaml.invalid", "number"),
@@ -160,3 +159,8 @@ def test_all_problems_are_reported_in_one_pass_with_line_column_and_path():
         ("expr.invalid", 41, 47, "graph.nodes[3].condition.cases[0].when"),
         ("ref.unknown", 50, 104, "graph.edges[2].bindings.result.ref"),
     ]
+
+
+def test_a_no_break_space_after_a_key_is_named_though_the_parser_stops_a_line_later():
+    [found] = compile_plan(read_one("apiVersion:\xa0loop.plan/v1\nkind: PlanVersion\n".encode())).diagnostics
+    assert "no-break space" in found.hint

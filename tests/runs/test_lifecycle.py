@@ -4,8 +4,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import worker
+from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model import messages
-from loopplan.model.jobs import JobKind
 from tests.support.deployment import User, eventually, ok, refusal
 from tests.support.plans import TEXT, review
 from tests.support.temporal import event_types, temporal
@@ -178,4 +178,5 @@ async def test_the_worker_registers_every_activity_that_a_run_calls_by_name(depl
         monkeypatch.setenv(name, value)
     async with worker.connect(worker.Settings.load(), wait_for_temporal=True) as platform:
         offered = {activity.__temporal_activity_definition.name for activity in worker.start_activities(platform)}
-    assert offered >= {messages.COMMIT, messages.RECORD_IGNORED_SIGNALS, messages.CLOSE_RUN, *JobKind.__args__}
+    assert offered >= {messages.COMMIT, messages.RECORD_IGNORED_SIGNALS, messages.CLOSE_RUN, messages.SIGNAL_TIMES}
+    assert offered >= {"deliver", "nudge", "ask_a2a", "abandon_a2a", *EFFECT_TYPES}
