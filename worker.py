@@ -22,7 +22,6 @@ from workflows.wake import ScheduleTick, WakeWorkflow
 DRAIN = timedelta(seconds=70)
 """Longer than a model call's default deadline, so that stopping a worker wastes no paid answer."""
 
-
 WORKFLOWS = [PlanRun, WakeWorkflow, ScheduleTick]
 ACTIVITY_MODULES = [runs, state, jobs, retention]
 """Each has `start(services)`, which starts its background loops and returns its activities."""

@@ -12,6 +12,7 @@ from activities.heartbeat import heartbeating
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Failure
 from loopplan.connectors.bulkhead import Throttled
+from loopplan.infra.outages import is_outage
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.jobs import FENCED, Job, JobKind, JobResult
 from loopplan.services.a2a import callbacks
@@ -30,6 +31,8 @@ async def _perform_effect(services: Services, job: Job) -> JobResult:
     try:
         result: JobResult = await _PERFORM[job.kind](services, step, step.ask)
     except ApiError as error:
+        if is_outage(error):
+            raise
         return JobResult(error=Failure.of(error))
     return result
 

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 _LONGEST = 20_000
 
 
-class _Parser(MarkdownIt):
+class _MarkdownParser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         # No relative links: they would lead to the console's own pages.
         return url.lower().startswith(("https://", "http://", "mailto:"))
@@ -17,7 +17,7 @@ class _Parser(MarkdownIt):
 
 @cache
 def _parser() -> MarkdownIt:
-    return _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20}).disable("image")
+    return _MarkdownParser("js-default", {"html": False, "breaks": True, "maxNesting": 20}).disable("image")
 
 
 def render(text: str) -> str:

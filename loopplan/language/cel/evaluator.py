@@ -43,7 +43,7 @@ Code = Callable[[_Run], Any]
 
 class Evaluator:
     def __init__(self, tree: Tree, types: Mapping[Tree, Type]) -> None:
-        self._code = _Builder(types).value(tree)
+        self._code = _CodeBuilder(types).value(tree)
         self._cost = _cost(tree)
 
     def evaluate(self, data: Mapping[str, Any], meter: Meter) -> Any:
@@ -62,7 +62,7 @@ def _cost(tree: Tree) -> int:
     return (_FUNCTION_COST if isinstance(tree, Call | Macro) else 1) + sum(map(_cost, parts))
 
 
-class _Builder:
+class _CodeBuilder:
     def __init__(self, types: Mapping[Tree, Type]) -> None:
         self._types = types
         self._read: set[int] = set()
