@@ -24,9 +24,8 @@ class Site:
         self.filled = filling.fill(deployment.mongo, self.team, size)
         self.team.publish(review())
         add_classifier(self.team.admin)
-        subscribe(
-            self.team.admin, "desk", delivery={"mode": "intake-only"}, input={"path": "/desk/{taskId}/{requestId}"}
-        )
+        desk = {"input": {"path": "/desk/{taskId}/{requestId}"}, "trigger": {"pattern": "/desk/*/*"}}
+        subscribe(self.team.admin, "desk", delivery={"mode": "intake-only"}, **desk)
         self.took = {}
 
     def time(self, route, *ids, by=None, note="", **options):
