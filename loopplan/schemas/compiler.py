@@ -1,6 +1,5 @@
 """Checks that a schema can be used, and keeps the schemas that were used most recently."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from loopplan.base import jsontext, limits
+from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import JsonObject
 from loopplan.schemas.budget import STEPS, OverBudget, Unusable
 from loopplan.schemas.keywords import keywords_of
@@ -49,7 +49,7 @@ class Schema:
         return "; ".join(found) or None
 
 
-_kept: OrderedDict[str, Schema | str] = OrderedDict()
+_kept = LruCache[str, Schema | str](_CACHE_CHARACTERS)
 """By its text: each schema, or the reason why it cannot be used."""
 
 
@@ -65,10 +65,8 @@ def compiled(schema: JsonObject) -> Schema:
             found = str(error)
         except OverBudget:
             found = f"the schema is too complex: reading it takes more than the limit of {STEPS:,} steps"
-        _kept[text] = found
-        while len(_kept) > _MOST_KEPT or sum(map(len, _kept)) > _CACHE_CHARACTERS:
-            _kept.popitem(last=False)
-    _kept.move_to_end(text)
+    # A small schema counts for a minimum size, which limits the number of schemas too.
+    _kept.keep(text, found, max(len(text), _CACHE_CHARACTERS // _MOST_KEPT))
     if isinstance(found, str):
         raise Unusable(found)
     return found

@@ -150,7 +150,7 @@ def test_a_message_stays_short_whatever_it_quotes():
 def test_the_cache_is_bounded_by_the_size_of_its_schemas():
     for number in range(20):
         write({"description": str(number % 10) * 500_000, "title": str(number)})
-    assert sum(map(len, compiler._kept)) <= 2 * 2**20
+    assert sum(len(text) for text, _ in compiler._kept.items()) <= 2 * 2**20
 
 
 def test_a_dynamic_reference_leads_to_the_outermost_anchor():
