@@ -8,10 +8,8 @@ from typing import Any
 
 from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
-from activities import jobs, retention, runs, state
-from activities.failures import BugsAreFinal
-from activities.fairness import FairShareInterceptor
-from activities.telemetry import ActivityTelemetry
+from activities import jobs, runs, state
+from activities.interceptors import AroundActivities
 from loopplan.base.process import run_until_stopped
 from loopplan.base.settings import Settings
 from loopplan.services.container import Services
@@ -23,7 +21,7 @@ DRAIN = timedelta(seconds=70)
 """Longer than a model call's default deadline, so that stopping a worker wastes no paid answer."""
 
 WORKFLOWS = [PlanRun, WakeWorkflow, ScheduleTick]
-ACTIVITY_MODULES = [runs, state, jobs, retention]
+ACTIVITY_MODULES = [runs, state, jobs]
 """Each has `start(services)`, which starts its background loops and returns its activities."""
 
 
@@ -41,8 +39,7 @@ def start_activities(services: Services) -> list[Callable[..., Any]]:
 
 @asynccontextmanager
 async def working(services: Services) -> AsyncIterator[None]:
-    instruments = services.instruments
-    services.closing.enter_context(instruments.on_own_port())
+    services.closing.enter_context(services.instruments.on_own_port())
     async with Worker(
         services.temporal,
         task_queue=services.settings.task_queue,
@@ -53,11 +50,7 @@ async def working(services: Services) -> AsyncIterator[None]:
         # the two-second watchdog, which would wedge a run for good over one slow expression.
         debug_mode=True,
         build_id=version("loopplan"),
-        interceptors=[
-            FairShareInterceptor(services.fair_share),
-            BugsAreFinal(),
-            ActivityTelemetry(instruments.activities),
-        ],
+        interceptors=[AroundActivities(services)],
         max_concurrent_workflow_tasks=64,
         max_concurrent_activities=1000,
         max_concurrent_local_activities=500,

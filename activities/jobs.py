@@ -16,7 +16,7 @@ from loopplan.infra.outages import is_outage
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.jobs import FENCED, Job, JobKind, JobResult
 from loopplan.services.a2a import callbacks
-from loopplan.services.a2a.cancel import Canceller
+from loopplan.services.a2a.tasks import Canceller
 from loopplan.services.container import Services
 from loopplan.services.delivery import attempts
 from loopplan.store import steps
@@ -29,7 +29,7 @@ async def _perform_effect(services: Services, job: Job) -> JobResult:
     if (step := await steps.if_waiting(services.db, job.run_id, job.step_id)) is None:
         return FENCED
     try:
-        result: JobResult = await _PERFORM[job.kind](services, step, step.ask)
+        result: JobResult = await _PERFORM[job.kind](services, step, step.request)
     except ApiError as error:
         if is_outage(error):
             raise

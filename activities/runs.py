@@ -1,8 +1,9 @@
-"""The activities that keep a run's record."""
+"""The activities that keep a run's record, and the worker's background work on runs."""
 
 import asyncio
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from temporalio import activity
@@ -10,7 +11,8 @@ from temporalio import activity
 from activities.heartbeat import heartbeating
 from loopplan.model import messages
 from loopplan.model.messages import CloseRun, Commit, IgnoredSignals, Receipt, SignalRange
-from loopplan.services.a2a.cancel import abandon_tasks
+from loopplan.services.a2a.tasks import abandon_tasks
+from loopplan.services.admin.retention import SWEEP_EVERY, RetentionSettings, sweep
 from loopplan.services.container import Services
 from loopplan.services.runs import answers
 from loopplan.services.runs.outbox import RunOutbox
@@ -23,6 +25,7 @@ from loopplan.store import run_ends
 def start(services: Services) -> list[Callable[..., Any]]:
     RunOutbox(services, on_end=[plan_delivery.report, abandon_tasks]).start()
     Reconciler(services).start()
+    services.repeat(partial(sweep, services.db, RetentionSettings.load()), SWEEP_EVERY.total_seconds())
     journal = services.journal
 
     @activity.defn(name=messages.COMMIT)

@@ -6,8 +6,8 @@ from typing import Any
 from temporalio import activity
 
 from activities.heartbeat import heartbeating
-from loopplan.model import wake_messages
-from loopplan.model.wake_messages import TickCall, WakeCall, WakeResult
+from loopplan.model import state
+from loopplan.model.state import TickCall, WakeCall, WakeResult
 from loopplan.services.container import Services
 from loopplan.services.state import schedules
 from loopplan.services.wakes import CHECK_EVERY, carry_out, close_abandoned
@@ -20,12 +20,12 @@ def start(services: Services) -> list[Callable[..., Any]]:
     services.repeat(lambda: close_abandoned(services), CHECK_EVERY.total_seconds() / 2)
     services.repeat(lambda: schedules.tick_or_wait(services), 0)
 
-    @activity.defn(name=wake_messages.WAKE)
+    @activity.defn(name=state.WAKE)
     async def wake(call: WakeCall) -> WakeResult:
         async with heartbeating():
             return await carry_out(services, call)
 
-    @activity.defn(name=wake_messages.TICK)
+    @activity.defn(name=state.TICK)
     async def tick(call: TickCall) -> None:
         await schedules.take_temporal_tick(services, call)
 

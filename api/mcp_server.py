@@ -1,24 +1,135 @@
-"""Serves the tools over MCP's streamable HTTP. Slow to import: see `lazy_imports.preload`."""
+"""Our MCP tools, served over streamable HTTP. Slow to import: see `lazy_imports.preload`."""
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from starlette.types import Receive, Scope, Send
 
 from api.errors import as_refusal
-from api.mcp_tools import OFFERS
 from loopplan.base import jsontext, limits
 from loopplan.base.errors import not_found
-from loopplan.base.shapes import JsonObject
+from loopplan.base.shapes import JsonObject, Key, StrictModel
+from loopplan.model.access import Caller
+from loopplan.model.messages import Callback, Status
 from loopplan.services.container import Services
+from loopplan.services.runs import answers, plans, queries, start
+from loopplan.services.runs.queries import RunFilter
+from loopplan.services.runs.start import RunRequest
+
+_Id = Annotated[str, Field(max_length=8192)]
+
+
+class _Waits(StrictModel):
+    wait: Annotated[float, Field(ge=0, description="Seconds to wait; more than 60 is 60")] = 0
+
+    @property
+    def seconds(self) -> float:
+        return min(self.wait, limits.LONG_POLL_SECONDS)
+
+
+class _Paged(StrictModel):
+    cursor: Annotated[str, Field(max_length=2048, description="The `next` of the page before")] | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 20
+
+
+class ValidatePlan(StrictModel):
+    source: Annotated[str, Field(description="The plan, as YAML or JSON text")]
+
+
+class StartRun(RunRequest):
+    idempotency_key: Key | None = None
+
+
+class ReadRun(_Waits):
+    run_id: _Id
+
+
+class ListRuns(_Paged):
+    plan: _Id | None = None
+    status: Status | None = None
+    key: Key | None = None
+
+
+class ReadInbox(_Waits, _Paged):
+    run_id: _Id | None = None
+
+
+class CallBack(Callback):
+    run_id: _Id
+    step_id: _Id
+
+
+async def validate_plan(services: Services, caller: Caller, given: ValidatePlan) -> JsonObject:
+    """Check a plan without publishing it. Each diagnostic has a code, a line and a hint; a sound plan has none."""
+    found = await plans.validate(services, caller, given.source.encode())
+    return {"diagnostics": [diagnostic.model_dump(mode="json") for diagnostic in found]}
+
+
+async def start_run(services: Services, caller: Caller, given: StartRun) -> JsonObject:
+    """Start a run of a published plan. With an `idempotencyKey`, the same call again gives the same run."""
+    request = RunRequest(plan=given.plan, version=given.version, input=given.input, key=given.key)
+    run = await start.start_run(services, caller, request, given.idempotency_key)
+    return run.model_dump(mode="json", include={"run_id", "status"})
+
+
+async def read_run(services: Services, caller: Caller, given: ReadRun) -> JsonObject:
+    """Read a run that you started: its status, output or error, and what it waits for. `wait` waits for its end."""
+    return (await queries.read_run(services, caller, given.run_id, given.seconds)).model_dump(mode="json")
+
+
+async def list_runs(services: Services, caller: Caller, given: ListRuns) -> JsonObject:
+    """List the runs that you started, newest first."""
+    only = RunFilter(plan=given.plan, status=given.status, key=given.key)
+    return (await queries.list_runs(services, caller, only, given.cursor, given.limit)).model_dump(mode="json")
+
+
+async def read_inbox(services: Services, caller: Caller, given: ReadInbox) -> JsonObject:
+    """List the work that waits for you, oldest first; answer each item with `call_back`. `wait` waits for the first."""
+    page = await queries.read_inbox(services, caller, given.run_id, given.cursor, given.limit, given.seconds)
+    # With a member's key the inbox holds approvals, and a model that saw their tokens could decide them by signal.
+    items = [
+        item.model_dump(mode="json", exclude={"token"} if item.kind == "approval" else None) for item in page.items
+    ]
+    return {"items": items, "next": page.next}
+
+
+async def call_back(services: Services, caller: Caller, given: CallBack) -> JsonObject:
+    """Answer an inbox item with `output` that fits its `outputSchema`, or with `error`. Safe to repeat with one key."""
+    callback = Callback(output=given.output, error=given.error, idempotency_key=given.idempotency_key)
+    return {"outcome": await answers.answer(services, caller, given.run_id, given.step_id, callback)}
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A tool has its function's name, and its docstring is what the model reads."""
+
+    call: Callable[[Services, Caller, Any], Awaitable[JsonObject]]
+    arguments: type[StrictModel]
+    read_only: bool = True
+
+
+OFFERS = {
+    offer.call.__name__: offer
+    for offer in (
+        Offer(validate_plan, ValidatePlan),
+        Offer(start_run, StartRun, read_only=False),
+        Offer(read_run, ReadRun),
+        Offer(list_runs, ListRuns),
+        Offer(read_inbox, ReadInbox),
+        Offer(call_back, CallBack, read_only=False),
+    )
+}
+
 
 log = logging.getLogger(__name__)
 

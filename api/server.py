@@ -1,15 +1,44 @@
-"""Serves the app on a socket."""
+"""Assembles the HTTP app, and serves it on a socket."""
 
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from importlib.metadata import version
 
 import uvicorn
+from fastapi import FastAPI
 
-from api.app import create_app
+from api.errors import handle_errors
+from api.middleware import Admission, RequestTelemetry
+from api.routes import answers, console, dialogue, directory, mcp, monitoring, plans, runs, state, wakes
 from loopplan.base.errors import ApiError
 from loopplan.services.container import Services
+
+# Routes are tried in order, so the busiest come first and the console's many pages last.
+_ROUTES = [runs, answers, dialogue, directory, mcp, monitoring, plans, state, wakes, console]
+
+
+def create_app(services: Services) -> FastAPI:
+    app = FastAPI(
+        title="loopplan",
+        version=version("loopplan"),
+        # FastAPI's own documentation pages load scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.services = services
+    app.state.mcp_server = None
+    handle_errors(app)
+    app.add_middleware(Admission, places=services.settings.max_requests)
+    app.add_middleware(RequestTelemetry, timer=services.instruments.requests)
+    app.include_router(monitoring.health_router)
+    for module in _ROUTES:
+        app.include_router(module.router)
+    return app
+
 
 DRAIN_SECONDS = 70
 """Longer than a dialogue turn's default deadline. Long-polls and watches end at once."""

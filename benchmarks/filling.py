@@ -142,7 +142,7 @@ def _approval(run, number):
         **dict(run, status="waiting"),
         step_id="approve",
         node_id="approve",
-        ask=ApprovalRequest(assignee="ana", text=f"Release order A-{number}?", exclude=[]),
+        request=ApprovalRequest(assignee="ana", text=f"Release order A-{number}?", exclude=[]),
         created_at=run.started_at,
         actor=_ANA,
         token_hash=hash_token(token),

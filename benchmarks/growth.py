@@ -9,7 +9,7 @@ from loopplan.cli.offline.cases import PlanTestCase
 from loopplan.cli.offline.simulation import Simulation
 from tests.support.deployment import Deployment, ok
 from tests.support.plans import COUNT, Team, assign, compiled, edge, expr, fan_out, message, node, plan, ref
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Program
 
 COUNTER = {"state": {"n": COUNT | {"default": 0}}, "output": {"n": COUNT}}
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import statistics
 
-from loopplan.services.admin.benchmark import time_runtime
+from loopplan.services.admin.runtime_metrics import time_runtime
 
 ROUNDS = 5
 

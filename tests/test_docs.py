@@ -13,6 +13,7 @@ import typer
 
 from loopplan.cli.app import app
 from loopplan.cli.main import load_commands
+from tests.support import source
 from tests.support.deployment import LOOPPLAN, loopplan, ok
 
 ROOT = Path(__file__).parents[1]
@@ -80,19 +81,9 @@ def test_every_route_is_in_the_manual(admin):
 
 def test_every_error_code_is_in_the_manual():
     codes = set()
-    for package in ("activities", "api", "loopplan", "workflows"):
-        for node in (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") in (
-                "ApiError",
-                "Failure",
-                "RunError",
-                "StepFailed",
-                "CompileError",
-            ):
-                given = [
-                    *node.args[: 2 if node.func.id == "ApiError" else 1],
-                    *(k.value for k in node.keywords if k.arg == "code"),
-                ]
-                codes.update(a.value for a in given if isinstance(a, ast.Constant) and isinstance(a.value, str))
+    for call in source.nodes(ast.Call):
+        if (name := getattr(call.func, "id", "")) in ("ApiError", "Failure", "RunError", "StepFailed", "CompileError"):
+            given = [*call.args[: 2 if name == "ApiError" else 1], *(k.value for k in call.keywords if k.arg == "code")]
+            codes.update(a.value for a in given if isinstance(a, ast.Constant) and isinstance(a.value, str))
     assert len(codes) > 80
     assert sorted(code for code in codes if f"`{code}`" not in MANUAL) == []

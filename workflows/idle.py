@@ -14,7 +14,7 @@ from loopplan.base.shapes import Model
 from loopplan.model.messages import RunStart
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
-from workflows.kernel.program import load_program
+from workflows.kernel.machine import load_program
 from workflows.kernel.state import RunState
 
 LARGE_BYTES = 16 * limits.KIB

@@ -359,8 +359,8 @@ class PlanRun:
 
 
 def _summary(commit: Commit) -> str:
-    news = [f"{closing.step_id} {closing.port or 'fenced'}" for closing in commit.closed[:2]]
-    news += [f"{opening.step_id} opened" for opening in commit.opened[:2]]
+    news = [f"{closed.step_id} {closed.port or 'fenced'}" for closed in commit.closed[:2]]
+    news += [f"{opened.step_id} opened" for opened in commit.opened[:2]]
     news += [f"run {commit.ending.status}"] if commit.ending else []
     return ", ".join(news)[:190] or f"{len(commit.events)} steps"
 

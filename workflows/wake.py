@@ -6,22 +6,22 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
-from loopplan.model import wake_messages
+from loopplan.model import state
 from loopplan.model.jobs import HEARTBEAT_TIMEOUT, LONGEST_JOB
-from loopplan.model.wake_messages import Tick, TickCall, WakeCall, WakeResult
+from loopplan.model.state import Tick, TickCall, WakeCall, WakeResult
 
 # Only a lost worker or a store that is down makes these activities raise, and repeating them asks no model again.
 _RESUME = RetryPolicy(maximum_interval=timedelta(seconds=10))
 _SCHEDULED_AT = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 
-@workflow.defn(name=wake_messages.WAKE_WORKFLOW)
+@workflow.defn(name=state.WAKE_WORKFLOW)
 class WakeWorkflow:
     @workflow.run
     async def run(self, call: WakeCall) -> WakeResult:
         while True:
             result: WakeResult = await workflow.execute_activity(
-                wake_messages.WAKE,
+                state.WAKE,
                 call,
                 result_type=WakeResult,
                 start_to_close_timeout=LONGEST_JOB,
@@ -37,7 +37,7 @@ class WakeWorkflow:
                 workflow.continue_as_new(call)
 
 
-@workflow.defn(name=wake_messages.TICK_WORKFLOW)
+@workflow.defn(name=state.TICK_WORKFLOW)
 class ScheduleTick:
     """Only the Temporal Schedules that release 0.1.0 made start this workflow."""
 
@@ -47,5 +47,5 @@ class ScheduleTick:
         at = info.typed_search_attributes.get(_SCHEDULED_AT) or info.workflow_start_time
         call = TickCall(tenant=tick.tenant, trigger_id=tick.trigger_id, key=info.workflow_id, scheduled_at=at)
         await workflow.execute_activity(
-            wake_messages.TICK, call, start_to_close_timeout=timedelta(seconds=30), retry_policy=_RESUME
+            state.TICK, call, start_to_close_timeout=timedelta(seconds=30), retry_policy=_RESUME
         )

@@ -13,7 +13,7 @@ from loopplan.model.jobs import JobResult
 from loopplan.model.runs import StepRecord
 from loopplan.services.container import Services
 from loopplan.services.facades.at_most_once import Work, run_once
-from loopplan.services.facades.steps import call_key, is_waiting, job_result
+from loopplan.services.facades.tasks import call_key, is_waiting, job_result
 from loopplan.store.leases import Claim
 
 

@@ -10,8 +10,7 @@ from loopplan.model.jobs import JobResult
 from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import CallbackRequest
 from loopplan.services.container import Services
-from loopplan.services.facades.assignments import FacadeTask, run_facade
-from loopplan.services.facades.steps import call_key, is_waiting, job_result
+from loopplan.services.facades.tasks import FacadeTask, call_key, is_waiting, job_result, run_facade
 from loopplan.store import runs
 from loopplan.store.agent_runs import Answer
 

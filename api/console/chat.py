@@ -10,7 +10,7 @@ from api.console.visits import LIVE_SECONDS, TheForm, TheVisit, page_router, red
 from api.dependencies import Cursor
 from api.routes.dialogue import TurnStream, UserMessage
 from loopplan.base.errors import ApiError
-from loopplan.services.dialogue import confirmation, partners, requests, sessions
+from loopplan.services.dialogue import confirmation, requests, sessions
 from loopplan.services.dialogue.sessions import SessionRequest
 from loopplan.services.dialogue.turns import begin_turn
 from loopplan.services.facades import admission
@@ -28,8 +28,8 @@ async def choose(visit: TheVisit, agent: str = "", cursor: Cursor = None) -> Res
     return await visit.page(
         "chats",
         chosen=await admission.active_agent(services, caller.tenant, agent) if agent else None,
-        partners=await partners.page(services, caller, cursor, 100),
-        names=await partners.names(services, caller.tenant, dict.fromkeys(known)),
+        partners=await sessions.page(services, caller, cursor, 100),
+        names=await sessions.names(services, caller.tenant, dict.fromkeys(known)),
         active=active,
         requests=own[:_REQUESTS_PREVIEWED],
         cursor=cursor,
@@ -71,7 +71,7 @@ async def show_chat(visit: TheVisit, id: str, seen: str = "", stale: str = "") -
     return await visit.page(
         "chat",
         session=session,
-        name=(await partners.names(services, caller.tenant, [session.agent_id]))[session.agent_id],
+        name=(await sessions.names(services, caller.tenant, [session.agent_id]))[session.agent_id],
         transcript=transcript,
         requests=own,
         seen=requests.fingerprint(own),

@@ -1,13 +1,15 @@
-"""How numbers and users' values are written in a page. All but `markdown` give text, which the templates escape."""
+"""How numbers, users' values and an agent's Markdown are written in a page."""
 
+import html
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import islice
 from typing import Any
 
+from markdown_it import MarkdownIt
 from pydantic_core import to_json
 
-from api.console import markdown
 from loopplan.base import jsontext, limits
 from loopplan.language import number_text
 from loopplan.language.times import parse_until
@@ -63,6 +65,38 @@ def due(until: str, since: datetime) -> datetime:
     return since + parsed if isinstance(parsed, timedelta) else parsed
 
 
+# The parser is pure Python and runs on the event loop.
+_LONGEST_MARKDOWN = 20_000
+
+
+class _MarkdownParser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        # No relative links: they would lead to the console's own pages.
+        return url.lower().startswith(("https://", "http://", "mailto:"))
+
+
+@cache
+def _parser() -> MarkdownIt:
+    return _MarkdownParser("js-default", {"html": False, "breaks": True, "maxNesting": 20}).disable("image")
+
+
+def markdown(text: str) -> str:
+    """HTML that is safe to put in a page. Raw HTML stays text, and an image becomes a link, so nothing is fetched."""
+    if len(text) > _LONGEST_MARKDOWN:
+        return f'<p class="text">{html.escape(text)}</p>'
+    parser = _parser()
+    blocks = parser.parse(text)
+    for block in blocks:
+        # A table's alignment is an inline style, which the Content-Security-Policy refuses.
+        block.attrs.pop("style", None)
+        if block.type in ("heading_open", "heading_close"):
+            block.tag = "h3"
+        for token in block.children or ():
+            if token.type == "link_open":
+                token.attrs |= {"rel": "noopener noreferrer nofollow", "target": "_blank"}
+    return str(parser.renderer.render(blocks, parser.options, {}))
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     "fits_as_fields": fits_as_fields,
     "as_json": as_json,
@@ -70,7 +104,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "brief": brief,
     "own_fields": without_platform_keys,
     "request_rows": phrasebook.rows,
-    "markdown": markdown.render,
+    "markdown": markdown,
     "number": number,
     "readable_number": number_text.of_number,
     "short_number": short_number,

@@ -8,8 +8,8 @@ from api.console.layers import NODE_WIDTH, LayoutLink, Slot, arrange
 from loopplan.base.lru_cache import LruCache
 from loopplan.language.plan import Plan, Route
 from loopplan.language.steps.end import EndNode
+from loopplan.services.runs.overview import RunProgress
 from loopplan.services.runs.plans import Published
-from loopplan.services.runs.progress import RunProgress
 
 NODE_HEIGHT = 48
 _ROW = 92

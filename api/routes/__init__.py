@@ -1,1 +1,1 @@
-"""REST routes. Each module has a `router`, which `api/app.py` lists."""
+"""REST routes. Each module has a `router`, which `api/server.py` lists."""

@@ -21,7 +21,7 @@ class Answered(Model):
 
 
 _MAY_BE_PENDING: dict[int | str, dict[str, Any]] = {
-    202: {"model": Answered, "description": "Stored, but no worker has judged it yet; the same request tells how"}
+    202: {"model": Answered, "description": "Stored, but no worker has processed it yet; the same request tells how"}
 }
 
 

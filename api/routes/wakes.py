@@ -1,7 +1,12 @@
 """Contracts, triggers, and the wakes that they lead to."""
 
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import AwareDatetime
+
 from api.dependencies import AppServices, CurrentCaller, Cursor, Limit, new_router
-from api.listed import add_readers
+from api.routes.directory import add_readers
 from loopplan.base.shapes import JsonObject, Name, Page
 from loopplan.model.state import WakeStatus
 from loopplan.model.triggers import Trigger
@@ -9,6 +14,7 @@ from loopplan.services.recovery import wake_operations
 from loopplan.services.recovery.wake_operations import IntakeRequest, Redriven, WakeView
 from loopplan.services.state import contracts, trigger_operations
 from loopplan.services.state.contracts import ContractPlan
+from loopplan.services.state.trigger_operations import Ticks
 
 router = new_router("state")
 add_readers(router, Trigger)
@@ -74,3 +80,14 @@ async def mark_intake_request_handled(
     services: AppServices, caller: CurrentCaller, eventId: str, subscriber: str | None = None
 ) -> Page[WakeView]:
     return await wake_operations.mark_handled(services, caller, eventId, subscriber)
+
+
+@router.get("/triggers/{id}/ticks")
+async def list_ticks(
+    services: AppServices,
+    caller: CurrentCaller,
+    id: str,
+    after: Annotated[AwareDatetime | None, Query(description="Only later ticks are given; the default is now")] = None,
+    count: Annotated[int, Query(ge=1, le=1000)] = 10,
+) -> Ticks:
+    return await trigger_operations.ticks(services, caller, id, after, count)

@@ -35,23 +35,23 @@ def separate(text: str) -> Separated:
         return Separated(text)
     answer: list[str] = []
     thoughts: list[str] = []
-    position, opening, lacked_opening_tag = 0, None, False
+    position, opened, lacked_opening_tag = 0, None, False
     for match in _TAG_OR_MENTION.finditer(text):
         if match["tag"] in _OPENING:
-            opening = opening or match
+            opened = opened or match
         elif match["tag"]:
-            if opening:
-                answer.append(text[position : opening.start()])
-                thoughts.append(text[opening.end() : match.start()])
+            if opened:
+                answer.append(text[position : opened.start()])
+                thoughts.append(text[opened.end() : match.start()])
             else:
                 thoughts += [*answer, text[position : match.start()]]
                 answer, lacked_opening_tag = [], True
-            position, opening = match.end(), None
+            position, opened = match.end(), None
     rest = text[position:]
     # A tag that is never closed begins a thought only at the start of a line. Elsewhere it is part of a sentence.
-    if opening and not text[position : opening.start()].rpartition("\n")[2].strip():
-        rest = text[position : opening.start()]
-        thoughts.append(text[opening.end() :])
+    if opened and not text[position : opened.start()].rpartition("\n")[2].strip():
+        rest = text[position : opened.start()]
+        thoughts.append(text[opened.end() :])
     return Separated(("".join(answer) + rest).lstrip(), "".join(thoughts), lacked_opening_tag)
 
 

@@ -1,16 +1,50 @@
-"""The one HTTP client for URLs that API callers gave. Slow to import: see `lazy_imports.preload`."""
+"""The one HTTP client for URLs that API callers gave, with its guard against SSRF.
+
+Slow to import: see `lazy_imports.preload`.
+"""
 
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import aiohttp
 
-from loopplan.connectors.addresses import may_dial
 from loopplan.connectors.failures import DeliveryFailed, unreachable
 from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.platform import Platform
 from loopplan.model.channels import origin
+
+Network = IPv4Network | IPv6Network
+
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+_NAT64 = IPv6Network("64:ff9b::/96")
+# Some releases of Python count these as global: protocol assignments, Azure's host service, 6to4 and Teredo.
+_NOT_PUBLIC = (
+    IPv4Network("192.0.0.0/24"),
+    IPv4Network("168.63.129.16/32"),
+    IPv6Network("2002::/16"),
+    IPv6Network("2001::/32"),
+)
+
+
+def may_dial(text: str, allowed: Sequence[Network]) -> bool:
+    """Whether an IP address is a public one, or in one of the operator's networks."""
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return False
+    if isinstance(address, IPv6Address):
+        address = address.ipv4_mapped or address
+    return any(address in network for network in allowed) or _is_public(address)
+
+
+def _is_public(address: IPv4Address | IPv6Address) -> bool:
+    if address in _NAT64:
+        return _is_public(IPv4Address(address.packed[-4:]))
+    if address.version == 6 and address not in _GLOBAL_UNICAST:
+        return False
+    return address.is_global and not address.is_multicast and not any(address in found for found in _NOT_PUBLIC)
 
 
 class _AddressRefused(OSError):
@@ -62,8 +96,8 @@ class GuardedHttpClient:
             if isinstance(error.os_error, _AddressRefused):
                 message = f"{who} is not at a public address; the operator can allow it in LOOPPLAN_ALLOWED_NETWORKS"
                 raise DeliveryFailed("delivery.address_refused", message) from None
-            raise unreachable(f"{who} took no connection") from None
+            raise unreachable(f"{who} refused the connection, or cannot be reached") from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, UnicodeError):
             raise DeliveryFailed("delivery.address_refused", f"{who} is not a public or allowed address") from None
         except (aiohttp.ClientError, OSError):
-            raise unreachable(f"{who} broke off, or did not answer in HTTP") from None
+            raise unreachable(f"{who} closed the connection early, or did not answer in HTTP") from None

@@ -6,7 +6,7 @@ from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopplan.base.errors import ApiError
-from loopplan.store.errors import is_store_outage
+from loopplan.store.database import is_store_outage
 
 
 def is_missing(error: RPCError) -> bool:

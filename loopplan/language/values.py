@@ -1,7 +1,9 @@
 """Values, text with placeholders and tests: checked before a run, and worked out during it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_serializer, model_validator
@@ -9,12 +11,38 @@ from pydantic import model_serializer, model_validator
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import JsonObject, StrictModel
 from loopplan.language import number_text
-from loopplan.language.cel.checker import Known
+from loopplan.language.cel.checker import Checker, Known, plain_path
+from loopplan.language.cel.evaluator import Evaluator
+from loopplan.language.cel.parser import Has, Tree, children, parse
 from loopplan.language.diagnostics import CompileError
 from loopplan.language.evaluation import MISSING, EvaluationFailed, Meter, check_nesting, dig
-from loopplan.language.expressions import Expression
 from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
 from loopplan.language.typing_rules import BOOLEAN, is_any, literal_type, misfit, resolve
+
+
+class Expression:
+    def __init__(self, source: str, scope: Fields, known: Known = frozenset()) -> None:
+        """Raises CompileError for bad syntax. Any other mistake is only noted, in `mistakes`."""
+        self._tree, self._scope = parse(source), scope
+        checker = Checker(self._tree, scope, source, known)
+        self.type, self.mistakes, self._types = checker.type, checker.mistakes, checker.types
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._tree, self._types)
+
+    def evaluate(self, data: Mapping[str, Any], meter: Meter) -> Any:
+        meter.begin_expression(self._values_read(self._tree, data))
+        return self._evaluator.evaluate(data, meter)
+
+    def _values_read(self, tree: Tree, data: Mapping[str, Any]) -> Iterator[tuple[Field, Any]]:
+        if path := plain_path(tree):
+            with suppress(CompileError):
+                yield resolve(self._scope, path), dig(data, path)
+        elif not isinstance(tree, Has):
+            for child in children(tree):
+                yield from self._values_read(child, data)
+
 
 if TYPE_CHECKING:
     from pydantic import GetJsonSchemaHandler

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from loopplan.base.shapes import Failure, JsonObject, Model
 from loopplan.model.agents import Agent
@@ -75,7 +77,7 @@ class TaskOwner(Model):
 class RemoteTask(Model):
     """A task that an outside agent has taken on."""
 
-    errand: TaskOwner
+    owner: Annotated[TaskOwner, Field(alias="errand")]
     url: str
     task_id: str
     context_id: str

@@ -19,4 +19,4 @@ class Caller:
         """Let the named roles pass. An admin always does."""
         if self.role != "admin" and self.role not in roles:
             needed = " or ".join(dict.fromkeys((*roles, "admin")))
-            raise forbidden(f'the role "{self.role}" may not do this; it takes {needed}')
+            raise forbidden(f'the role "{self.role}" may not do this; it needs the role {needed}')

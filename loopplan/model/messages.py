@@ -9,7 +9,7 @@ from loopplan.base import jsontext
 from loopplan.base.shapes import Actor, Failure, JsonObject, Key, Model, StrictModel
 from loopplan.language.steps.end import ReplyStatus
 from loopplan.model.jobs import JobKind
-from loopplan.model.step_requests import StepRequest
+from loopplan.model.step_requests import StoredRequest
 
 RUN_WORKFLOW = "PlanRun"
 COMMIT, RECORD_IGNORED_SIGNALS, CLOSE_RUN, SIGNAL_TIMES = "commit", "record_strays", "close_run", "signal_times"
@@ -142,7 +142,7 @@ class Event(Model):
 class StepOpened(Model):
     step_id: str
     node_id: str
-    ask: StepRequest
+    request: StoredRequest
     input: JsonObject
 
 

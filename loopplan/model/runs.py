@@ -6,7 +6,7 @@ from typing import Literal
 
 from loopplan.base.shapes import Actor, JsonObject, Model
 from loopplan.model.messages import Accepted, Event, RunError, RunFacts, RunReply, Status
-from loopplan.model.step_requests import StepRequest
+from loopplan.model.step_requests import StoredRequest
 
 
 class Parent(Model):
@@ -62,7 +62,7 @@ class StepRecord(Model):
     step_id: str
     node_id: str
     plan: str
-    ask: StepRequest
+    request: StoredRequest
     input: JsonObject
     created_at: datetime
     status: Literal["waiting", "settled", "fenced"] = "waiting"

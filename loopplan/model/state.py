@@ -1,4 +1,4 @@
-"""What the state layer stores and gives back. Pure."""
+"""What the state layer stores and gives back, and what passes between its workflows and their activities."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -167,3 +167,31 @@ class Outcome(Model):
 class Lag(Model):
     pending: int
     oldest_seconds: float
+
+
+WAKE_WORKFLOW, TICK_WORKFLOW = "Wake", "Tick"
+WAKE, TICK = "wake", "tick"
+
+
+class WakeCall(Model):
+    """Names a wake and nothing else, so no request's content enters a history."""
+
+    wake_id: str
+    attempt: int
+
+
+class WakeResult(Model):
+    error: Failure | None = None
+    run_id: str | None = None
+    again_after: float | None = None
+    """The agent is busy: ask again in so many seconds."""
+
+
+class Tick(Model):
+    tenant: str
+    trigger_id: str
+
+
+class TickCall(Tick):
+    key: str
+    scheduled_at: datetime

@@ -58,3 +58,6 @@ if TYPE_CHECKING:
 else:
     _EVERY_REQUEST = reduce(operator.or_, (node.request for node in EFFECT_TYPES.values()), EngineRequest)
     StepRequest = Annotated[_EVERY_REQUEST, Field(discriminator="kind")]
+
+StoredRequest = Annotated[StepRequest, Field(alias="ask")]
+"""As a field of a step. Records and histories have it under this key."""

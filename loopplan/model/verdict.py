@@ -13,11 +13,11 @@ from loopplan.model.messages import Accepted, Fingerprint
 
 class Verdict(Enum):
     APPLIED = (200, "applied", "the answer takes effect")
-    REPLAYED = (200, "replayed", "this very answer has already been taken")
+    REPLAYED = (200, "replayed", "the same answer has already been accepted")
     NOT_STARTED = (404, "not_found", "no step with this id has started and asked for an answer")
     FORBIDDEN = (403, "forbidden", "only the step's own assignee or responder may answer it")
     WRONG_KIND = (422, "step.wrong_kind", "an approval takes a decision, and a message to an agent takes a callback")
-    CONFLICT = (409, "step.conflict", "another answer has already settled this step")
+    CONFLICT = (409, "step.conflict", "this step has already been given another answer")
     FENCED = (410, "step.fenced", "the step stopped waiting before it was answered")
 
     def __init__(self, status: int, code: str, reason: str) -> None:

@@ -24,12 +24,11 @@ if TYPE_CHECKING:
     from loopplan.services.dialogue.settings import DialogueSettings
     from loopplan.services.directory.keys import Callers
     from loopplan.services.runs.journal import Journal
+    from loopplan.services.runs.overview import RunProgress
     from loopplan.services.runs.plans import PlanCache
-    from loopplan.services.runs.progress import RunProgress
     from loopplan.services.runs.start import Backpressure
-    from loopplan.services.state.matcher import Matcher
+    from loopplan.services.state.matcher import Matcher, Snapshots
     from loopplan.services.state.outbox import WakeOutbox
-    from loopplan.services.state.snapshots import Snapshots
 
 
 class Services(Platform):

@@ -22,9 +22,8 @@ from loopplan.services.directory.keys import Callers
 from loopplan.services.runs.journal import Journal
 from loopplan.services.runs.plans import PlanCache
 from loopplan.services.runs.start import Backpressure
-from loopplan.services.state.matcher import Matcher
+from loopplan.services.state.matcher import Matcher, Snapshots
 from loopplan.services.state.outbox import WakeOutbox
-from loopplan.services.state.snapshots import Snapshots
 from loopplan.store.schema import open_database
 
 

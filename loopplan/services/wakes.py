@@ -13,12 +13,11 @@ from loopplan.base.shapes import Failure
 from loopplan.infra.outages import is_missing
 from loopplan.model.agents import StateContract
 from loopplan.model.jobs import INTERNAL
-from loopplan.model.state import StateEvent, Wake
-from loopplan.model.wake_messages import WakeCall, WakeResult
+from loopplan.model.state import StateEvent, Wake, WakeCall, WakeResult
 from loopplan.services.a2a.wakes import ask_supplier
 from loopplan.services.container import Services
-from loopplan.services.facades.assignments import FacadeTask, run_facade
 from loopplan.services.facades.at_most_once import always
+from loopplan.services.facades.tasks import FacadeTask, run_facade
 from loopplan.services.state import plan_delivery, replacement, results
 from loopplan.store import remote_tasks, wakes
 

@@ -104,15 +104,15 @@ class _Group:
             if not closed.port:
                 self._fenced.append(digest)
         order = runs.next_order()
-        for index, opening in enumerate(commit.opened):
-            lookup = write.lookups.get(opening.step_id)
+        for index, opened in enumerate(commit.opened):
+            lookup = write.lookups.get(opened.step_id)
             if lookup and lookup.error:
                 continue
-            if isinstance(opening.ask, Post):
-                self._post(run, opening, opening.ask, f"{order}{index:04x}")
+            if isinstance(opened.request, Post):
+                self._post(run, opened, opened.request, f"{order}{index:04x}")
             if lookup:
-                self._open(run, opening, lookup, write.spare_tokens.get(opening.step_id), f"{order}{index:04x}")
-            if isinstance(opening.ask, CallbackRequest):
+                self._open(run, opened, lookup, write.spare_tokens.get(opened.step_id), f"{order}{index:04x}")
+            if isinstance(opened.request, CallbackRequest):
                 change["$set"]["handedOut"] = True
         self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, change))
         return receipt
@@ -124,8 +124,8 @@ class _Group:
         self._tx.topics.add(runs.events_topic(run["_id"]))
         return batch
 
-    def _post(self, run: Document, opening: StepOpened, post: Post, order: str) -> None:
-        identity = message_id(run["_id"], opening.step_id)
+    def _post(self, run: Document, opened: StepOpened, post: Post, order: str) -> None:
+        identity = message_id(run["_id"], opened.step_id)
         message = {
             "_id": identity,
             "clientMessageId": identity,
@@ -135,21 +135,21 @@ class _Group:
             "text": post.text,
             "mentions": post.mentions,
             "runId": run["_id"],
-            "stepId": opening.step_id,
-            "nodeId": opening.node_id,
+            "stepId": opened.step_id,
+            "nodeId": opened.node_id,
             "createdAt": self._at,
         }
         self._changes["messages"].append(InsertOne(message))
 
-    def _open(self, run: Document, opening: StepOpened, lookup: Lookup, spare_token: str | None, order: str) -> None:
+    def _open(self, run: Document, opened: StepOpened, lookup: Lookup, spare_token: str | None, order: str) -> None:
         step = StepRecord(
             tenant=run["tenant"],
             run_id=run["_id"],
-            step_id=opening.step_id,
-            node_id=opening.node_id,
+            step_id=opened.step_id,
+            node_id=opened.node_id,
             plan=run["plan"],
-            ask=opening.ask,
-            input=opening.input,
+            request=opened.request,
+            input=opened.input,
             created_at=self._at,
             actor=lookup.actor,
             token_hash=next(iter(lookup.token_hashes), None),
@@ -157,18 +157,18 @@ class _Group:
             trigger_depth=run.get("triggerDepth"),
         )
         self._changes["steps"].append(InsertOne(steps.to_document(step, order)))
-        if step.actor and isinstance(step.ask, ChildRunRequest):
-            self._start_child(run, step, step.ask, step.actor.id)
+        if step.actor and isinstance(step.request, ChildRunRequest):
+            self._start_child(run, step, step.request, step.actor.id)
         elif step.actor:
             self._tx.topics.update(steps.inbox_topic(step.tenant, step.actor, only) for only in (None, step.run_id))
 
-    def _start_child(self, run: Document, step: StepRecord, ask: ChildRunRequest, child_id: str) -> None:
+    def _start_child(self, run: Document, step: StepRecord, request: ChildRunRequest, child_id: str) -> None:
         child = RunRecord(
             run_id=child_id,
             tenant=step.tenant,
-            plan=ask.plan,
-            version=ask.version,
-            input=ask.input,
+            plan=request.plan,
+            version=request.version,
+            input=request.input,
             started_by=Actor(**run["startedBy"]),
             started_at=self._at,
             parent=Parent(run_id=step.run_id, step_id=step.step_id),

@@ -1,5 +1,7 @@
 """The connection to MongoDB, and transactions on it."""
 
+import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -9,12 +11,11 @@ from typing import Any, TypeVar
 from pymongo import AsyncMongoClient, ReadPreference
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.collection import AsyncCollection
-from pymongo.errors import BulkWriteError, PyMongoError
+from pymongo.errors import BulkWriteError, InvalidOperation, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 from loopplan.base.batcher import Batcher
 from loopplan.base.shapes import Page
-from loopplan.store.abandoned import APP_NAME, Abandoned
 from loopplan.store.changes import Changes
 
 T = TypeVar("T")
@@ -130,3 +131,55 @@ class Database:
 
     async def ping(self) -> None:
         await self._database.command("ping")
+
+
+log = logging.getLogger(__name__)
+
+APP_NAME = "loopplan"
+_STILL_SECONDS = 2
+
+
+class Abandoned:
+    def __init__(self, client: AsyncMongoClient[dict[str, Any]]) -> None:
+        self._admin = client.admin
+        self._looking = False
+
+    async def end(self) -> None:
+        """For a transaction that keeps being rolled back. One caller looks, and the others go on trying."""
+        if self._looking:
+            return
+        self._looking = True
+        try:
+            if not (before := await self._idle()):
+                return
+            await asyncio.sleep(_STILL_SECONDS)
+            if still := [{"id": one["id"]} for one in await self._idle() if one in before]:
+                await self._admin.command("killSessions", still)
+                log.warning("ended %d transactions that another process had left open", len(still))
+        except OperationFailure as error:
+            log.warning("transactions that were left open stay until MongoDB ends them: %s", error)
+        finally:
+            self._looking = False
+
+    async def _idle(self) -> list[dict[str, Any]]:
+        """This database user's own open transactions, which takes no privilege to list or to end."""
+        progress = {"number": "$transaction.parameters.txnNumber", "active": "$transaction.timeActiveMicros"}
+        pipeline: list[dict[str, Any]] = [
+            {"$currentOp": {"idleSessions": True}},
+            {"$match": {"type": "idleSession", "appName": APP_NAME}},
+            {"$project": {"id": "$lsid.id", **progress}},
+        ]
+        found = await self._admin.aggregate(pipeline, readConcern={"level": "local"})
+        return await found.to_list()
+
+
+# A bad value or path, a duplicate key, a failed validation, and a document or a transaction that is too large.
+_REFUSALS = {2, 9, 14, 28, 40, 52, 66, 121, 257, 388, 10334, 11000, 17419, 17420}
+
+
+def is_store_outage(error: BaseException) -> bool:
+    if isinstance(error, BulkWriteError):
+        return not any(problem["code"] in _REFUSALS for problem in error.details["writeErrors"])
+    if isinstance(error, OperationFailure):
+        return error.code not in _REFUSALS
+    return isinstance(error, PyMongoError) and not isinstance(error, InvalidOperation)

@@ -21,7 +21,7 @@ CANCEL_TOPIC = "remote tasks to cancel"
 
 async def put(db: Database, task: RemoteTask) -> None:
     record = task.model_dump() | {"seenAt": clock.now()}
-    await db["remote_tasks"].replace_one({"_id": task.errand.key}, record, upsert=True)
+    await db["remote_tasks"].replace_one({"_id": task.owner.key}, record, upsert=True)
 
 
 async def look_at(db: Database, key: str) -> RemoteTask | None:
@@ -31,7 +31,7 @@ async def look_at(db: Database, key: str) -> RemoteTask | None:
 
 
 async def close(db: Database, task: RemoteTask) -> None:
-    place = {"_id": task.errand.key, "taskId": task.task_id}
+    place = {"_id": task.owner.key, "taskId": task.task_id}
     await db["remote_tasks"].update_one(place, {"$set": {"open": False}, "$unset": {"cancelAt": 1}})
 
 

@@ -39,11 +39,11 @@ def inbox_topic(tenant: str, actor: Actor, run_id: str | None = None) -> str:
 
 
 def to_document(step: StepRecord, order: str) -> Document:
-    document = step.model_dump(exclude_none=True, exclude={"ask", "input"})
+    document = step.model_dump(exclude_none=True, exclude={"request", "input"})
     if step.actor and step.actor.type in _INBOX_HOLDERS:
         document["inbox"] = inbox_name(step.tenant, step.actor)
-    own = {"_id": step_digest(step.run_id, step.step_id), "order": order, "kind": step.ask.kind}
-    return document | own | {"ask": step.ask.model_dump_json(), "input": jsontext.dumps(step.input)}
+    own = {"_id": step_digest(step.run_id, step.step_id), "order": order, "kind": step.request.kind}
+    return document | own | {"ask": step.request.model_dump_json(), "input": jsontext.dumps(step.input)}
 
 
 def closed(status: str, at: datetime, **more: object) -> Document:
@@ -93,3 +93,21 @@ async def messages(db: Database, tenant: str, scope: str, cursor: str | None, li
     return await db.page(
         "messages", {"tenant": tenant, "scope": scope}, "order", MessageRecord.model_validate, cursor, limit
     )
+
+
+async def event_count(db: Database, run_id: str) -> int:
+    found = await db["runs"].find_one({"_id": run_id}, {"events": 1})
+    return int(found["events"]) if found else 0
+
+
+async def first_waiting(db: Database, run_id: str, limit: int) -> list[StepRecord]:
+    """The oldest of a run's waiting steps, without their input."""
+    found = db["steps"].find({"runId": run_id, "status": "waiting"}, {"input": 0}, sort=[("order", 1)], limit=limit)
+    return [StepRecord.model_validate(step | {"ask": jsontext.loads(step["ask"]), "input": {}}) async for step in found]
+
+
+async def newest_in_inbox(db: Database, tenant: str, actor: Actor, limit: int) -> list[str]:
+    """The `order` of each item, newest first."""
+    query = {"inbox": inbox_name(tenant, actor)}
+    found = db["steps"].find(query, {"_id": 0, "order": 1}, sort=[("order", -1)], limit=limit)
+    return [step["order"] async for step in found]

@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import RedirectResponse
 
 from loopplan.base.errors import ApiError
-from loopplan.connectors.addresses import may_dial
+from loopplan.connectors.http_client import may_dial
 from loopplan.connectors.settings import DeliverySettings
 from tests.channels.support import asking, attempts, cause, posting, retry, set_bot, set_channels
 from tests.support.outside import SECRET

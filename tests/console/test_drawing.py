@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from api.console.charts import Chart
+from api.console.dashboard import Chart
 from api.console.graph import NODE_HEIGHT, draw
 from api.console.layers import NODE_WIDTH
 from tests.console.support import long_plan

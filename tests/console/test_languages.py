@@ -1,24 +1,37 @@
+import ast
 import re
 from pathlib import Path
 
+import jinja2
 import pytest
 
 import api.console
 from api.console.pages import reasons, translations
 from tests.console.support import Visitor, signed_in, text_of
+from tests.support import source
 
 CONSOLE = Path(api.console.__file__).parent
 
 
-def test_every_text_is_translated_and_no_translation_is_left_over():
-    templates = "".join(file.read_text("utf-8") for file in (CONSOLE / "templates").iterdir())
-    texts, chinese = set(re.findall(r'\b_\("([^"]+)"', templates)), translations("zh-CN")
-    assert texts - chinese.keys() == set()
-    files = [file for package in ("api", "loopplan") for file in (CONSOLE.parents[1] / package).rglob("*.py")]
-    source = "".join(file.read_text("utf-8") for file in files)
-    assert [message for message in chinese.keys() - texts if f'"{message}"' not in source] == []
-    assert [code for code in reasons("zh-CN") if f'"{code}"' not in source] == []
-    for english, translated in chinese.items():
+def texts_in_templates():
+    trees = (jinja2.Environment().parse(file.read_text("utf-8")) for file in (CONSOLE / "templates").iterdir())
+    calls = (
+        call for tree in trees for call in tree.find_all(jinja2.nodes.Call) if getattr(call.node, "name", "") == "_"
+    )
+    return {call.args[0].value for call in calls if isinstance(call.args[0], jinja2.nodes.Const)}
+
+
+def test_every_text_is_translated():
+    assert texts_in_templates() - translations("zh-CN").keys() == set()
+
+
+def test_no_translation_is_left_over():
+    used = texts_in_templates() | {constant.value for constant in source.nodes(ast.Constant)}
+    assert (translations("zh-CN").keys() | reasons("zh-CN").keys()) - used == set()
+
+
+def test_a_translation_has_the_placeholders_of_its_text():
+    for english, translated in translations("zh-CN").items():
         assert sorted(re.findall(r"{\w+}", english)) == sorted(re.findall(r"{\w+}", translated))
 
 

@@ -28,7 +28,7 @@ from tests.support.plans import (
 )
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Program
 
 ROWS = LIST | {"items": {"type": "object", "properties": {"n": COUNT, "at": {"type": "timestamp"}}}}
 COUNTER = {"n": COUNT | {"default": 0}}

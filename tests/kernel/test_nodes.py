@@ -25,7 +25,7 @@ from tests.support.plans import (
     ref,
     takes,
 )
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Program
 
 
 def simulate(written, steps=None, **given):

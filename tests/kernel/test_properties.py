@@ -14,7 +14,7 @@ from tests.kernel.generated import Generator
 from tests.support.deployment import ok
 from tests.support.plans import Team
 from workflows.kernel import kernel
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Program
 from workflows.kernel.state import RunState
 
 STATE = TypeAdapter(RunState)
@@ -41,7 +41,7 @@ def check(run, commits):
     assert max([1, *began.values(), *closed.values()]) == 1
     assert set(began) - set(closed) == {*state.waiting, *state.frames}
     assert not {"binding.failed", "value.invalid", "output.invalid"} & {event.code for event in events}
-    recorded = {o.step_id for commit in commits for o in commit.opened if o.ask.kind in ("approval", "callback")}
+    recorded = {o.step_id for commit in commits for o in commit.opened if o.request.kind in ("approval", "callback")}
     assert recorded - {closing.step_id for commit in commits for closing in commit.closed} == set(state.waiting)
     if state.ending:
         assert not (state.waiting or state.frames or state.agenda or state.jobs or run.kernel.next_timer())

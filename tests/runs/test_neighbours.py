@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopplan.infra.fairness import FairShare
 from tests.state.support import batch
-from tests.support.deployment import User, eventually, ok, refusal
+from tests.support.deployment import User, ok, refusal
 from tests.support.plans import Team, fan_out, node, review
 
 
@@ -17,10 +17,12 @@ def test_a_transaction_that_a_dead_worker_left_open_is_ended(deploy):
     run = team.start(review())
     team.item(team.ana, run)
     assert team.decide(run).status_code == 202 and not dying.running
+    admin = deployment.mongo.client.admin
+    ended_before = admin.command("serverStatus")["metrics"]["commands"]["killSessions"]["total"]
     deployment.start_worker()
     team.work(run)
-    eventually(lambda: "ended 1 transactions" in deployment.logs())
     assert team.ended(run)["status"] == "succeeded"
+    assert admin.command("serverStatus")["metrics"]["commands"]["killSessions"]["total"] > ended_before
 
 
 def test_an_api_with_a_mistyped_namespace_does_not_take_runs_for_terminated(deployment, team):

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from temporalio.service import RPCError
 
-from api.routes.health import ready
+from api.routes.monitoring import ready
 from loopplan.base.errors import ApiError
 from loopplan.base.settings import Settings
 from loopplan.services.startup import connect

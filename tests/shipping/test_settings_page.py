@@ -1,3 +1,4 @@
+import ast
 import importlib
 import re
 import tomllib
@@ -5,12 +6,11 @@ from pathlib import Path
 
 from loopplan.base.settings import Section
 from loopplan.services.admin.retention import RetentionSettings
+from tests.support import source
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/settings.md").read_text()
 DEFAULTS = dict(re.findall(r"^\| `(\w+)` \| (.+?) \|", PAGE, re.MULTILINE))
-PACKAGES = ("activities", "api", "loopplan")
-SOURCES = {path.relative_to(ROOT): path.read_text() for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
 
 
 def below(kind):
@@ -18,9 +18,10 @@ def below(kind):
 
 
 def fields():
-    for path, text in SOURCES.items():
-        if re.search(r"^class \w+\(\w*(Section|Settings)\)", text, re.MULTILINE):
-            importlib.import_module(".".join(path.with_suffix("").parts))
+    for name, found in source.modules().items():
+        bases = (ast.unparse(base) for node in found if isinstance(node, ast.ClassDef) for base in node.bases)
+        if "Section" in bases:
+            importlib.import_module(name)
     return {
         (section.model_config["env_prefix"] + (field.validation_alias or name)).upper(): field
         for section in below(Section)
@@ -29,7 +30,8 @@ def fields():
 
 
 def test_the_page_has_every_setting_and_no_other():
-    read_directly = {name for text in SOURCES.values() for name in re.findall(r'environ\.get\("(LOOPPLAN_\w+)', text)}
+    names = (call.args[0] for call in source.nodes(ast.Call) if ast.unparse(call.func) == "os.environ.get")
+    read_directly = {name.value for name in names if getattr(name, "value", "").startswith("LOOPPLAN_")}
     assert DEFAULTS.keys() == fields().keys() | read_directly
 
 

@@ -79,11 +79,11 @@ def differences(recorded, commits):
             if step := stored["steps"].get(step_digest(commit.run_id, opened.step_id)):
                 ask = json.loads(step["ask"], object_hook=without_nulls)
                 compare(
-                    f"step {opened.step_id} of {name}", [ask, json.loads(step["input"])], [opened.ask, opened.input]
+                    f"step {opened.step_id} of {name}", [ask, json.loads(step["input"])], [opened.request, opened.input]
                 )
             else:
                 posted = stored["messages"][message_id(commit.run_id, opened.step_id)]
-                compare(f"message {opened.step_id} of {name}", {key: posted[key] for key in POSTED}, opened.ask)
+                compare(f"message {opened.step_id} of {name}", {key: posted[key] for key in POSTED}, opened.request)
         states |= {} if commit.state is None else {commit.run_id: commit.state}
         if commit.ending:
             then = [

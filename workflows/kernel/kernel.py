@@ -30,8 +30,7 @@ from loopplan.model.step_requests import TimerRequest
 from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
 from workflows.kernel import flow, results
 from workflows.kernel.engines import ENGINES, Engine
-from workflows.kernel.machine import Machine, Watcher
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Machine, Program, Watcher
 from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Timer, Waiting
 from workflows.steps import join, request_approval, wait
 
@@ -109,13 +108,13 @@ class Kernel:
         if (leave := self._committing.awaiting_time) and not self.state.ending:
             output = leave.output | {"decidedAt": format_timestamp(receipt.at)}
             self.state.agenda.appendleft(Leave(leave.step, leave.port, output, leave.place))
-        for step_id, opening in self._committing.opened.items():
-            self._opened(self.state.waiting[step_id], opening, receipt.lookups.get(step_id), receipt.at)
+        for step_id, opened in self._committing.opened.items():
+            self._opened(self.state.waiting[step_id], opened, receipt.lookups.get(step_id), receipt.at)
         self._committing = Batch()
         # Closing the steps that storing has completed must not use up the effort meant for what follows them.
         self.state.batch.effort = min(self.state.batch.effort, 1)
 
-    def _opened(self, waiting: Waiting, opening: StepOpened, lookup: Lookup | None, at: datetime) -> None:
+    def _opened(self, waiting: Waiting, opened: StepOpened, lookup: Lookup | None, at: datetime) -> None:
         machine, step = self._machine, waiting.step
         if lookup is None:
             return machine.finish(step, "completed")
@@ -128,8 +127,8 @@ class Kernel:
             machine.add_job("deliver", step, target)
         for target in lookup.nudges:
             machine.add_job("nudge", step, target, detached=True)
-        if isinstance(opening.ask, TimerRequest):
-            return wait.start_clock(machine, waiting, opening.ask, at)
+        if isinstance(opened.request, TimerRequest):
+            return wait.start_clock(machine, waiting, opened.request, at)
         return None if waiting.deliveries else self._delivered(waiting)
 
     def _delivered(self, waiting: Waiting) -> None:

@@ -6,16 +6,33 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from loopplan.base import jsontext, limits
+from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.fields import Field, conform
+from loopplan.language.plan import Plan
+from loopplan.language.signatures import Signatures
 from loopplan.language.typing_rules import STRING
 from loopplan.language.values import Environment, Value
 from loopplan.model.jobs import Job, JobKind, job_key
 from loopplan.model.messages import Accepted, Cause, Event, RunError, RunFacts, RunResult, StepClosed, StepOpened
 from loopplan.model.step_requests import StepRequest
 from workflows.kernel.engines import Engine
-from workflows.kernel.program import Program
 from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Timer, Waiting
+
+
+class Program:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.signatures = Signatures(plan.input, plan.output, plan.state, plan.nodes, plan.callees)
+
+
+_programs = LruCache[str, Program](limits.CACHED_PLAN_BYTES)
+
+
+def load_program(text: str) -> Program:
+    """Runs of one plan share it, so each expression is compiled once a worker."""
+    return _programs.keep(text, _programs.get(text) or Program(Plan.load(text)), len(text))
+
 
 _BYTES_PER_EFFORT = 4 * limits.KIB
 _OPERATIONS_PER_EFFORT = 100
@@ -118,19 +135,19 @@ class Machine:
         if message := more.get("message"):
             self.add_effort(len(message) // 1000)
 
-    def wait(self, step: Step, ask: StepRequest, label: str, *, with_input: bool = True) -> None:
-        opening = StepOpened(step_id=step.id, node_id=step.node, ask=ask, input=step.input if with_input else {})
+    def wait(self, step: Step, request: StepRequest, label: str, *, with_input: bool = True) -> None:
+        opened = StepOpened(step_id=step.id, node_id=step.node, request=request, input=step.input if with_input else {})
         if len(step.input) >= 8 and jsontext.size_up_to(step.input, 2 * limits.RUN_BYTES) > 2 * limits.RUN_BYTES:
             raise _run_too_large()
         if (
-            self.size_of(opening) > _LARGEST_REQUEST
+            self.size_of(opened) > _LARGEST_REQUEST
             and self.engine.bounds_work
-            and jsontext.size(ask) > _LARGEST_REQUEST
+            and jsontext.size(request) > _LARGEST_REQUEST
         ):
             raise StepFailed("limit.value_size", "what the step asks for is larger than the limit of 7 MiB")
         self._open(step)
-        self.state.waiting[step.id] = Waiting(step, ask.kind, label[:120])
-        self.state.batch.opened[step.id] = opening
+        self.state.waiting[step.id] = Waiting(step, request.kind, label[:120])
+        self.state.batch.opened[step.id] = opened
 
     def open_frame(self, step: Step) -> Frame:
         self._open(step)

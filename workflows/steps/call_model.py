@@ -7,5 +7,5 @@ from workflows.kernel.state import Step
 
 def enter(machine: Machine, step: Step, node: ModelNode) -> None:
     config = node.call_model
-    ask = ModelRequest(prompt=machine.text(step, config.prompt), model=config.model, output=config.output)
-    machine.wait(step, ask, config.model or "", with_input=False)
+    request = ModelRequest(prompt=machine.text(step, config.prompt), model=config.model, output=config.output)
+    machine.wait(step, request, config.model or "", with_input=False)

@@ -14,5 +14,5 @@ def enter(machine: Machine, step: Step, node: CallPlanNode) -> None:
     child_input = conform_fields(callee.input, step.input, meter=machine.meter) if callee and node.input else step.input
     if machine.size_of(child_input) > limits.VALUE_BYTES:
         raise StepFailed("limit.value_size", "the called plan's input is larger than the limit of 1 MiB")
-    ask = ChildRunRequest(plan=node.call_plan.plan, version=callee.version if callee else 0, input=child_input)
-    machine.wait(step, ask, ask.plan, with_input=False)
+    request = ChildRunRequest(plan=node.call_plan.plan, version=callee.version if callee else 0, input=child_input)
+    machine.wait(step, request, request.plan, with_input=False)

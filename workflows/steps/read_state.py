@@ -6,5 +6,5 @@ from workflows.kernel.state import Step
 
 
 def enter(machine: Machine, step: Step, node: ReadStateNode) -> None:
-    ask = StateReadRequest(path=machine.text(step, node.read_state.path, exact=True), output=node.read_state.output)
-    machine.wait(step, ask, ask.path, with_input=False)
+    request = StateReadRequest(path=machine.text(step, node.read_state.path, exact=True), output=node.read_state.output)
+    machine.wait(step, request, request.path, with_input=False)

@@ -13,12 +13,12 @@ _READS_THE_TIME = re.compile(r"\boutput\b(?!\.(actor|comment)\b)")
 
 def enter(machine: Machine, step: Step, node: ApprovalNode) -> None:
     config = node.request_approval
-    ask = ApprovalRequest(
+    request = ApprovalRequest(
         assignee=machine.text(step, config.assignee, exact=True).strip(),
         text=machine.text(step, config.summary),
         exclude=machine.names(step, config.exclude),
     )
-    machine.wait(step, ask, ask.text)
+    machine.wait(step, request, request.text)
 
 
 def decide(machine: Machine, step: Step, decision: Decision, accepted: Accepted) -> None:

@@ -8,7 +8,7 @@ from workflows.kernel.state import Step
 def enter(machine: Machine, step: Step, node: AgentNode) -> None:
     config = node.run_agent
     task_ids = machine.names(step, [config.task_id] if config.task_id else [])
-    ask = AgentRequest(
+    request = AgentRequest(
         agent=machine.value(step, config.agent), task_id=next(iter(task_ids), None), output=config.output
     )
-    machine.wait(step, ask, ask.agent)
+    machine.wait(step, request, request.agent)

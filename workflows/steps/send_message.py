@@ -13,7 +13,7 @@ def enter(machine: Machine, step: Step, node: MessageNode) -> None:
     if config.responder is None or config.work_scope is None:
         machine.wait(step, MessageRequest(scope=scope, text=text, mentions=mentions), "", with_input=False)
         return
-    ask = CallbackRequest(
+    request = CallbackRequest(
         scope=scope,
         text=text,
         mentions=mentions,
@@ -22,4 +22,4 @@ def enter(machine: Machine, step: Step, node: MessageNode) -> None:
         related_scopes=[machine.value(step, related) for related in config.related_scopes],
         output=config.callback_output or {},
     )
-    machine.wait(step, ask, text)
+    machine.wait(step, request, text)

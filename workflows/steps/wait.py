@@ -18,10 +18,10 @@ def enter(machine: Machine, step: Step, node: WaitNode) -> None:
     machine.wait(step, TimerRequest(until=until, timeout=node.wait.timeout), "", with_input=False)
 
 
-def start_clock(machine: Machine, waiting: Waiting, ask: TimerRequest, now: datetime) -> None:
-    until = parse_until(ask.until)
+def start_clock(machine: Machine, waiting: Waiting, request: TimerRequest, now: datetime) -> None:
+    until = parse_until(request.until)
     pause, port = until if isinstance(until, timedelta) else until - now, "completed"
-    if ask.timeout is not None and pause > (timeout := parse_duration(ask.timeout)):
+    if request.timeout is not None and pause > (timeout := parse_duration(request.timeout)):
         pause, port = timeout, "timed_out"
     if pause <= timedelta(0):
         machine.finish(waiting.step, port)

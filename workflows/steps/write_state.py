@@ -10,5 +10,5 @@ def enter(machine: Machine, step: Step, node: WriteStateNode) -> None:
     value = machine.evaluate(step, node.write_state.value)
     if machine.size_of(value) > limits.VALUE_BYTES:
         raise StepFailed("limit.value_size", "the value is larger than the limit of 1 MiB")
-    ask = StateWriteRequest(path=machine.text(step, node.write_state.path, exact=True), value=value)
-    machine.wait(step, ask, ask.path, with_input=False)
+    request = StateWriteRequest(path=machine.text(step, node.write_state.path, exact=True), value=value)
+    machine.wait(step, request, request.path, with_input=False)

@@ -37,7 +37,7 @@ def inbox(
     address = os.environ.get("LOOPPLAN_TEMPORAL_ADDRESS") or local.get("temporalAddress")
     for item in items:
         _show(item, local.get("temporalBinary", "temporal"), ["--address", address] if address else [])
-    return None if items else say("Nothing waits for you.")
+    return None if items else say("Nothing is waiting for you.")
 
 
 def _show(item: dict[str, Any], temporal: str, address: list[str]) -> None:
@@ -112,5 +112,5 @@ def _answer(run_id: str, step_id: str | None, route: str, body: dict[str, Any], 
             raise ApiError(422, "step.unclear", message)
         step_id = waiting[0]
     result = client.call("POST", f"{run_path(run_id)}/steps/{segment(step_id)}/{route}", body)
-    pending = ": stored, but no worker has judged it yet" if result["outcome"] == "pending" else ""
+    pending = ": stored, but no worker has processed it yet" if result["outcome"] == "pending" else ""
     return say_json(result) if as_json else say(f"{step_id}: {result['outcome']}{pending}")

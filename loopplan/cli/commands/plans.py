@@ -1,4 +1,4 @@
-"""Writing plans, with no server: `init`, `validate`, `test`, `graph` and `schema`."""
+"""Writing plans: `init`, `validate`, `test`, `graph`, `schema` and `apply`. Only the last needs a server."""
 
 from pathlib import Path
 from typing import Annotated
@@ -103,3 +103,27 @@ def _schema(kind: str) -> dict[str, object]:
     if kind not in KINDS:
         raise ApiError(422, "request.invalid", f"the kinds are {', '.join(KINDS)}")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | model_of(kind).model_json_schema()
+
+
+@app.command(rich_help_panel="Write plans")
+def apply(
+    paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")], as_json: AsJson = False
+) -> None:
+    """Publish plans, members, scopes, agents, skills and triggers. All are checked before any is sent."""
+    from loopplan.cli.client import connect
+    from loopplan.cli.offline import files
+    from loopplan.cli.publish import Publisher
+
+    documents = files.read_documents(paths)
+    publisher = Publisher(connect(), documents)
+    if not as_json:
+        files.report(documents)
+    if not publisher.sound:
+        raise ApiError(422, "documents.invalid", "nothing was applied", files.as_json(documents))
+    applied = []
+    for result, lines in publisher.publish():
+        applied.append(result)
+        if not as_json:
+            say("\n".join(lines))
+    if as_json:
+        say_json({"items": applied})

@@ -15,7 +15,7 @@ from loopplan.language.plan import Plan
 from loopplan.language.times import format_duration, parse_until
 from loopplan.model.directory import Listed
 from loopplan.services.runs.lookups import Directory
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Program
 
 _STEPS_SHOWN = 40
 

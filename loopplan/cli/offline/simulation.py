@@ -18,7 +18,7 @@ from loopplan.model.messages import CallbackSignal, Commit, DecideSignal, Lookup
 from loopplan.model.verdict import hash_token
 from loopplan.services.runs.lookups import Directory, names_in
 from workflows.kernel.kernel import Kernel
-from workflows.kernel.program import Program
+from workflows.kernel.machine import Program
 from workflows.kernel.state import Step
 
 _TOKEN = "offline"
@@ -87,24 +87,24 @@ class Simulation:
             if event.step_id and event.type in ("step.completed", "step.fenced"):
                 seen = self.steps.setdefault(event.step_id, Seen(self.now))
                 seen.status, seen.port, seen.at = event.type.removeprefix("step."), event.port, self.now
-        lookups = {opening.step_id: lookup for opening in commit.opened if (lookup := self._open(opening))}
+        lookups = {opened.step_id: lookup for opened in commit.opened if (lookup := self._open(opened))}
         self.kernel.committed(Receipt(at=self.now, lookups=lookups))
 
-    def _open(self, opening: StepOpened) -> Lookup | None:
-        ask, steps = opening.ask, self._case.steps
-        self.steps[opening.step_id].text = getattr(ask, "text", None) or getattr(ask, "prompt", None)
-        found = (self._directory or _everyone(names_in(ask))).look_up("offline", opening)
+    def _open(self, opened: StepOpened) -> Lookup | None:
+        request, steps = opened.request, self._case.steps
+        self.steps[opened.step_id].text = getattr(request, "text", None) or getattr(request, "prompt", None)
+        found = (self._directory or _everyone(names_in(request))).look_up("offline", opened)
         if found and found.error:
             return found
-        if script := steps.get(opening.step_id) or steps.get(opening.node_id):
-            if script.error and ask.kind in ("approval", "message", "timer"):
+        if script := steps.get(opened.step_id) or steps.get(opened.node_id):
+            if script.error and request.kind in ("approval", "message", "timer"):
                 return Lookup(error=Failure(**dict(script.error)))
-            if ask.kind in ("message", "timer") or (ask.kind == "approval") != bool(script.decision):
+            if request.kind in ("message", "timer") or (request.kind == "approval") != bool(script.decision):
                 given = "a decision" if script.decision else "an output"
-                raise BadScript(f'"{opening.step_id}" does not take {given}')
+                raise BadScript(f'"{opened.step_id}" does not take {given}')
             due = self.now + parse_duration(script.after)
-            heapq.heappush(self._answers, (due, len(self.steps), opening.step_id, script))
-        if ask.kind == "message" or not found:
+            heapq.heappush(self._answers, (due, len(self.steps), opened.step_id, script))
+        if request.kind == "message" or not found:
             return None
         return Lookup(actor=found.actor, token_hashes=[hash_token(_TOKEN)], work=None if found.actor else found.work)
 

@@ -1,5 +1,6 @@
-"""One background program of the local stack."""
+"""The background programs of the local stack, and the watchdog that stops the stack when one of them dies."""
 
+import asyncio
 import ctypes
 import json
 import os
@@ -9,13 +10,14 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from loopplan.base.errors import ApiError
+from loopplan.cli.output import say
 
 HOST = "127.0.0.1"
 _PR_SET_PDEATHSIG = 1
@@ -101,3 +103,38 @@ class Daemon:
             self.process.kill()
             self.process.wait()
             self._note.unlink(missing_ok=True)
+
+
+_LOOK_SECONDS = 0.25
+_DRAIN_SECONDS = 3
+
+
+@asynccontextmanager
+async def watchdog(daemons: Sequence[Daemon]) -> AsyncIterator[None]:
+    """Cancel the block if a program dies, and raise `program.failed` with the end of its log."""
+    block = asyncio.current_task()
+    assert block is not None
+
+    # Nothing collects these children before the block ends, so one that has died stays as a zombie.
+    processes = {daemon: daemon.noted_process() for daemon in daemons}
+
+    def first_dead() -> Daemon | None:
+        return next((daemon for daemon, one in processes.items() if one.status() == psutil.STATUS_ZOMBIE), None)
+
+    async def watch() -> None:
+        while not (dead := first_dead()):
+            await asyncio.sleep(_LOOK_SECONDS)
+        say(f"{dead.name} has stopped unexpectedly, so loopplan is stopping too.", error=True)
+        # Work in flight may be waiting for the dead program, so each further cancellation cuts a drain short.
+        while block.cancel():
+            await asyncio.sleep(_DRAIN_SECONDS)
+
+    watcher = asyncio.create_task(watch())
+    try:
+        yield
+    except (Exception, asyncio.CancelledError):
+        if dead := first_dead():
+            raise dead.failure("stopped unexpectedly") from None
+        raise
+    finally:
+        watcher.cancel()

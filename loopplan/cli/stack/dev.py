@@ -11,9 +11,8 @@ from typing import Any
 from api.server import listen, serving
 from loopplan.base.settings import Settings
 from loopplan.cli.folders import write_private
-from loopplan.cli.stack.daemon import HOST, Daemon
+from loopplan.cli.stack.daemon import HOST, Daemon, watchdog
 from loopplan.cli.stack.servers import running_services
-from loopplan.cli.stack.watchdog import watchdog
 from loopplan.services.container import Services
 from loopplan.services.directory.keys import create_tenant
 from loopplan.services.startup import connect

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from typing import cast
 
 import httpx
@@ -22,9 +22,9 @@ from a2a.types import (
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 from a2a.utils.errors import A2AError, InternalError, TaskNotCancelableError, TaskNotFoundError
 
+from loopplan.base import limits
 from loopplan.base.lru_cache import LruCache
 from loopplan.connectors.a2a import parts
-from loopplan.connectors.a2a.transport import GuardedTransport
 from loopplan.connectors.failures import DeliveryFailed, bad_status, unreachable
 from loopplan.connectors.http_client import GuardedHttpClient
 from loopplan.model.a2a import Address, Question, TaskProgress
@@ -165,3 +165,44 @@ async def _card_at(http: httpx.AsyncClient, url: httpx.URL) -> AgentCard | None:
         if error.status_code in (404, 405):
             return None
         raise
+
+
+_LARGEST_RESPONSE = limits.REQUEST_BYTES
+
+
+class GuardedTransport(httpx.AsyncBaseTransport):
+    def __init__(self, http: GuardedHttpClient, address: Address, seconds: float, seconds_to_post: float) -> None:
+        self._http, self._token, self._home = http, address.token, _site(httpx.URL(address.url))
+        self._seconds = {"GET": seconds, "POST": seconds_to_post}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url, headers = str(request.url.copy_with(userinfo=b"")), dict(request.headers)
+        # An agent's card may name any host, so the token goes only to the one in its profile.
+        if self._token and _site(request.url) == self._home:
+            headers["authorization"] = f"Bearer {self._token}"
+        body, closing = await request.aread() or None, AsyncExitStack()
+        sending = self._http.request(request.method, url, headers, body, self._seconds[request.method])
+        response = await closing.enter_async_context(sending)
+        stream = _BoundedBody(response.content.iter_any(), closing, origin(url))
+        # Without the other headers nothing is decompressed, so the bound holds for what is parsed.
+        return httpx.Response(response.status, headers={"content-type": response.content_type}, stream=stream)
+
+
+def _site(url: httpx.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+class _BoundedBody(httpx.AsyncByteStream):
+    def __init__(self, chunks: AsyncIterator[bytes], closing: AsyncExitStack, who: str) -> None:
+        self._chunks, self._closing, self._who = chunks, closing, who
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async with self._closing:
+            async for chunk in self._chunks:
+                if (size := size + len(chunk)) > _LARGEST_RESPONSE:
+                    raise DeliveryFailed("limit.response_size", f"{self._who} sent more than the limit of 8 MiB")
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._closing.aclose()

@@ -22,7 +22,7 @@ async def ask(services: Services, job: Job) -> JobResult:
     """Raises Throttled if the round has to wait."""
     if (step := await steps.if_waiting(services.db, job.run_id, job.step_id)) is None:
         return FENCED
-    assert isinstance(step.ask, CallbackRequest)
+    assert isinstance(step.request, CallbackRequest)
     try:
         if task := await remote_tasks.look_at(services.db, step.client_message_id):
             progress = await tasks.go_on(services, task)
@@ -36,7 +36,7 @@ async def ask(services: Services, job: Job) -> JobResult:
     if progress.state != "completed":
         return JobResult(error=progress.failure())
     try:
-        return JobResult(output=checked_output(step.ask.output, _output(step.ask.output, progress)))
+        return JobResult(output=checked_output(step.request.output, _output(step.request.output, progress)))
     except ApiError as refusal:
         return JobResult(error=Failure.of(refusal))
 
@@ -49,7 +49,7 @@ async def abandon(services: Services, job: Job) -> JobResult:
 async def _begin(services: Services, job: Job, step: StepRecord) -> TaskProgress | RetryAfter:
     agent, item = await attempts.responder_of(services, step), inbox_item(services.settings, step)
     place = {"run_id": step.run_id, "step_id": step.step_id, "node_id": step.node_id}
-    errand = TaskOwner(key=step.client_message_id, tenant=step.tenant, agent_id=agent.id, **place)
+    owner = TaskOwner(key=step.client_message_id, tenant=step.tenant, agent_id=agent.id, **place)
     question = Question(step.client_message_id, item.text, item.model_dump(mode="json", exclude={"token", "text"}))
 
     async def wanted() -> bool:
@@ -59,7 +59,7 @@ async def _begin(services: Services, job: Job, step: StepRecord) -> TaskProgress
         told = f"the agent took it as the task {first.task_id[:256]}" if first.task_id else "the agent answered"
         await attempts.record(services, job, step, "succeeded", told)
 
-    return await tasks.begin(services, errand, agent, question, wanted, taken)
+    return await tasks.begin(services, owner, agent, question, wanted, taken)
 
 
 def _output(fields: Fields, progress: TaskProgress) -> JsonObject:

@@ -48,8 +48,8 @@ async def _round(services: Services, wake: Wake, contract: StateContract, event:
     else:
         about = {"eventId": event.event_id, "path": event.path, "outputSchema": data_schema}
         question = Question(key, jsontext.dumps(event.value), event.value, about)
-        errand = TaskOwner(key=key, tenant=wake.tenant, agent_id=agent.id)
-        progress = await tasks.begin(services, errand, agent, question, wanted)
+        owner = TaskOwner(key=key, tenant=wake.tenant, agent_id=agent.id)
+        progress = await tasks.begin(services, owner, agent, question, wanted)
     if isinstance(progress, RetryAfter):
         return progress
     try:

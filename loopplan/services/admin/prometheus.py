@@ -18,7 +18,7 @@ from loopplan.base.settings import Section
 from loopplan.model.state import Lag
 from loopplan.services.container import Services
 from loopplan.services.recovery.wake_operations import outbox_lag
-from loopplan.store import backlog
+from loopplan.store import metrics
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 5, 15, 60)
 
@@ -71,9 +71,9 @@ async def scrape(services: Services, bearer: str) -> bytes:
         caller = await services.callers.by_key(bearer)
         caller.require("admin")
         tenant = caller.tenant
-    tenants = [tenant] if tenant else await backlog.tenants(db)
+    tenants = [tenant] if tenant else await metrics.tenants(db)
     inboxes, totals, wakes, runs = await asyncio.gather(
-        backlog.inboxes(db, tenant), backlog.runtime_totals(db, tenants), outbox_lag(services), backlog.runs_lag(db)
+        metrics.inboxes(db, tenant), metrics.runtime_totals(db, tenants), outbox_lag(services), metrics.runs_lag(db)
     )
     shared = _Installation(tenants, inboxes, totals, {"wakes": wakes, "runs": runs})
     return generate_latest(instruments.registry) + generate_latest(shared)
@@ -82,7 +82,7 @@ async def scrape(services: Services, bearer: str) -> bytes:
 @dataclass(frozen=True)
 class _Installation:
     tenants: list[str]
-    inboxes: list[backlog.Inbox]
+    inboxes: list[metrics.Inbox]
     runtime_totals: dict[str, Counter[str]]
     outboxes: dict[str, Lag]
 
@@ -103,7 +103,7 @@ class _Installation:
                 runs.add_metric([tenant, outcome], counts[outcome])
         yield from (pending, oldest, runs, tokens)
 
-    def _open_steps(self, kind: str, inboxes: list[backlog.Inbox]) -> Iterator[Metric]:
+    def _open_steps(self, kind: str, inboxes: list[metrics.Inbox]) -> Iterator[Metric]:
         counts, ages, now = Counter[str](), dict[str, float](), clock.now()
         for inbox in inboxes:
             counts[inbox.tenant] += inbox.items

@@ -1,7 +1,12 @@
-"""The jobs `deliver` and `nudge`: one attempt at one channel, and its line in the run's events."""
+"""Delivers a step's message to a channel or to an agent's gateway, and records each attempt in the run's events."""
+
+from datetime import datetime
+from typing import Literal
+from urllib.parse import quote
 
 from loopplan.base import jsontext
-from loopplan.base.shapes import Failure
+from loopplan.base.settings import Settings
+from loopplan.base.shapes import Failure, Model
 from loopplan.connectors import webhooks
 from loopplan.connectors.failures import DeliveryFailed
 from loopplan.model.agents import Agent
@@ -10,11 +15,75 @@ from loopplan.model.directory import Member, Scope
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord
-from loopplan.model.step_requests import Post
+from loopplan.model.step_requests import ApprovalRequest, Post
 from loopplan.services.container import Services
-from loopplan.services.delivery import notices
 from loopplan.services.runs.lookups import GATEWAY
+from loopplan.services.runs.queries import InboxItem, inbox_item
 from loopplan.store import directory, steps
+
+_LONGEST_NUDGE = 1000
+
+
+class Notice(Model):
+    """A channel's message. Others may read a channel, so it has neither the step's token nor its input."""
+
+    type: Literal["approval.requested", "member.mentioned", "message.posted"]
+    client_message_id: str
+    plan: str
+    run_id: str
+    step_id: str
+    node_id: str
+    text: str
+    link: str
+    member: str | None
+    scope: str | None
+    mentions: list[str]
+    created_at: datetime
+
+    @property
+    def title(self) -> str:
+        if self.type == "approval.requested":
+            return f"Approval needed: {self.plan}"
+        return f"{self.plan} mentions you in {self.scope}" if self.member else f"{self.plan} in {self.scope}"
+
+    @property
+    def prose(self) -> str:
+        """The text, and the link as the last paragraph. A nudge is kept short, since the link leads to the rest."""
+        too_long = self.member and len(self.text) > _LONGEST_NUDGE
+        return f"{self.text[:_LONGEST_NUDGE] + '…' if too_long else self.text}\n\n{self.link}"
+
+
+class GatewayItem(InboxItem):
+    callback_url: str
+
+
+def notice_for(settings: Settings, step: StepRecord, owner: Member | Scope) -> Notice:
+    request, member = step.request, owner.id if isinstance(owner, Member) else None
+    assert isinstance(request, ApprovalRequest | Post)
+    post = request if isinstance(request, Post) else None
+    return Notice(
+        type="approval.requested" if not post else "member.mentioned" if member else "message.posted",
+        client_message_id=step.client_message_id,
+        plan=step.plan,
+        run_id=step.run_id,
+        step_id=step.step_id,
+        node_id=step.node_id,
+        text=request.text,
+        link=_link(settings, "runs", step.run_id) if post else _link(settings, "inbox", step.run_id, step.step_id),
+        member=member,
+        scope=post.scope if post else None,
+        mentions=post.mentions if post else [],
+        created_at=step.created_at,
+    )
+
+
+def gateway_item(settings: Settings, step: StepRecord) -> GatewayItem:
+    url = _link(settings, "api", "runs", step.run_id, "steps", step.step_id, "callback")
+    return GatewayItem(**dict(inbox_item(settings, step)), callback_url=url)
+
+
+def _link(settings: Settings, *segments: str) -> str:
+    return "/".join([settings.public_url.rstrip("/"), *(quote(segment, safe="") for segment in segments)])
 
 
 async def attempt(services: Services, job: Job) -> JobResult:
@@ -34,7 +103,7 @@ async def attempt(services: Services, job: Job) -> JobResult:
 
 def _is_due(job: Job, step: StepRecord) -> bool:
     """A request for an answer goes out only while one is wanted. News of a message in a scope outlasts its step."""
-    if job.target == GATEWAY or not isinstance(step.ask, Post):
+    if job.target == GATEWAY or not isinstance(step.request, Post):
         return step.status == "waiting"
     return job.kind == "nudge" or step.status != "fenced"
 
@@ -71,7 +140,7 @@ async def _to_gateway(services: Services, step: StepRecord) -> str | None:
     agent = await responder_of(services, step)
     if not agent.gateway_url:
         return None
-    body = notices.gateway_item(services.settings, step).model_dump_json()
+    body = gateway_item(services.settings, step).model_dump_json()
     return await _post(services, step, agent.gateway_url, agent.gateway_secret, body)
 
 
@@ -84,7 +153,7 @@ async def _to_channel(services: Services, step: StepRecord, target: str) -> str 
         owner = await directory.get(services.db, step.tenant, Scope, name)
     if owner is None or (channel := _channel_of(owner, identity)) is None:
         return None
-    notice = notices.notice(services.settings, step, owner)
+    notice = notice_for(services.settings, step, owner)
     if isinstance(channel, WebhookChannel):
         return await _post(services, step, channel.webhook, channel.secret, notice.model_dump_json())
     with services.bulkhead.take("notifier", channel.notifier):

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class ExternalTurn:
     def __init__(self, services: Services, session: Session, address: Address) -> None:
         self._services, self._address = services, address
-        self._errand = TaskOwner(key=session.session_id, tenant=session.tenant, agent_id=session.agent_id)
+        self._owner = TaskOwner(key=session.session_id, tenant=session.tenant, agent_id=session.agent_id)
         self._about = {"sessionId": session.session_id, "taskId": session.task_id}
         self._task: RemoteTask | None = None
 
@@ -32,7 +32,7 @@ class ExternalTurn:
         # Longer than the deadline, so that the deadline is what ends a slow turn.
         patience = seconds + 1
         question = Question(f"msg_{secrets.token_hex(16)}", text, metadata=self._about)
-        if (before := await remote_tasks.look_at(db, self._errand.key)) and before.url == self._address.url:
+        if (before := await remote_tasks.look_at(db, self._owner.key)) and before.url == self._address.url:
             question = replace(question, context_id=before.context_id, task_id=before.task_id if before.open else "")
             self._task = before if before.open else None
         told = self._task.artifacts_told if self._task else []
@@ -44,7 +44,7 @@ class ExternalTurn:
                 listener(Delta(delta=piece))
 
         async def taken(first: TaskProgress) -> float:
-            self._task = tasks.remote_task(self._errand, self._address.url, first)
+            self._task = tasks.remote_task(self._owner, self._address.url, first)
             return patience
 
         try:
@@ -57,7 +57,7 @@ class ExternalTurn:
                 await self._give_up()
             if isinstance(error, DeliveryFailed):
                 # The cause names the agent's host, which is no business of a guest's.
-                log.warning("a dialogue did not reach %s: %s", self._errand.agent_id, error.message)
+                log.warning("a dialogue did not reach %s: %s", self._owner.agent_id, error.message)
                 raise ApiError(
                     502, error.code, "the agent could not be reached; the server's log has the cause"
                 ) from None
@@ -95,6 +95,6 @@ class ExternalTurn:
         db = self._services.db
         await remote_tasks.put(db, self._task.model_copy(update={"open": False}))
         # Under a key of its own, or the next turn could replace the record before the task is cancelled.
-        errand = self._errand.model_copy(update={"key": f"{self._errand.key} {secrets.token_hex(8)}"})
-        await remote_tasks.put(db, self._task.model_copy(update={"errand": errand}))
-        await remote_tasks.abandon(db, errand.key)
+        owner = self._owner.model_copy(update={"key": f"{self._owner.key} {secrets.token_hex(8)}"})
+        await remote_tasks.put(db, self._task.model_copy(update={"owner": owner}))
+        await remote_tasks.abandon(db, owner.key)

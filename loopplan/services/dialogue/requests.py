@@ -17,7 +17,7 @@ from loopplan.model.dialogues import Session, Submission, is_absent
 from loopplan.model.messages import RunReply
 from loopplan.model.state import Outcome
 from loopplan.services.container import Services
-from loopplan.services.dialogue import guests, partners
+from loopplan.services.dialogue import guests, sessions
 from loopplan.services.dialogue.sessions import own_session
 from loopplan.services.state import plan_delivery, replacement, results
 from loopplan.store import dialogues, state, wakes
@@ -104,7 +104,7 @@ async def of_session(services: Services, caller: Caller, session: Session) -> li
     """Oldest first. A request that retention has deleted is left out."""
     if not session.submissions:
         return []
-    names = await partners.names(services, session.tenant, [session.agent_id])
+    names = await sessions.names(services, session.tenant, [session.agent_id])
     found = []
     for submission in session.submissions:
         if event := await state.event(services.db, session.tenant, submission.event_id):

@@ -1,18 +1,20 @@
 """Opening, reading and closing sessions. A session belongs to its creator, and does not exist for anyone else."""
 
 import secrets
+from collections.abc import Collection
 from datetime import timedelta
 
 from loopplan.base import clock
 from loopplan.base.errors import ApiError, not_found
-from loopplan.base.shapes import JsonObject, Name, StrictModel
+from loopplan.base.shapes import JsonObject, Name, Page, StrictModel
 from loopplan.model.access import Caller
+from loopplan.model.agents import Agent
 from loopplan.model.dialogues import OpenedSession, Session, SessionBudget, SessionView, Transcript, view_of
 from loopplan.model.paths import Segment
 from loopplan.services.container import Services
-from loopplan.services.dialogue import partners
+from loopplan.services.directory import operations
 from loopplan.services.facades import admission
-from loopplan.store import dialogues, remote_tasks
+from loopplan.store import dialogues, directory, remote_tasks
 from loopplan.store.database import Transaction
 
 _SESSIONS_LISTED = 20
@@ -104,7 +106,7 @@ def session_closed() -> ApiError:
 async def read_session(services: Services, caller: Caller, session_id: str) -> Transcript:
     session = await live_session(services, caller, session_id)
     turns = await dialogues.turns(services.db, session_id)
-    name = (await partners.names(services, session.tenant, [session.agent_id]))[session.agent_id]
+    name = (await names(services, session.tenant, [session.agent_id]))[session.agent_id]
     return Transcript(**view_of(session), agent_name=name, turns=turns, proposal=session.open_proposal(turns))
 
 
@@ -114,3 +116,20 @@ async def close_session(services: Services, caller: Caller, session_id: str) -> 
     if session.runtime == "external":
         await remote_tasks.abandon(services.db, session_id)
     return SessionView(**view_of(session.model_copy(update={"closed": True})))
+
+
+async def page(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[Agent]:
+    """A guest does not see the directory, and is told an agent's id by whoever invites them."""
+    if caller.role == "guest":
+        return Page(items=[])
+    found = await operations.page(services, caller, Agent, cursor, limit)
+    active = [agent for agent in found.items if agent.status == "active"]
+    return Page(
+        items=[agent for agent in active if agent.reached_by == "facade" or agent.dialogue_url], next=found.next
+    )
+
+
+async def names(services: Services, tenant: str, agent_ids: Collection[str]) -> dict[str, str]:
+    """An agent that has no name goes by its id."""
+    agents = await directory.named(services.db, tenant, agent_ids, [Agent]) if agent_ids else []
+    return {name: name for name in agent_ids} | {agent.id: agent.name for agent in agents if agent.name}

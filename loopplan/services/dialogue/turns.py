@@ -11,6 +11,7 @@ from pydantic import StringConstraints
 from loopplan.agents import prompts
 from loopplan.agents.calls import Message
 from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
+from loopplan.agents.slots import Lease
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.model.a2a import address_of
@@ -18,13 +19,14 @@ from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.dialogues import HistoryUse, Session, Turn, TurnResult
 from loopplan.services.container import Services
-from loopplan.services.dialogue import confirmation, history, phrasebook, requests, turn_slots
+from loopplan.services.dialogue import confirmation, history, phrasebook, requests
 from loopplan.services.dialogue.external import ExternalTurn
 from loopplan.services.dialogue.proposals import Proposer, next_target
 from loopplan.services.dialogue.sessions import live_session, session_closed
 from loopplan.services.facades import admission, tools
 from loopplan.store import dialogues
 from loopplan.store.database import StoreError, Transaction
+from loopplan.store.leases import Claim
 
 Text = Annotated[str, StringConstraints(pattern=r"\S", max_length=32_000)]
 
@@ -54,7 +56,7 @@ async def begin_turn(
     await _withdraw_for_turn(services, caller, session)
     agent = await admission.active_agent(services, session.tenant, session.agent_id)
     async with AsyncExitStack() as held:
-        await turn_slots.take(services, caller, session, held)
+        await take(services, caller, session, held)
         # Read again, because another turn may have ended before the lease was taken, and may have made a proposal.
         session = await _withdraw_for_turn(services, caller, await live_session(services, caller, session_id))
         earlier = await dialogues.turns(services.db, session_id) if session.turn_count else []
@@ -221,5 +223,41 @@ class ActiveTurn:
         db, before, after = self._services.db, self.session, self.session.with_turn(turn)
         if not await dialogues.update(db, tx, before, after, [*self._earlier, turn]):
             current = await dialogues.get(db, before.tenant, before.session_id)
-            raise turn_slots.in_progress() if current and not current.closed else session_closed()
+            raise in_progress() if current and not current.closed else session_closed()
         return _result(after, turn, self._history)
+
+
+def in_progress() -> ApiError:
+    return ApiError(409, "dialogue_turn_in_progress", "another turn of this session is in progress")
+
+
+async def take(services: Services, caller: Caller, session: Session, held: AsyncExitStack) -> None:
+    """Take one of the person's own slots, and then one of the agent's and the tenant's. `held` gives them back."""
+    slots = services.slots
+    if caller.role != "admin":
+        held.push_async_callback(slots.give_back, await _personal_slot(services, caller))
+    lease = await slots.take(Claim(session.tenant, session.agent_id, session.session_id))
+    if lease == "subject_held":
+        raise in_progress()
+    if lease == "full":
+        message = "the agent or the tenant is at its limit of runs at a time; try again"
+        raise ApiError(429, "agent_runtime_busy", message, retry_after=1)
+    held.push_async_callback(slots.give_back, lease)
+
+
+def _personal_limit(services: Services) -> int:
+    """However few slots an agent has, one person leaves half of them to the others."""
+    shared = services.agent_settings
+    half = max(1, min(shared.agent_concurrency, shared.tenant_concurrency) // 2)
+    return min(services.dialogue_settings.max_concurrent_turns_per_person, half)
+
+
+async def _personal_slot(services: Services, caller: Caller) -> Lease:
+    """A person's slots are numbered subjects in a pool of their own, so they use up none of the tenant's."""
+    most = _personal_limit(services)
+    for number in range(most):
+        lease = await services.slots.take(Claim(f"{caller.tenant}/{caller.actor}", None, str(number)))
+        if isinstance(lease, Lease):
+            return lease
+    message = f"you have reached your limit of {most} unanswered messages; try again when a reply has finished"
+    raise ApiError(429, "dialogue_person_busy", message, retry_after=1)

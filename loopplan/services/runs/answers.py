@@ -58,8 +58,8 @@ async def _answer(services: Services, step: StepRecord, actor: Actor, given: Ans
     try:
         verdict = _verdict(step, step.actor == actor, mark)
         if verdict is Verdict.APPLIED:
-            if isinstance(given, Callback) and given.output is not None and isinstance(step.ask, CallbackRequest):
-                checked_output(step.ask.output, given.output)
+            if isinstance(given, Callback) and given.output is not None and isinstance(step.request, CallbackRequest):
+                checked_output(step.request.output, given.output)
             heard = await _send_and_wait(services, step, given, request_id)
             if not isinstance(heard, StepRecord):
                 return heard
@@ -75,7 +75,7 @@ async def _answer(services: Services, step: StepRecord, actor: Actor, given: Ans
 
 def _verdict(step: StepRecord, by_its_actor: bool, mark: Fingerprint) -> Verdict:
     waiting = step.status == "waiting"
-    return judge(mark, by_its_actor=by_its_actor, kind=step.ask.kind, waiting=waiting, accepted=step.answer)
+    return judge(mark, by_its_actor=by_its_actor, kind=step.request.kind, waiting=waiting, accepted=step.answer)
 
 
 def _settled_by(step: StepRecord) -> dict[str, object]:

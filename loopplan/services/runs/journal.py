@@ -49,7 +49,7 @@ class Journal:
         names: dict[str, set[str]] = defaultdict(set)
         for write in writes:
             if isinstance(write, Commit):
-                names[write.tenant].update(name[:257] for opening in write.opened for name in names_in(opening.ask))
+                names[write.tenant].update(name[:257] for opened in write.opened for name in names_in(opened.request))
         directories = {
             tenant: Directory(await directory.named(self._services.db, tenant, wanted, _KINDS) if wanted else ())
             for tenant, wanted in names.items()
@@ -62,7 +62,7 @@ class Journal:
 
     async def _limit_children(self, write: LookedUp) -> None:
         """Each run limits its own open steps, but plans that call plans multiply them."""
-        if calls := [opening.step_id for opening in write.commit.opened if isinstance(opening.ask, ChildRunRequest)]:
+        if calls := [opened.step_id for opened in write.commit.opened if isinstance(opened.request, ChildRunRequest)]:
             room = max(limits.OPEN_CHILD_RUNS - await runs.open_in_family(self._services.db, write.run_id), 0)
             message = f"the run would have more than the limit of {limits.OPEN_CHILD_RUNS:,} runs open below it"
             write.lookups.update(
@@ -71,14 +71,12 @@ class Journal:
 
     def _resolve(self, commit: Commit, known: Directory) -> LookedUp:
         looked_up = LookedUp(commit, {}, {})
-        for opening in commit.opened:
-            lookup = known.look_up(commit.run_id, opening)
+        for opened in commit.opened:
+            lookup = known.look_up(commit.run_id, opened)
             if lookup and lookup.actor:
-                token = tokens.mint(
-                    self._services.settings, commit.tenant, commit.run_id, opening.step_id, lookup.actor
-                )
-                spare = looked_up.spare_tokens[opening.step_id] = tokens.mint_spare()
+                token = tokens.mint(self._services.settings, commit.tenant, commit.run_id, opened.step_id, lookup.actor)
+                spare = looked_up.spare_tokens[opened.step_id] = tokens.mint_spare()
                 lookup = lookup.model_copy(update={"token_hashes": [hash_token(token), hash_token(spare)]})
             if lookup:
-                looked_up.lookups[opening.step_id] = lookup
+                looked_up.lookups[opened.step_id] = lookup
         return looked_up

@@ -24,14 +24,14 @@ GATEWAY = "gateway"
 _WORK: dict[str, JobKind] = {"facade": "run_agent", "a2a": "ask_a2a"}
 
 
-def names_in(ask: StepRequest) -> list[str]:
-    match ask:
+def names_in(request: StepRequest) -> list[str]:
+    match request:
         case ApprovalRequest():
-            return [ask.assignee, *(name.strip() for name in ask.exclude)]
+            return [request.assignee, *(name.strip() for name in request.exclude)]
         case CallbackRequest():
-            return [ask.scope, ask.work_scope, ask.responder, *ask.related_scopes, *ask.mentions]
+            return [request.scope, request.work_scope, request.responder, *request.related_scopes, *request.mentions]
         case Post():
-            return [ask.scope, *ask.mentions]
+            return [request.scope, *request.mentions]
     return []
 
 
@@ -51,51 +51,51 @@ class Directory:
             elif isinstance(document, Agent):
                 self._agents[document.id] = document
 
-    def look_up(self, run_id: str, opening: StepOpened) -> Lookup | None:
+    def look_up(self, run_id: str, opened: StepOpened) -> Lookup | None:
         """None for a message that has nowhere to go but its scope."""
-        match ask := opening.ask:
+        match request := opened.request:
             case ApprovalRequest():
-                return self._approval(ask)
+                return self._approval(request)
             case CallbackRequest():
-                return self._callback(ask)
+                return self._callback(request)
             case Post():
-                if not (scope := self._scopes.get(ask.scope)):
-                    return _failed("message.scope_unresolved", f'there is no scope "{ask.scope[:128]}"')
-                deliveries, nudges = _channels([scope]), self._nudges(ask)
+                if not (scope := self._scopes.get(request.scope)):
+                    return _failed("message.scope_unresolved", f'there is no scope "{request.scope[:128]}"')
+                deliveries, nudges = _channels([scope]), self._nudges(request)
                 return Lookup(deliveries=deliveries, nudges=nudges) if deliveries or nudges else None
             case ChildRunRequest():
-                return Lookup(actor=Actor(type="run", id=child_run_id(ask.plan, run_id, opening.step_id)))
+                return Lookup(actor=Actor(type="run", id=child_run_id(request.plan, run_id, opened.step_id)))
             case TimerRequest():
                 return Lookup()
-        return Lookup(work=ask.kind)
+        return Lookup(work=request.kind)
 
     def _named(self, name: str) -> list[Member]:
         """The members who go by a name. Only if nobody does is it read in another letter case."""
         in_any_case = self._members[name.casefold()]
         return [member for member in in_any_case if name in member.names()] or in_any_case
 
-    def _approval(self, ask: ApprovalRequest) -> Lookup:
+    def _approval(self, request: ApprovalRequest) -> Lookup:
         # A guest has no inbox, so an approval for one would wait for ever.
-        people = [member for member in self._named(ask.assignee) if member.on_duty and member.role != "guest"]
+        people = [member for member in self._named(request.assignee) if member.on_duty and member.role != "guest"]
         if len(people) != 1:
             who = f"{len(people)} on-duty members go" if people else "no on-duty member goes"
-            return _failed("approval.assignee_unresolved", f'{who} by "{ask.assignee[:256]}"')
-        if any(people[0] in self._named(name.strip()) for name in ask.exclude):
+            return _failed("approval.assignee_unresolved", f'{who} by "{request.assignee[:256]}"')
+        if any(people[0] in self._named(name.strip()) for name in request.exclude):
             return _failed("approval.assignee_excluded", f'"{people[0].id}" is excluded from this approval')
         return Lookup(actor=Actor(type="member", id=people[0].id), nudges=_channels(people))
 
-    def _callback(self, ask: CallbackRequest) -> Lookup:
-        agent = self._agents.get(ask.responder)
+    def _callback(self, request: CallbackRequest) -> Lookup:
+        agent = self._agents.get(request.responder)
         if not agent or agent.status != "active":
-            return _failed("message.not_authorized", f'there is no active agent "{ask.responder[:128]}"')
-        for name in (ask.scope, ask.work_scope, *ask.related_scopes):
+            return _failed("message.not_authorized", f'there is no active agent "{request.responder[:128]}"')
+        for name in (request.scope, request.work_scope, *request.related_scopes):
             if name not in self._scopes or agent.id not in self._scopes[name].agents:
                 return _failed("message.not_authorized", f'"{agent.id}" is not in the scope "{name[:128]}"')
-        scope = self._scopes[ask.scope]
+        scope = self._scopes[request.scope]
         return Lookup(
             actor=Actor(type="agent", id=agent.id),
             deliveries=_channels([scope]) + ([GATEWAY] if agent.reached_by == "gateway" else []),
-            nudges=self._nudges(ask),
+            nudges=self._nudges(request),
             work=_WORK.get(agent.reached_by),
         )
 

@@ -1,15 +1,71 @@
 """A run, a step and an inbox as a person looks at them. The work is bounded, however large the run."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
 
 from loopplan.base.errors import not_found
 from loopplan.model.access import Caller
 from loopplan.model.runs import RunRecord, RunSummary, StepRecord, StoredEvent
 from loopplan.services.container import Services
 from loopplan.services.runs import queries
-from loopplan.services.runs.progress import RunProgress
-from loopplan.store import events, overviews, runs, steps
+from loopplan.store import events, runs, steps
+
+NodeState = Literal["waiting", "failed", "rejected", "fenced", "completed"]
+
+
+@dataclass(slots=True)
+class NodeProgress:
+    """All the steps of one node."""
+
+    open: set[str] = field(default_factory=set)
+    completed: int = 0
+    ports: set[str] = field(default_factory=set)
+    last_port: str | None = None
+
+    @property
+    def state(self) -> NodeState:
+        if self.open:
+            return "waiting"
+        if "failed" in self.ports:
+            return "failed"
+        if self.last_port == "rejected":
+            return "rejected"
+        return "completed" if self.completed else "fenced"
+
+
+@dataclass(slots=True)
+class RunProgress:
+    seq: int = 0
+    """The last event that has been counted."""
+    nodes: dict[str, NodeProgress] = field(default_factory=dict)
+
+    def count(self, events: Iterable[StoredEvent]) -> None:
+        """Events that have been counted before are passed over."""
+        for event in events:
+            if event.seq == self.seq + 1:
+                self.seq = event.seq
+                self._count(event)
+
+    def _count(self, event: StoredEvent) -> None:
+        if event.type in ("run.cancelled", "run.failed"):
+            # A run that is closed from outside has no event for the loops and forks that were open.
+            for node in self.nodes.values():
+                node.open.clear()
+        if not (event.node_id and event.step_id and event.type in ("step.started", "step.completed", "step.fenced")):
+            return
+        node = self.nodes.get(event.node_id) or self.nodes.setdefault(event.node_id, NodeProgress())
+        if event.type == "step.started":
+            node.open.add(event.step_id)
+            return
+        node.open.discard(event.step_id)
+        if event.type == "step.completed":
+            node.completed += 1
+            node.last_port = event.port
+            if event.port:
+                node.ports.add(event.port)
+
 
 EVENTS_PER_LOOK = 10_000
 """How far one look brings a run's progress forward."""
@@ -41,13 +97,13 @@ async def read_overview(services: Services, caller: Caller, run_id: str, through
     """The timeline ends at the event `through`, or at the latest."""
     before, db = await queries.read_summary(services, caller, run_id), services.db
     # Counted first, so that whoever waits for a later event has seen a record that is at least this new.
-    count = await overviews.event_count(db, run_id)
+    count = await steps.event_count(db, run_id)
     last = min(through or count, count)
     skipped = max(last - TIMELINE_EVENTS, 0)
     run, progress, waiting, timeline = await asyncio.gather(
         runs.get(db, run_id),
         _progress(services, run_id, count),
-        overviews.first_waiting(db, run_id, _WAITING_SHOWN + 1),
+        steps.first_waiting(db, run_id, _WAITING_SHOWN + 1),
         events.after(db, run_id, skipped, max(last - skipped, 1)),
     )
     if run is None:
@@ -78,7 +134,7 @@ async def read_approval(
         lambda found: found is None or found.status != "waiting",
         wait,
     )
-    if step is None or step.ask.kind != "approval":
+    if step is None or step.request.kind != "approval":
         raise not_found("approval", step_id)
     return run, step
 
@@ -88,7 +144,7 @@ async def glance_at_inbox(services: Services, caller: Caller, seen: str = "", wa
     caller.require("member", "agent")
 
     async def read() -> InboxGlance:
-        newest = await overviews.newest_in_inbox(services.db, caller.tenant, caller.actor, INBOX_COUNTED)
+        newest = await steps.newest_in_inbox(services.db, caller.tenant, caller.actor, INBOX_COUNTED)
         return InboxGlance(len(newest), f"{len(newest)}-{''.join(newest[:1])}")
 
     topic = steps.inbox_topic(caller.tenant, caller.actor)

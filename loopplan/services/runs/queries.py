@@ -53,11 +53,11 @@ class InboxItem(Model):
 
 def inbox_item(settings: Settings, step: StepRecord) -> InboxItem:
     """A step as its actor sees it, token included."""
-    ask = step.ask
-    assert isinstance(ask, ApprovalRequest | CallbackRequest)
-    item = dict(step) | dict(ask) | {"token": tokens.token_of(settings, step), "input": step.input}
+    request = step.request
+    assert isinstance(request, ApprovalRequest | CallbackRequest)
+    item = dict(step) | dict(request) | {"token": tokens.token_of(settings, step), "input": step.input}
     item["temporal_namespace"] = settings.temporal_namespace
-    schema = json_schema(ask.output) if isinstance(ask, CallbackRequest) else None
+    schema = json_schema(request.output) if isinstance(request, CallbackRequest) else None
     return InboxItem(**item, client_message_id=step.client_message_id, output_schema=schema)
 
 

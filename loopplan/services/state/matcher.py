@@ -1,14 +1,15 @@
-"""Decides, at the write, whom an event wakes."""
+"""Subscriptions to state: whom an event wakes, and the contract or trigger as it was when it did."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar, cast
 
 from pydantic import Field
 
 from loopplan.base import limits
 from loopplan.base.errors import ApiError
+from loopplan.base.lru_cache import LruCache
 from loopplan.base.settings import Section
-from loopplan.base.shapes import Failure
+from loopplan.base.shapes import Failure, StrictModel
 from loopplan.infra.fairness import Pacer
 from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.model import event_values, paths
@@ -102,3 +103,17 @@ def _wake(tenant: str, event: StateEvent, subscription: Subscription) -> Wake:
         trigger_depth=event.trigger_depth,
         queued_at=event.at,
     )
+
+
+W = TypeVar("W", bound=StrictModel)
+_MOST_KEPT = 1024
+
+
+class Snapshots:
+    def __init__(self, services: Services) -> None:
+        self._db = services.db
+        self._kept = LruCache[str, StrictModel](_MOST_KEPT)
+
+    async def read(self, kind: type[W], name: str) -> W:
+        document = self._kept.get(name) or kind.from_stored(await subscriptions.snapshot(self._db, name))
+        return cast(W, self._kept.keep(name, document))

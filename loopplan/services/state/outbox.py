@@ -21,8 +21,7 @@ from loopplan.base.locks import Locks
 from loopplan.infra.drains import Drains
 from loopplan.infra.fairness import fair_queueing
 from loopplan.infra.outages import log_failure
-from loopplan.model.state import Wake
-from loopplan.model.wake_messages import WAKE_WORKFLOW, WakeCall
+from loopplan.model.state import WAKE_WORKFLOW, Wake, WakeCall
 from loopplan.services.container import Services
 from loopplan.services.state import plan_delivery
 from loopplan.store import wakes

@@ -18,7 +18,7 @@ from loopplan.model.runs import RunRecord
 from loopplan.model.state import ReplyTo, StateEvent, Subscriber, Wake
 from loopplan.services.container import Services
 from loopplan.services.state import results
-from loopplan.store import run_effects, run_ends, runs, state, wakes
+from loopplan.store import run_ends, runs, state, wakes
 from loopplan.store.database import Transaction
 
 REPLACED = Failure(code="request.replaced", message="the request was replaced by a later one")
@@ -65,13 +65,13 @@ async def _acted_on(services: Services, tx: Transaction, wake: Wake) -> bool:
             return True
     if not (run_ids := await _runs_of(services, tx, wake)):
         return False
-    return await run_effects.are_irreversible(db, tx, run_ids) or any(
+    return await run_ends.are_irreversible(db, tx, run_ids) or any(
         [await runs.has_handed_out_work(db, run_id) for run_id in run_ids]
     )
 
 
 async def _runs_of(services: Services, tx: Transaction, wake: Wake) -> list[str]:
-    by_key = await run_effects.delivering(services.db, tx, wake.tenant, event_values.fitted_key(wake.path), wake.id)
+    by_key = await run_ends.delivering(services.db, tx, wake.tenant, event_values.fitted_key(wake.path), wake.id)
     return list(dict.fromkeys([*wake.own_runs, *by_key]))
 
 

@@ -19,9 +19,8 @@ from loopplan.base.shapes import Actor
 from loopplan.infra.outages import is_missing, log_failure
 from loopplan.language.times import format_timestamp, parse_timestamp
 from loopplan.model import paths
-from loopplan.model.state import Subscriber
+from loopplan.model.state import Subscriber, TickCall
 from loopplan.model.triggers import Trigger, tick_path
-from loopplan.model.wake_messages import TickCall
 from loopplan.services.container import Services
 from loopplan.services.state import writer
 from loopplan.services.state.writer import Write

@@ -1,4 +1,4 @@
-"""Gives a facade one piece of work, for a wake or a plan's node, and gets its answer at most once."""
+"""Gives a facade one task, for a wake or a plan's step, and gets its answer at most once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +12,17 @@ from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import Fields, json_schema
+from loopplan.model.jobs import JobResult
+from loopplan.model.messages import Event
+from loopplan.model.runs import StepRecord, step_digest
 from loopplan.services.container import Services
 from loopplan.services.facades import admission, tools
 from loopplan.services.facades.admission import Facade
-from loopplan.services.facades.at_most_once import Wanted, Work, always, run_once
+from loopplan.services.facades.at_most_once import PausedRun, Wanted, Work, always, run_once
 from loopplan.services.facades.tools import Memory
 from loopplan.services.state import contracts
-from loopplan.store.agent_runs import Answer
+from loopplan.store import steps
+from loopplan.store.agent_runs import Answer, Progress
 from loopplan.store.leases import Claim
 
 
@@ -78,3 +82,33 @@ def _run(facade: Facade, assignment: FacadeTask) -> Run:
     if assignment.envelope_schema:
         rules.append(f"The object must also satisfy: {jsontext.dumps(assignment.envelope_schema)}")
     return Run([prompts.system(facade.persona, *rules), work], facade.agent.budget, schema=schema, read=read)
+
+
+async def is_waiting(services: Services, step: StepRecord) -> bool:
+    return await steps.if_waiting(services.db, step.run_id, step.step_id) is not None
+
+
+async def job_result(services: Services, step: StepRecord, result: Answer | RetryAfter) -> JobResult:
+    if isinstance(result, PausedRun):
+        await _note_wait(services, step, result.progress)
+    if isinstance(result, RetryAfter):
+        return JobResult(again_after=result.seconds)
+    return JobResult(output=result.output, error=result.error)
+
+
+async def _note_wait(services: Services, step: StepRecord, progress: Progress) -> None:
+    event = Event(
+        type="step.retrying",
+        step_id=step.step_id,
+        node_id=step.node_id,
+        code=progress.error.code,
+        message=f"{progress.error.message}; the next attempt is at {progress.retry_at:%Y-%m-%dT%H:%M:%SZ}",
+        attempt=progress.failures,
+    )
+    key = jsontext.digest([step.step_id, progress.retry_at.isoformat()])[:32]
+    await services.journal.note(step.run_id, key, event)
+
+
+def call_key(step: StepRecord) -> str:
+    """The key under which the step's model call is made at most once."""
+    return f"step:{step_digest(step.run_id, step.step_id)}"

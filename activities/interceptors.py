@@ -1,0 +1,91 @@
+"""What happens around every activity: it waits for its tenant's turn, a bug in it becomes final, and it is timed.
+
+An outage of MongoDB or Temporal is left to Temporal, which retries the activity without limit. Any other exception is a
+bug of ours. The activity is tried a few times, in case it was a fluke, and the failure is then reported to the workflow
+as final, so that the step or the run fails with `internal` and does not wait for ever.
+"""
+
+import asyncio
+import logging
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from loopplan.base import logs
+from loopplan.base.retries import BUG_RETRY
+from loopplan.infra.fairness import SMALL_TASK
+from loopplan.infra.outages import is_outage
+from loopplan.model.jobs import INTERNAL
+from loopplan.model.messages import Commit
+from loopplan.services.container import Services
+
+log = logging.getLogger(__name__)
+
+_SECONDS_PER_EFFORT = 15e-6
+
+
+class AroundActivities(Interceptor):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Around(next, self._services)
+
+
+class _Around(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, services: Services) -> None:
+        super().__init__(next)
+        self._share, self._timer = services.fair_share, services.instruments.activities
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        # A workflow cannot be held back while it computes, but it must wait for its commit before it computes more.
+        if input.args and isinstance(commit := input.args[0], Commit):
+            async with self._share.turn(commit.tenant, "commit", SMALL_TASK + commit.effort * _SECONDS_PER_EFFORT):
+                return await self._until_final(input)
+        if tenant := activity.info().priority.fairness_key:
+            await self._share.wait_turn(tenant)
+        return await self._until_final(input)
+
+    async def _until_final(self, input: ExecuteActivityInput) -> Any:
+        # The tries are counted here, because Temporal's own count includes those that an outage took.
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                return await self._timed(input)
+            except Exception as error:
+                if isinstance(error, ApplicationError) or is_outage(error):
+                    raise
+                if (pause := BUG_RETRY.pause(attempt, "")) is None:
+                    log.exception("an activity failed three times, and is given up")
+                    raise ApplicationError(INTERNAL.message, type=INTERNAL.code, non_retryable=True) from None
+            await asyncio.sleep(pause)
+
+    async def _timed(self, input: ExecuteActivityInput) -> Any:
+        info, began, outcome = activity.info(), perf_counter(), "interrupted"
+        logs.SUBJECT.set(partial(_subject, info, next(iter(input.args), None)))
+        try:
+            result = await super().execute_activity(input)
+            outcome = "completed"
+            return result
+        except Exception:
+            outcome = "failed"
+            raise
+        finally:
+            seconds = perf_counter() - began
+            self._timer.labels(info.activity_type, outcome).observe(seconds)
+            log.info("%s in %.1f ms", outcome, seconds * 1000)
+
+
+def _subject(info: activity.Info, argument: object) -> dict[str, object]:
+    return {
+        "activity": info.activity_type,
+        "attempt": info.attempt,
+        "workflowId": info.workflow_id,
+        "runId": getattr(argument, "run_id", None),
+        "stepId": getattr(argument, "step_id", None),
+    }
