@@ -7,12 +7,14 @@ as final, so that the step or the run fails with `internal` and does not wait fo
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from loopplan.base import logs
@@ -69,7 +71,8 @@ class _Around(ActivityInboundInterceptor):
         info, began, outcome = activity.info(), perf_counter(), "interrupted"
         logs.SUBJECT.set(partial(_subject, info, next(iter(input.args), None)))
         try:
-            result = await super().execute_activity(input)
+            async with _heartbeating():
+                result = await super().execute_activity(input)
             outcome = "completed"
             return result
         except Exception:
@@ -89,3 +92,24 @@ def _subject(info: activity.Info, argument: object) -> dict[str, object]:
         "runId": getattr(argument, "run_id", None),
         "stepId": getattr(argument, "step_id", None),
     }
+
+
+@asynccontextmanager
+async def _heartbeating() -> AsyncIterator[None]:
+    """The heartbeat is also how a cancellation reaches an activity."""
+
+    async def beat() -> None:
+        while not activity.info().is_local:
+            await asyncio.sleep(1)
+            activity.heartbeat()
+
+    task = asyncio.create_task(beat())
+    try:
+        yield
+    except asyncio.CancelledError:
+        # The SDK logs a traceback for an activity whose workflow has ended, which is no fault.
+        if (details := activity.cancellation_details()) and details.not_found:
+            raise ApplicationError("nothing waits for this attempt", category=ApplicationErrorCategory.BENIGN) from None
+        raise
+    finally:
+        task.cancel()

@@ -8,17 +8,16 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from activities.heartbeat import heartbeating
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Failure
 from loopplan.connectors.bulkhead import Throttled
 from loopplan.infra.outages import is_outage
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.jobs import FENCED, Job, JobKind, JobResult
-from loopplan.services.a2a import callbacks
+from loopplan.services import deliveries
+from loopplan.services.a2a import work
 from loopplan.services.a2a.tasks import Canceller
 from loopplan.services.container import Services
-from loopplan.services.delivery import attempts
 from loopplan.store import steps
 
 _Work = Callable[[Services, Job], Awaitable[JobResult]]
@@ -38,10 +37,10 @@ async def _perform_effect(services: Services, job: Job) -> JobResult:
 
 
 _JOBS: dict[JobKind, _Work] = {
-    "deliver": attempts.attempt,
-    "nudge": attempts.attempt,
-    "ask_a2a": callbacks.ask,
-    "abandon_a2a": callbacks.abandon,
+    "deliver": deliveries.attempt,
+    "nudge": deliveries.attempt,
+    "ask_a2a": work.ask,
+    "abandon_a2a": work.abandon,
     **dict.fromkeys(EFFECT_TYPES, _perform_effect),
 }
 
@@ -49,12 +48,11 @@ _JOBS: dict[JobKind, _Work] = {
 def start(services: Services) -> list[Callable[..., Any]]:
     Canceller(services).start()
 
-    def named(name: str, work: _Work) -> Callable[..., Any]:
+    def named(name: str, perform: _Work) -> Callable[..., Any]:
         @activity.defn(name=name)
         async def do(job: Job) -> JobResult:
             try:
-                async with heartbeating():
-                    return await work(services, job)
+                return await perform(services, job)
             except Throttled as throttled:
                 # Temporal's own retry frees the slot, and costs the run neither an attempt nor any history.
                 raise ApplicationError(
@@ -65,4 +63,4 @@ def start(services: Services) -> list[Callable[..., Any]]:
 
         return do
 
-    return [named(name, work) for name, work in _JOBS.items()]
+    return [named(name, perform) for name, perform in _JOBS.items()]

@@ -8,52 +8,44 @@ from typing import Any
 
 from temporalio import activity
 
-from activities.heartbeat import heartbeating
 from loopplan.model import messages
 from loopplan.model.messages import CloseRun, Commit, IgnoredSignals, Receipt, SignalRange
 from loopplan.services.a2a.tasks import abandon_tasks
-from loopplan.services.admin.retention import SWEEP_EVERY, RetentionSettings, sweep
 from loopplan.services.container import Services
 from loopplan.services.runs import answers
 from loopplan.services.runs.outbox import RunOutbox
 from loopplan.services.runs.reconcile import Reconciler, close_if_behind
 from loopplan.services.runs.signal_times import read_signal_times
-from loopplan.services.state import plan_delivery
+from loopplan.services.state import results
 from loopplan.store import run_ends
+from loopplan.store.retention import SWEEP_EVERY, RetentionSettings, sweep
 
 
 def start(services: Services) -> list[Callable[..., Any]]:
-    RunOutbox(services, on_end=[plan_delivery.report, abandon_tasks]).start()
+    RunOutbox(services, on_end=[results.report_run, abandon_tasks]).start()
     Reconciler(services).start()
     services.repeat(partial(sweep, services.db, RetentionSettings.load()), SWEEP_EVERY.total_seconds())
     journal = services.journal
 
     @activity.defn(name=messages.COMMIT)
     async def commit(commit: Commit) -> Receipt:
-        async with heartbeating():
-            return await journal.commit(commit)
+        return await journal.commit(commit)
 
     @activity.defn(name=messages.RECORD_IGNORED_SIGNALS)
     async def record_ignored_signals(ignored_signals: IgnoredSignals) -> None:
-        async with heartbeating():
-            await asyncio.gather(
-                *(
-                    answers.record_ignored_signal(services, ignored_signals.run_id, one)
-                    for one in ignored_signals.signals
-                )
-            )
-            # An answer to a step that only the record still shows as open would otherwise be pending for ever.
-            await close_if_behind(services, ignored_signals.run_id, ignored_signals.commits)
+        await asyncio.gather(
+            *(answers.record_ignored_signal(services, ignored_signals.run_id, one) for one in ignored_signals.signals)
+        )
+        # An answer to a step that only the record still shows as open would otherwise be pending for ever.
+        await close_if_behind(services, ignored_signals.run_id, ignored_signals.commits)
 
     @activity.defn(name=messages.SIGNAL_TIMES)
     async def signal_times(wanted: SignalRange) -> list[datetime]:
-        async with heartbeating():
-            return await read_signal_times(services.temporal, wanted)
+        return await read_signal_times(services.temporal, wanted)
 
     @activity.defn(name=messages.CLOSE_RUN)
     async def close_run(request: CloseRun) -> bool:
-        async with heartbeating():
-            _, status = await run_ends.close(services.db, request.run_id, request.ending)
+        _, status = await run_ends.close(services.db, request.run_id, request.ending)
         return status in (request.ending.status, None)
 
     return [commit, record_ignored_signals, signal_times, close_run]

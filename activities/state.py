@@ -5,11 +5,10 @@ from typing import Any
 
 from temporalio import activity
 
-from activities.heartbeat import heartbeating
 from loopplan.model import state
 from loopplan.model.state import TickCall, WakeCall, WakeResult
 from loopplan.services.container import Services
-from loopplan.services.state import schedules
+from loopplan.services.state import triggers
 from loopplan.services.wakes import CHECK_EVERY, carry_out, close_abandoned
 from loopplan.store import wakes
 from loopplan.store.changes import SWEEP_SECONDS
@@ -18,15 +17,14 @@ from loopplan.store.changes import SWEEP_SECONDS
 def start(services: Services) -> list[Callable[..., Any]]:
     services.repeat(services.wake_outbox.sweep, SWEEP_SECONDS, wakes.OUTBOX_TOPIC)
     services.repeat(lambda: close_abandoned(services), CHECK_EVERY.total_seconds() / 2)
-    services.repeat(lambda: schedules.tick_or_wait(services), 0)
+    services.repeat(lambda: triggers.tick_or_wait(services), 0)
 
     @activity.defn(name=state.WAKE)
     async def wake(call: WakeCall) -> WakeResult:
-        async with heartbeating():
-            return await carry_out(services, call)
+        return await carry_out(services, call)
 
     @activity.defn(name=state.TICK)
     async def tick(call: TickCall) -> None:
-        await schedules.take_temporal_tick(services, call)
+        await triggers.take_temporal_tick(services, call)
 
     return [wake, tick]

@@ -6,7 +6,7 @@ import time
 import tracemalloc
 
 from loopplan.cli.offline.cases import PlanTestCase
-from loopplan.cli.offline.simulation import Simulation
+from loopplan.cli.offline.runner import Simulation
 from tests.support.deployment import Deployment, ok
 from tests.support.plans import COUNT, Team, assign, compiled, edge, expr, fan_out, message, node, plan, ref
 from workflows.kernel.machine import Program

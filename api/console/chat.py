@@ -10,10 +10,10 @@ from api.console.visits import LIVE_SECONDS, TheForm, TheVisit, page_router, red
 from api.dependencies import Cursor
 from api.routes.dialogue import TurnStream, UserMessage
 from loopplan.base.errors import ApiError
-from loopplan.services.dialogue import confirmation, requests, sessions
+from loopplan.services.dialogue import proposals, requests, sessions
 from loopplan.services.dialogue.sessions import SessionRequest
 from loopplan.services.dialogue.turns import begin_turn
-from loopplan.services.facades import admission
+from loopplan.services.facades import tasks
 
 router = page_router()
 _REQUESTS_PREVIEWED = 5
@@ -27,9 +27,9 @@ async def choose(visit: TheVisit, agent: str = "", cursor: Cursor = None) -> Res
     known = [*(session.agent_id for session in active), *(request.agent_id for request in own)]
     return await visit.page(
         "chats",
-        chosen=await admission.active_agent(services, caller.tenant, agent) if agent else None,
-        partners=await sessions.page(services, caller, cursor, 100),
-        names=await sessions.names(services, caller.tenant, dict.fromkeys(known)),
+        chosen=await tasks.active_agent(services, caller.tenant, agent) if agent else None,
+        partners=await sessions.chat_partners(services, caller, cursor, 100),
+        names=await sessions.agent_names(services, caller.tenant, dict.fromkeys(known)),
         active=active,
         requests=own[:_REQUESTS_PREVIEWED],
         cursor=cursor,
@@ -71,11 +71,11 @@ async def show_chat(visit: TheVisit, id: str, seen: str = "", stale: str = "") -
     return await visit.page(
         "chat",
         session=session,
-        name=(await sessions.names(services, caller.tenant, [session.agent_id]))[session.agent_id],
+        name=(await sessions.agent_names(services, caller.tenant, [session.agent_id]))[session.agent_id],
         transcript=transcript,
         requests=own,
         seen=requests.fingerprint(own),
-        refusal=confirmation.stale(stale) if stale in confirmation.REASONS else None,
+        refusal=proposals.stale(stale) if stale in proposals.REASONS else None,
     )
 
 
@@ -89,7 +89,7 @@ async def take_turn(visit: TheVisit, form: TheForm, id: str) -> Response:
 @router.post("/chat/{id}/confirm")
 async def confirm(visit: TheVisit, form: TheForm, id: str) -> Response:
     try:
-        await confirmation.confirm(visit.services, visit.caller, id, form.get("proposal", ""))
+        await proposals.confirm(visit.services, visit.caller, id, form.get("proposal", ""))
     except ApiError as refusal:
         if refusal.code != "dialogue_proposal_stale" and refusal.status != 410:
             raise
@@ -99,7 +99,7 @@ async def confirm(visit: TheVisit, form: TheForm, id: str) -> Response:
 
 @router.post("/chat/{id}/withdraw")
 async def withdraw(visit: TheVisit, form: TheForm, id: str) -> Response:
-    await confirmation.withdraw(visit.services, visit.caller, id, form.get("proposal", ""))
+    await proposals.withdraw(visit.services, visit.caller, id, form.get("proposal", ""))
     return redirect(url("chat", id))
 
 

@@ -1,18 +1,55 @@
 """Turns a template into a response, in the browser's language."""
 
+import hashlib
 import json
 import re
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
-from fastapi import Request
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from api.console import assets, formats
-from loopplan.base.errors import ApiError
+from api.console import formats
+from loopplan.base.errors import ApiError, not_found
+
+router = APIRouter()
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@dataclass(frozen=True)
+class _Asset:
+    content: bytes
+    media_type: str
+    version: str
+
+
+@cache
+def _assets() -> dict[str, _Asset]:
+    found = {}
+    for file in (files("api.console") / "static").iterdir():
+        if media_type := _TYPES.get(file.name.rpartition(".")[2]):
+            content = file.read_bytes()
+            found[file.name] = _Asset(content, media_type, hashlib.sha256(content).hexdigest()[:10])
+    return found
+
+
+def address(name: str) -> str:
+    """It changes with the file, so a browser may keep the file for good."""
+    return f"/static/{name}?v={_assets()[name].version}"
+
+
+@router.get("/static/{name}")
+async def serve(name: str, v: str = "") -> Response:
+    if not (asset := _assets().get(name)):
+        raise not_found("file", name)
+    caching = "public, max-age=31536000, immutable" if v == asset.version else "no-cache"
+    headers = {"Cache-Control": caching, "X-Content-Type-Options": "nosniff"}
+    return Response(asset.content, media_type=asset.media_type, headers=headers)
+
 
 Language = Literal["en", "zh-CN"]
 
@@ -76,7 +113,7 @@ def _environment(language: Language) -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        _=translate, explain=partial(explain, language), language=language, url=url, asset=assets.address
+        _=translate, explain=partial(explain, language), language=language, url=url, asset=address
     )
     environment.filters.update(formats.FILTERS)
     return environment

@@ -19,7 +19,7 @@ from loopplan.base.shapes import Key, Model, Page, StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.dialogues import OpenedSession, SessionView, Submission, Transcript, TurnResult
 from loopplan.services.container import Services
-from loopplan.services.dialogue import confirmation, guests, requests, sessions
+from loopplan.services.dialogue import guests, proposals, requests, sessions
 from loopplan.services.dialogue.requests import Result, UserRequest
 from loopplan.services.dialogue.sessions import SessionRequest
 from loopplan.services.dialogue.turns import ActiveTurn, ConfirmingTurn, Text, begin_turn
@@ -88,7 +88,7 @@ async def read_result(
 
 @router.post(SESSIONS + "/{id}/confirm")
 async def confirm_proposal(services: AppServices, caller: CurrentCaller, id: str, body: Confirmation) -> Submitted:
-    return Submitted(submission=(await confirmation.confirm(services, caller, id, body.proposal_id)).submission)
+    return Submitted(submission=(await proposals.confirm(services, caller, id, body.proposal_id)).submission)
 
 
 @router.get("/gateway/dialogue/requests")

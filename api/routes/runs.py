@@ -1,4 +1,4 @@
-"""Runs and their events."""
+"""Runs, their events, and the inboxes, decisions and callbacks that move them."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -10,13 +10,15 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, Wait, new_router
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Key, Model, Page
-from loopplan.model.messages import Status
-from loopplan.model.runs import RunSummary, StoredEvent
+from loopplan.model.messages import Callback, Decision, Status
+from loopplan.model.runs import MessageRecord, RunSummary, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
-from loopplan.services.runs import queries, start
-from loopplan.services.runs.queries import RunFilter, RunView
+from loopplan.services.runs import answers, queries, start
+from loopplan.services.runs.answers import Outcome
+from loopplan.services.runs.queries import InboxItem, RunFilter, RunView
 from loopplan.services.runs.start import RunRequest
+from loopplan.services.runs.tokens import TOKEN_PREFIX
 from loopplan.store.database import StoreError
 
 router = new_router("runs")
@@ -110,3 +112,54 @@ async def rerun(
     request = request or RerunRequest()
     run = await cancel.rerun(services, caller, id, request.model_copy(update={"force": force or request.force}))
     return Started(run_id=run.run_id, status=run.status)
+
+
+class Answered(Model):
+    outcome: Outcome
+
+
+_MAY_BE_PENDING: dict[int | str, dict[str, Any]] = {
+    202: {"model": Answered, "description": "Stored, but no worker has processed it yet; the same request tells how"}
+}
+
+
+@router.get("/inbox")
+async def read_inbox(
+    services: AppServices,
+    caller: CurrentCaller,
+    wait: Wait,
+    run_id: Annotated[str | None, Query(alias="runId")] = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[InboxItem]:
+    return await queries.read_inbox(services, caller, run_id, cursor, limit, wait)
+
+
+@router.get("/scopes/{id}/messages")
+async def read_messages(
+    services: AppServices, caller: CurrentCaller, id: str, cursor: Cursor = None, limit: Limit = 100
+) -> Page[MessageRecord]:
+    return await queries.read_messages(services, caller, id, cursor, limit)
+
+
+@router.post("/runs/{id}/steps/{stepId}/decision", responses=_MAY_BE_PENDING)
+async def decide(
+    services: AppServices, caller: CurrentCaller, id: str, stepId: str, decision: Decision, response: Response
+) -> Answered:
+    return _answered(await answers.answer(services, caller, id, stepId, decision), response)
+
+
+@router.post("/runs/{id}/steps/{stepId}/callback", responses=_MAY_BE_PENDING)
+async def call_back(
+    services: AppServices, bearer: Bearer, id: str, stepId: str, callback: Callback, response: Response
+) -> Answered:
+    """The bearer is the responder's API key, or the step's token."""
+    if bearer.startswith(TOKEN_PREFIX):
+        return _answered(await answers.call_back_with_token(services, bearer, id, stepId, callback), response)
+    caller = await services.callers.by_key(bearer)
+    return _answered(await answers.answer(services, caller, id, stepId, callback), response)
+
+
+def _answered(outcome: Outcome, response: Response) -> Answered:
+    response.status_code = 202 if outcome == "pending" else 200
+    return Answered(outcome=outcome)

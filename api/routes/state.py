@@ -1,20 +1,26 @@
-"""State entries and their events."""
+"""The state layer: entries and their events, contracts and triggers, and the wakes that they lead to."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 from sse_starlette import EventSourceResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, Wait, new_router
+from api.routes.directory import add_readers
 from loopplan.base.errors import ApiError
-from loopplan.base.shapes import Key, Model, Page, StrictModel
-from loopplan.model.state import StateEntry, StateEvent, WriteReceipt
-from loopplan.services.state import operations
+from loopplan.base.shapes import JsonObject, Key, Model, Name, Page, StrictModel
+from loopplan.model.state import StateEntry, StateEvent, WakeStatus, WriteReceipt
+from loopplan.model.triggers import Trigger
+from loopplan.services.recovery import wake_operations
+from loopplan.services.recovery.wake_operations import IntakeRequest, Redriven, WakeView
+from loopplan.services.state import contracts, operations, triggers
+from loopplan.services.state.contracts import ContractPlan
 from loopplan.services.state.operations import BATCH_WRITES, How
+from loopplan.services.state.triggers import Ticks
 from loopplan.services.state.writer import Write
 from loopplan.store.database import StoreError
 
@@ -119,3 +125,79 @@ async def list_state_events(
 @router.get("/state/events/{eventId}")
 async def read_state_event(services: AppServices, caller: CurrentCaller, eventId: str) -> StateEvent:
     return await operations.event(services, caller, eventId)
+
+
+add_readers(router, Trigger)
+
+
+@router.put("/triggers/{id}")
+async def put_trigger(services: AppServices, caller: CurrentCaller, id: Name, trigger: Trigger) -> JsonObject:
+    return (await triggers.put(services, caller, id, trigger)).shown()
+
+
+@router.delete("/triggers/{id}")
+async def delete_trigger(services: AppServices, caller: CurrentCaller, id: str) -> JsonObject:
+    return (await triggers.remove(services, caller, id)).shown()
+
+
+@router.post("/agents/{id}/contract/plan")
+async def plan_contract(services: AppServices, caller: CurrentCaller, id: str) -> ContractPlan:
+    return await contracts.plan(services, caller, id)
+
+
+@router.post("/agents/{id}/contract/apply")
+async def apply_contract(services: AppServices, caller: CurrentCaller, id: str) -> ContractPlan:
+    return await contracts.apply(services, caller, id)
+
+
+@router.get("/state/wakes")
+async def list_wakes(
+    services: AppServices,
+    caller: CurrentCaller,
+    status: WakeStatus = "failed",
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[WakeView]:
+    return await wake_operations.page(services, caller, status, cursor, limit)
+
+
+@router.get("/state/intake")
+async def list_intake_requests(
+    services: AppServices, caller: CurrentCaller, handled: bool = False, cursor: Cursor = None, limit: Limit = 100
+) -> Page[IntakeRequest]:
+    return await wake_operations.intake(services, caller, handled, cursor, limit)
+
+
+@router.get("/state/events/{eventId}/wakes")
+async def list_wakes_of_event(services: AppServices, caller: CurrentCaller, eventId: str) -> Page[WakeView]:
+    return await wake_operations.of_event(services, caller, eventId)
+
+
+@router.post("/state/events/{eventId}/redrive")
+async def redrive(services: AppServices, caller: CurrentCaller, eventId: str, force: bool = False) -> Redriven:
+    return await wake_operations.redrive(services, caller, eventId, force)
+
+
+@router.post("/state/events/{eventId}/dismiss")
+async def dismiss_failed_wakes(
+    services: AppServices, caller: CurrentCaller, eventId: str, subscriber: str | None = None
+) -> Page[WakeView]:
+    return await wake_operations.dismiss(services, caller, eventId, subscriber)
+
+
+@router.post("/state/events/{eventId}/handle")
+async def mark_intake_request_handled(
+    services: AppServices, caller: CurrentCaller, eventId: str, subscriber: str | None = None
+) -> Page[WakeView]:
+    return await wake_operations.mark_handled(services, caller, eventId, subscriber)
+
+
+@router.get("/triggers/{id}/ticks")
+async def list_ticks(
+    services: AppServices,
+    caller: CurrentCaller,
+    id: str,
+    after: Annotated[AwareDatetime | None, Query(description="Only later ticks are given; the default is now")] = None,
+    count: Annotated[int, Query(ge=1, le=1000)] = 10,
+) -> Ticks:
+    return await triggers.ticks(services, caller, id, after, count)

@@ -6,8 +6,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
-from loopplan.cli.stack.daemon import HOST, Daemon, free_port
-from loopplan.cli.stack.programs import Executable
+from loopplan.cli.stack.daemon import HOST, Daemon, Executable, free_port
 
 POSTGRES = Executable("postgres", "postgresql", "https://www.postgresql.org/download/")
 

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loopplan.agents import messages, output_formats, provider_errors, thoughts
+from loopplan.agents import messages, output_formats, provider_errors, replies
 from loopplan.agents.calls import ModelCall, Reply
 from loopplan.agents.exchange import Exchange, TooLarge, observed
 from loopplan.agents.messages import ReasoningRule
-from loopplan.agents.replies import ReplyBuilder
+from loopplan.agents.replies import ReplyBuilder, StreamFilter
 from loopplan.agents.settings import ModelEntry
-from loopplan.agents.thoughts import StreamFilter
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
 
@@ -82,9 +81,9 @@ class Provider:
             on_text(rest)
 
     def _separate_thoughts(self, call: ModelCall, reply: Reply, expects_thought: bool) -> None:
-        separated = thoughts.separate(reply.text)
+        separated = replies.separate(reply.text)
         if reply.truncated and expects_thought and not (reply.reasoning or separated.thoughts):
-            separated = thoughts.Separated("", reply.text, lacked_opening_tag=True)
+            separated = replies.Separated("", reply.text, lacked_opening_tag=True)
         # Some models think only now and then, so the habit is remembered. It is forgotten in the end, or one reply that
         # quoted the closing tag would stop streaming for good. A response format can suppress a thought.
         if separated.lacked_opening_tag:

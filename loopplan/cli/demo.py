@@ -11,11 +11,12 @@ from threading import Event
 from typing import Any
 
 from loopplan.base.errors import ApiError
-from loopplan.cli.client import Client, run_path
+from loopplan.cli.client import run_path
 from loopplan.cli.offline.files import read_documents
 from loopplan.cli.output import say
 from loopplan.cli.progress import event_line, show_run
 from loopplan.cli.publish import Publisher
+from loopplan.cli.rest import Client
 
 EXAMPLE = Path(__file__).with_name("demo_example")
 """In a checkout this is a link to `examples/release`, and a wheel has a copy of that folder here."""

@@ -21,10 +21,16 @@ def say_json(value: Any) -> None:
     say(json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def say_result(as_json: bool, value: Any, text: str) -> None:
+    return say_json(value) if as_json else say(text)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     from rich.cells import cell_len
 
     lines = [list(headings), *([" ".join(printable(str(cell)).split()) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        say("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
+    padded = (
+        [cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)] for line in lines
+    )
+    return "\n".join("  ".join(line).rstrip() for line in padded)

@@ -3,11 +3,14 @@
 import json
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loopplan.base.errors import ApiError
-from loopplan.cli.client import Client, run_path
+from loopplan.cli.client import run_path
 from loopplan.cli.output import say
+
+if TYPE_CHECKING:
+    from loopplan.cli.rest import Client
 
 _PATIENCE_SECONDS = 120
 
@@ -20,7 +23,7 @@ def event_line(event: dict[str, Any]) -> str:
     return f"  {event['at'][11:19]}  {event['type']:<16} {told}".rstrip()
 
 
-def follow(client: Client, run_id: str, tell: Callable[[str], None]) -> None:
+def follow(client: "Client", run_id: str, tell: Callable[[str], None]) -> None:
     """Tell each event until the run has ended, through restarts of the server."""
     seen, last_heard = 0, time.monotonic()
     while True:

@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
-from loopplan.cli.client import Client, segment
+from loopplan.cli.client import segment
 from loopplan.cli.offline.files import PLAN, Document, FileChecker, are_sound
+from loopplan.cli.rest import Client
 from loopplan.language.diagnostics import CompileError
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from pydantic import model_serializer, model_validator
+from pydantic import GetJsonSchemaHandler, model_serializer, model_validator
 
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import JsonObject, StrictModel
@@ -44,9 +44,6 @@ class Expression:
                 yield from self._values_read(child, data)
 
 
-if TYPE_CHECKING:
-    from pydantic import GetJsonSchemaHandler
-
 # Python's \w leaves out the vowel signs that many scripts write their words with.
 _NAME = r"(?:[\w-]|[^\s\x00-\x7f])++"
 _WRAPPERS = ("input", "output", "state", "output.results", "output.first")
@@ -83,7 +80,7 @@ class Value(StrictModel):
         return {"value": self.value} if self.expr is None else {"expr": self.expr}
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: "GetJsonSchemaHandler") -> JsonObject:
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> JsonObject:
         described = handler(schema)
         handler.resolve_ref_schema(described).update(minProperties=1, maxProperties=1)
         return described

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from loopplan.connectors.settings import DeliverySettings
     from loopplan.infra.fairness import FairShare
     from loopplan.services.admin.prometheus import Instruments
-    from loopplan.services.dialogue.settings import DialogueSettings
+    from loopplan.services.dialogue.sessions import DialogueSettings
     from loopplan.services.directory.keys import Callers
     from loopplan.services.runs.journal import Journal
     from loopplan.services.runs.overview import RunProgress

@@ -17,7 +17,7 @@ from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.fairness import FairShare
 from loopplan.services.admin.prometheus import Instruments
 from loopplan.services.container import Services
-from loopplan.services.dialogue.settings import DialogueSettings
+from loopplan.services.dialogue.sessions import DialogueSettings
 from loopplan.services.directory.keys import Callers
 from loopplan.services.runs.journal import Journal
 from loopplan.services.runs.plans import PlanCache

@@ -14,11 +14,11 @@ from loopplan.infra.outages import is_missing
 from loopplan.model.agents import StateContract
 from loopplan.model.jobs import INTERNAL
 from loopplan.model.state import StateEvent, Wake, WakeCall, WakeResult
-from loopplan.services.a2a.wakes import ask_supplier
+from loopplan.services.a2a.work import ask_supplier
 from loopplan.services.container import Services
 from loopplan.services.facades.at_most_once import always
 from loopplan.services.facades.tasks import FacadeTask, run_facade
-from loopplan.services.state import plan_delivery, replacement, results
+from loopplan.services.state import replacement, results
 from loopplan.store import remote_tasks, wakes
 
 CHECK_EVERY = timedelta(seconds=30)
@@ -48,7 +48,7 @@ async def _deliver(services: Services, wake: Wake, contract: StateContract, even
         raise ApiError(422, "wake.input_invalid", f"the request does not fit the contract's input schema: {problems}")
     path = results.output_path(contract, agent_id, event.path, event.event_id)
     if wake.mode == "plan":
-        return await plan_delivery.deliver(services, wake, contract.delivery, event, path)
+        return await results.deliver_to_plan(services, wake, contract.delivery, event, path)
     if wake.mode == "intake-only":
         summary = "The request is registered, for a person to pick up."
         envelope = {"status": "intake", "summary": summary, "data": {"requestPath": event.path}}

@@ -1,12 +1,18 @@
-"""Deleting finished runs and old state events. Any number of workers may do it at once, and may stop at any point."""
+"""Deletes finished runs and old state events, if the operator asks for it.
+
+Any number of workers may do it at once, and may stop at any point.
+"""
 
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
+from typing import Annotated
 
+from pydantic import Field
 from pymongo import IndexModel
 
 from loopplan.base import clock
+from loopplan.base.settings import Section
 from loopplan.model.dialogues import Session
 from loopplan.model.state import Wake
 from loopplan.store.database import Database, Document, Transaction
@@ -101,3 +107,24 @@ async def _batches(db: Database, collection: str, query: Document) -> AsyncItera
     async with db[collection].find(query, ["tenant"], batch_size=_BATCH) as found:
         while batch := await found.to_list(_BATCH):
             yield batch
+
+
+SWEEP_EVERY = timedelta(hours=1)
+
+# No less than a day: a workflow that is still winding down needs its run's blobs.
+_Days = Annotated[int, Field(ge=1, le=36_500)]
+
+
+class RetentionSettings(Section):
+    run_retention_days: _Days | None = None
+    event_retention_days: _Days | None = None
+
+
+async def sweep(db: Database, settings: RetentionSettings) -> None:
+    for days, forget in (
+        (settings.run_retention_days, forget_runs),
+        (settings.event_retention_days, forget_events),
+    ):
+        if days:
+            await prepare(db)
+            await forget(db, clock.now() - timedelta(days=days))

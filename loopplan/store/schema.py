@@ -3,65 +3,28 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from importlib import import_module
 
 from pymongo import IndexModel, ReturnDocument
 from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure
 
 from loopplan.base.errors import ApiError
-from loopplan.store import (
-    agent_runs,
-    blobs,
-    changes,
-    dialogues,
-    directory,
-    events,
-    keys,
-    leases,
-    metrics,
-    passes,
-    plans,
-    remote_tasks,
-    run_ends,
-    runs,
-    schedules,
-    state,
-    steps,
-    subscriptions,
-    wakes,
-)
 from loopplan.store.database import Database
 
 FORMAT = 2
 _REPLACED_INDEXES = {"runs": "due_1", "directory": "tenant_1_names_1"}
 """Format 1 had these. Nothing reads them any more, and every write would pay for them."""
-_MODULES = [
-    agent_runs,
-    blobs,
-    changes,
-    dialogues,
-    directory,
-    events,
-    keys,
-    leases,
-    metrics,
-    passes,
-    plans,
-    remote_tasks,
-    run_ends,
-    runs,
-    schedules,
-    state,
-    steps,
-    subscriptions,
-    wakes,
-]
+_MODULES_WITH_INDEXES = """
+    agent_runs blobs changes dialogues directory events keys leases metrics passes plans remote_tasks run_ends runs
+    schedules state steps subscriptions wakes
+"""
 
 
 def declared_indexes() -> dict[str, list[IndexModel]]:
     """Every collection, with its indexes."""
     declared: dict[str, list[IndexModel]] = {}
-    for module in _MODULES:
-        for collection, indexes in module.INDEXES.items():
+    for name in _MODULES_WITH_INDEXES.split():
+        for collection, indexes in import_module(f"loopplan.store.{name}").INDEXES.items():
             declared.setdefault(collection, []).extend(indexes)
     return declared
 

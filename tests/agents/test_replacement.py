@@ -9,7 +9,7 @@ from loopplan.base.settings import Settings
 from loopplan.model.agents import Delivery
 from loopplan.model.state import Wake
 from loopplan.services.startup import connect
-from loopplan.services.state import plan_delivery, results
+from loopplan.services.state import results
 from tests.state.plans import PRODUCT, next_run, write_state
 from tests.state.support import error_of, every, subscribe, wakes_of
 from tests.support.deployment import eventually, ok, refusal, run_async
@@ -256,7 +256,7 @@ def test_a_request_that_is_replaced_before_its_run_is_stored_never_runs(deploy, 
         )
         async with connect(settings, wait_for_temporal=True) as platform:
             event = await results.event_of(platform, wake)
-            await plan_delivery.deliver(platform, wake, Delivery.model_validate(BY_PLAN), event, first["resultPath"])
+            await results.deliver_to_plan(platform, wake, Delivery.model_validate(BY_PLAN), event, first["resultPath"])
 
     with pytest.raises(ApiError, match="replaced"):
         run_async(deliver_as_if_in_flight())

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopplan.agents.envelope import find_object
-from loopplan.agents.thoughts import StreamFilter, separate
+from loopplan.agents.replies import StreamFilter, separate
 
 DRAFT = 'A 6" part.\n```json\n{"refund": true}\n```'
 

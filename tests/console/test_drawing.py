@@ -4,8 +4,7 @@ from itertools import combinations
 import pytest
 
 from api.console.dashboard import Chart
-from api.console.graph import NODE_HEIGHT, draw
-from api.console.layers import NODE_WIDTH
+from api.console.graph import NODE_HEIGHT, NODE_WIDTH, draw
 from tests.console.support import long_plan
 from tests.kernel.generated import Generator
 from tests.support.plans import compiled, review

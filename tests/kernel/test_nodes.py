@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from loopplan.cli.offline.cases import PlanTestCase
-from loopplan.cli.offline.simulation import Simulation
+from loopplan.cli.offline.runner import Simulation
 from tests.support.plans import (
     COUNT,
     LIST,

@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from loopplan.base import jsontext
-from loopplan.cli.offline.simulation import Simulation
+from loopplan.cli.offline.runner import Simulation
 from loopplan.language.compiler import compile_plan
 from loopplan.language.source import Source
 from tests.kernel.generated import Generator

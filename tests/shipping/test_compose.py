@@ -13,8 +13,7 @@ from pathlib import Path
 import pymongo
 import pytest
 
-from loopplan.cli.stack.daemon import Daemon, accepts, free_port
-from loopplan.cli.stack.programs import MONGOD, Executable
+from loopplan.cli.stack.daemon import MONGOD, Daemon, Executable, accepts, free_port
 from loopplan.store import replica_set
 from tests.support.deployment import User, loopplan
 from tests.support.plans import Team, review

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 
 from loopplan.base.settings import Section
-from loopplan.services.admin.retention import RetentionSettings
+from loopplan.store.retention import RetentionSettings
 from tests.support import source
 
 ROOT = Path(__file__).parents[2]

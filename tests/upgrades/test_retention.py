@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from loopplan.base import clock
-from loopplan.services.admin.retention import RetentionSettings, sweep
+from loopplan.store.retention import RetentionSettings, sweep
 from loopplan.store.schema import open_database
 from tests.state.support import put
 from tests.support.deployment import eventually, ok, refusal, run_async

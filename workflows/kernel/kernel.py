@@ -10,7 +10,8 @@ from itertools import islice
 
 from loopplan.base import jsontext
 from loopplan.base.retries import NO_RETRY, RetryPolicy
-from loopplan.base.shapes import JsonObject
+from loopplan.base.shapes import Failure, JsonObject
+from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.language.times import format_timestamp, parse_duration
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import (
@@ -20,6 +21,7 @@ from loopplan.model.messages import (
     Decision,
     Lookup,
     Receipt,
+    ReportedError,
     RunFacts,
     RunResult,
     Signal,
@@ -28,10 +30,10 @@ from loopplan.model.messages import (
 )
 from loopplan.model.step_requests import TimerRequest
 from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
-from workflows.kernel import flow, results
+from workflows.kernel import flow
 from workflows.kernel.engines import ENGINES, Engine
 from workflows.kernel.machine import Machine, Program, Watcher
-from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Timer, Waiting
+from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Step, Timer, Waiting
 from workflows.steps import join, request_approval, wait
 
 EFFORT_PER_COMMIT = 1000
@@ -148,14 +150,14 @@ class Kernel:
         step = waiting.step
         output = None if isinstance(signal, Decision) else signal.output
         if output is not None and waiting.kind == "callback":
-            output = checked_output(results.declared_output(machine, step) or {}, output)
+            output = checked_output(machine.output_fields(step) or {}, output)
         comment = signal.comment if isinstance(signal, Decision) else None
         accepted = Accepted(actor=waiting.actor, fingerprint=answer, request_id=signal.request_id, comment=comment)
         machine.record("answer.applied", step, actor=waiting.actor, message=comment)
         if isinstance(signal, Decision):
             request_approval.decide(machine, step, signal, accepted)
         else:
-            results.complete(machine, step, output, signal.error, accepted)
+            _complete(machine, step, output, signal.error, accepted)
         return True
 
     def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
@@ -184,7 +186,7 @@ class Kernel:
         else:
             if waiting.kind == "callback" and not result.error:
                 machine.record("answer.applied", waiting.step, actor=waiting.actor)
-            results.complete(machine, waiting.step, result.output, result.error)
+            _complete(machine, waiting.step, result.output, result.error)
         return waiting is not None
 
     def _retry(self, node_id: str, job: Job) -> RetryPolicy:
@@ -213,3 +215,21 @@ class Kernel:
         self._machine.end(ending)
         self.state.batch = self._committing = Batch()
         self.state.begun = True
+
+
+def _complete(
+    machine: Machine,
+    step: Step,
+    output: JsonObject | None,
+    error: Failure | ReportedError | None,
+    answer: Accepted | None = None,
+) -> None:
+    if error:
+        return machine.fail(step, Failure(code=error.code, message=error.message), answer)
+    fields = machine.output_fields(step)
+    try:
+        output = output if fields is None else conform_fields(fields, output or {})
+    except Nonconforming as problem:
+        return machine.fail(step, Failure(code="output.invalid", message=str(problem)), answer)
+    machine.size_of(output)
+    return machine.finish(step, "completed", output, answer)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from loopplan.base import jsontext, limits
 from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Failure, JsonObject
-from loopplan.language.fields import Field, conform
+from loopplan.language.fields import Field, Fields, conform
 from loopplan.language.plan import Plan
 from loopplan.language.signatures import Signatures
 from loopplan.language.typing_rules import STRING
@@ -111,6 +111,9 @@ class Machine:
 
     def test(self, step: Step, test: str) -> bool:
         return self._environment(step).test(test, self.everywhere | {"input": step.input}, self.meter)
+
+    def output_fields(self, step: Step) -> Fields | None:
+        return self.signatures.ports(self.plan.nodes[step.node])["completed"]
 
     def _environment(self, step: Step) -> Environment:
         return self.signatures.at(self.plan.nodes[step.node])

@@ -7,7 +7,8 @@ import typer
 
 from loopplan.base.errors import ApiError
 from loopplan.cli.app import AsJson, app
-from loopplan.cli.output import say, say_json, say_table
+from loopplan.cli.client import connect, local_connection, segment
+from loopplan.cli.output import say, say_json, say_result, table
 
 tenant_app = typer.Typer(help="Create tenants.", no_args_is_help=True)
 key_app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
@@ -28,7 +29,6 @@ def create_tenant(
 
     from loopplan.base.settings import StoreSettings
     from loopplan.base.shapes import Name
-    from loopplan.cli.client import local_connection
     from loopplan.services.directory import keys
     from loopplan.store.schema import open_database
 
@@ -54,7 +54,6 @@ def create_key(
     as_json: AsJson = False,
 ) -> None:
     """Create a key for a member or an agent, and print it."""
-    from loopplan.cli.client import connect
 
     actor = {"type": "agent" if agent else "member", "id": holder}
     _show_key(connect().call("POST", "/api/keys", {"actor": actor}), as_json)
@@ -63,22 +62,18 @@ def create_key(
 @key_app.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List the tenant's keys."""
-    from loopplan.cli.client import connect
 
     keys = list(connect().items("/api/keys"))
-    if as_json:
-        return say_json({"items": keys})
     rows = ([key["id"], key["actor"]["type"], key["actor"]["id"], key["revokedAt"] or ""] for key in keys)
-    return say_table(["ID", "TYPE", "HOLDER", "REVOKED"], rows)
+    say_result(as_json, {"items": keys}, table(["ID", "TYPE", "HOLDER", "REVOKED"], rows))
 
 
 @key_app.command("revoke")
 def revoke_key(key_id: str, as_json: AsJson = False) -> None:
     """Revoke a key by its id."""
-    from loopplan.cli.client import connect, segment
 
     revoked = connect().call("DELETE", f"/api/keys/{segment(key_id)}")
-    return say_json(revoked) if as_json else say(f"revoked {key_id}")
+    say_result(as_json, revoked, f"revoked {key_id}")
 
 
 def _show_key(new: dict[str, str], as_json: bool) -> None:

@@ -11,8 +11,9 @@ import typer
 
 from loopplan.base.errors import ApiError
 from loopplan.cli.app import AsJson, app
+from loopplan.cli.client import connect
 from loopplan.cli.commands.state import brief_json
-from loopplan.cli.output import say, say_json, say_table
+from loopplan.cli.output import say, say_json, say_result, table
 
 SESSIONS = "/api/gateway/dialogue/sessions"
 
@@ -24,7 +25,6 @@ def chat(
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
 ) -> None:
     """Chat with a facade. Each line is a message, `confirm` submits a proposed request, and Ctrl-D ends the chat."""
-    from loopplan.cli.client import connect
 
     client, task = connect(), task or f"chat-{secrets.token_hex(8)}"
     session = f"{SESSIONS}/{client.call('POST', SESSIONS, {'agentId': agent, 'taskId': task})['sessionId']}"
@@ -56,16 +56,13 @@ def chat(
 @app.command(rich_help_panel="Dialogue and state")
 def requests(as_json: AsJson = False) -> None:
     """List the requests that you have confirmed in chats, and what has come of them."""
-    from loopplan.cli.client import connect
 
     found = list(connect().items("/api/gateway/dialogue/requests"))
-    if as_json:
-        return say_json({"items": found})
     rows = (
         [one["submittedAt"][:10], one["agentName"], brief_json(one["request"]), one["stage"], one["message"]]
         for one in found
     )
-    return say_table(["DATE", "AGENT", "REQUEST", "STAGE", "OUTCOME"], rows)
+    say_result(as_json, {"items": found}, table(["DATE", "AGENT", "REQUEST", "STAGE", "OUTCOME"], rows))
 
 
 def _next_message(session: dict[str, Any]) -> str | None:

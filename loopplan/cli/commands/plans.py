@@ -7,6 +7,7 @@ import typer
 
 from loopplan.base.errors import ApiError
 from loopplan.cli.app import AsJson, app
+from loopplan.cli.client import connect
 from loopplan.cli.output import say, say_json
 
 PANEL = "Write plans"
@@ -110,7 +111,6 @@ def apply(
     paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")], as_json: AsJson = False
 ) -> None:
     """Publish plans, members, scopes, agents, skills and triggers. All are checked before any is sent."""
-    from loopplan.cli.client import connect
     from loopplan.cli.offline import files
     from loopplan.cli.publish import Publisher
 

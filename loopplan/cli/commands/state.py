@@ -9,7 +9,8 @@ import typer
 
 from loopplan.base.errors import ApiError
 from loopplan.cli.app import AsJson, app
-from loopplan.cli.output import say, say_json, say_table
+from loopplan.cli.client import connect, segment
+from loopplan.cli.output import say, say_json, say_result, table
 
 state_app = typer.Typer(
     help="Read, write and watch state, and deal with failed wakes and intake requests.", no_args_is_help=True
@@ -25,7 +26,6 @@ def get(
     as_json: AsJson = False,
 ) -> None:
     """Print the value at a path; with --json, the whole entry."""
-    from loopplan.cli.client import connect
 
     entry = connect().get(_entry_url(path), wait=wait)
     say_json(entry if as_json else entry["value"])
@@ -42,7 +42,6 @@ def put(
 ) -> None:
     """Write a value at a path."""
     from loopplan.base import jsontext
-    from loopplan.cli.client import connect
 
     try:
         parsed = jsontext.parse(sys.stdin.buffer.read().decode("utf-8-sig") if value == "-" else value.encode())
@@ -50,21 +49,16 @@ def put(
         raise ApiError(422, "request.invalid", f'the value is not JSON ({error}); text needs "quotes"') from None
     body = {"value": parsed, "expectedVersion": expected_version, "idempotencyKey": idempotency_key}
     receipt = connect().call("PUT", _entry_url(path), body | {"dispatch": "async" if later else "sync"})
-    if as_json:
-        return say_json(receipt)
-    return say(f"{receipt['path']} is at version {receipt['version']} (event {receipt['eventId']})")
+    say_result(as_json, receipt, f"{receipt['path']} is at version {receipt['version']} (event {receipt['eventId']})")
 
 
 @state_app.command("list")
 def list_entries(prefix: Annotated[str, typer.Argument()] = "/", as_json: AsJson = False) -> None:
     """List the entries at and below a path."""
-    from loopplan.cli.client import connect
 
     entries = list(connect().items("/api/state/entries", prefix=prefix))
-    if as_json:
-        return say_json({"items": entries})
     rows = ([entry["path"], entry["version"], entry["actor"]["id"], brief_json(entry["value"])] for entry in entries)
-    return say_table(["PATH", "VERSION", "BY", "VALUE"], rows)
+    say_result(as_json, {"items": entries}, table(["PATH", "VERSION", "BY", "VALUE"], rows))
 
 
 @state_app.command("watch")
@@ -74,7 +68,6 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Print the writes at and below a path, past and to come, one a line."""
-    from loopplan.cli.client import connect
     from loopplan.model import paths
 
     client, prefix = connect(), paths.valid(path.removesuffix("/"))
@@ -98,16 +91,13 @@ def watch(
 @state_app.command("failed")
 def failed(as_json: AsJson = False) -> None:
     """List the wakes that have failed, newest first."""
-    from loopplan.cli.client import connect
 
     wakes = list(connect().items("/api/state/wakes", status="failed"))
-    if as_json:
-        return say_json({"items": wakes})
     rows = (
         [w["eventId"], w["subscriber"]["id"], w["path"], f"{w['version']} of {w['latestVersion']}", w["error"]["code"]]
         for w in wakes
     )
-    return say_table(["EVENT", "SUBSCRIBER", "PATH", "VERSION", "ERROR"], rows)
+    say_result(as_json, {"items": wakes}, table(["EVENT", "SUBSCRIBER", "PATH", "VERSION", "ERROR"], rows))
 
 
 @state_app.command("redrive")
@@ -117,12 +107,13 @@ def redrive(
     as_json: AsJson = False,
 ) -> None:
     """Run an event's failed wakes again."""
-    from loopplan.cli.client import connect, segment
 
     redriven = connect().call("POST", f"/api/state/events/{segment(event_id)}/redrive", params={"force": force})
-    if as_json:
-        return say_json(redriven)
-    return say("\n".join(f"{wake['subscriber']['id']}: attempt {wake['attempt']}" for wake in redriven["items"]))
+    say_result(
+        as_json,
+        redriven,
+        "\n".join(f"{wake['subscriber']['id']}: attempt {wake['attempt']}" for wake in redriven["items"]),
+    )
 
 
 @state_app.command("dismiss")
@@ -137,13 +128,10 @@ def intake(
     as_json: AsJson = False,
 ) -> None:
     """List the intake requests that wait for a person, newest first."""
-    from loopplan.cli.client import connect
 
     found = list(connect().items("/api/state/intake", handled=handled))
-    if as_json:
-        return say_json({"items": found})
     rows = ([one["eventId"], one["agentId"], one["actor"]["id"], brief_json(one["value"])] for one in found)
-    return say_table(["EVENT", "AGENT", "BY", "REQUEST"], rows)
+    say_result(as_json, {"items": found}, table(["EVENT", "AGENT", "BY", "REQUEST"], rows))
 
 
 @state_app.command("handle")
@@ -153,17 +141,13 @@ def handle(event_id: str, subscriber: OnlyOne = None, as_json: AsJson = False) -
 
 
 def _close_wakes(event_id: str, action: str, subscriber: str | None, as_json: bool) -> None:
-    from loopplan.cli.client import connect, segment
 
     query = {"subscriber": subscriber} if subscriber else {}
     closed = connect().call("POST", f"/api/state/events/{segment(event_id)}/{action}", params=query)
-    if as_json:
-        return say_json(closed)
-    return say("\n".join(f"{wake['subscriber']['id']}: {wake['status']}" for wake in closed["items"]))
+    say_result(as_json, closed, "\n".join(f"{wake['subscriber']['id']}: {wake['status']}" for wake in closed["items"]))
 
 
 def _entry_url(path: str) -> str:
-    from loopplan.cli.client import segment
     from loopplan.model import paths
 
     return "/api/state/entries" + "/".join(map(segment, paths.valid(path).split("/")))

@@ -13,8 +13,7 @@ from pathlib import Path
 from loopplan.base.errors import ApiError
 from loopplan.cli.folders import cache_folder
 from loopplan.cli.output import say
-from loopplan.cli.stack.daemon import HOST, Daemon, accepts, free_port
-from loopplan.cli.stack.programs import Executable
+from loopplan.cli.stack.daemon import HOST, Daemon, Executable, accepts, free_port
 
 OLLAMA = Executable("ollama", "ollama * cpu*", "https://ollama.com/download")
 REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -7,8 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from loopplan.base.errors import ApiError
-from loopplan.cli.stack.daemon import HOST, Daemon, accepts, free_port
-from loopplan.cli.stack.programs import MONGOD, TEMPORAL
+from loopplan.cli.stack.daemon import HOST, MONGOD, TEMPORAL, Daemon, accepts, free_port
 from loopplan.store import replica_set
 
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")

@@ -17,9 +17,9 @@ from loopplan.model.dialogues import Session, Submission, is_absent
 from loopplan.model.messages import RunReply
 from loopplan.model.state import Outcome
 from loopplan.services.container import Services
-from loopplan.services.dialogue import guests, sessions
-from loopplan.services.dialogue.sessions import own_session
-from loopplan.services.state import plan_delivery, replacement, results
+from loopplan.services.dialogue import guests
+from loopplan.services.dialogue.sessions import agent_names, own_session
+from loopplan.services.state import replacement, results
 from loopplan.store import dialogues, state, wakes
 from loopplan.store.database import StoreError
 
@@ -104,7 +104,7 @@ async def of_session(services: Services, caller: Caller, session: Session) -> li
     """Oldest first. A request that retention has deleted is left out."""
     if not session.submissions:
         return []
-    names = await sessions.names(services, session.tenant, [session.agent_id])
+    names = await agent_names(services, session.tenant, [session.agent_id])
     found = []
     for submission in session.submissions:
         if event := await state.event(services.db, session.tenant, submission.event_id):
@@ -151,7 +151,7 @@ async def _result(
 ) -> Result:
     standing = None
     if outcome.error and outcome.error.code == "run.duplicate" and outcome.run_id:
-        standing = await plan_delivery.outcome_of(services, session.tenant, session.agent_id, outcome.run_id)
+        standing = await results.outcome_of_run(services, session.tenant, session.agent_id, outcome.run_id)
     return Result(
         **dict(_as_told(caller, outcome)),
         submission=submission,
@@ -182,5 +182,5 @@ def _in_words(outcome: Outcome, standing: Outcome | None) -> tuple[Stage, str]:
         stage = "handled" if outcome.handled else "intake"
         return stage, _MESSAGES[stage]
     if not isinstance(summary, str) or _STORED_PLAN_SUMMARY.fullmatch(summary):
-        summary = plan_delivery.PROCESSED
+        summary = results.PROCESSED
     return status if status in ("declined", "needs_input", "not_applicable") else "answered", summary

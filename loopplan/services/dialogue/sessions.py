@@ -3,9 +3,14 @@
 import secrets
 from collections.abc import Collection
 from datetime import timedelta
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic_settings import SettingsConfigDict
 
 from loopplan.base import clock
 from loopplan.base.errors import ApiError, not_found
+from loopplan.base.settings import Section
 from loopplan.base.shapes import JsonObject, Name, Page, StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
@@ -13,9 +18,24 @@ from loopplan.model.dialogues import OpenedSession, Session, SessionBudget, Sess
 from loopplan.model.paths import Segment
 from loopplan.services.container import Services
 from loopplan.services.directory import operations
-from loopplan.services.facades import admission
+from loopplan.services.facades import tasks
 from loopplan.store import dialogues, directory, remote_tasks
 from loopplan.store.database import Transaction
+
+
+class DialogueSettings(Section):
+    model_config = SettingsConfigDict(env_prefix="AGENT_DIALOGUE_")
+
+    max_turns: PositiveInt = 12
+    max_history_tokens: PositiveInt = 8000
+    idle_ttl_ms: Annotated[int, Field(ge=1, le=10**12)] = 1_800_000
+    max_tokens_per_session: PositiveInt = 50_000
+    max_sessions_per_tenant: NonNegativeInt = 100
+    max_sessions_per_person: PositiveInt = 10
+    max_concurrent_turns_per_person: Annotated[int, Field(ge=1, le=20)] = 3
+    sse_heartbeat_ms: NonNegativeInt = 15_000
+    result_push_timeout_ms: NonNegativeInt = 30_000
+
 
 _SESSIONS_LISTED = 20
 
@@ -32,9 +52,9 @@ async def open_session(
     """With `only_unused`, `reuse_active` passes over a session in which something has been said."""
     caller.require("member", "guest")
     db, tenant, settings, now = services.db, caller.tenant, services.dialogue_settings, clock.now()
-    agent = await admission.active_agent(services, tenant, request.agent_id)
+    agent = await tasks.active_agent(services, tenant, request.agent_id)
     if not agent.dialogue_url:
-        await admission.skills_of(services, tenant, agent)
+        await tasks.skills_of(services, tenant, agent)
     is_guest = caller.role == "guest"
     new = Session(
         session_id=f"dialogue_{secrets.token_hex(16)}",
@@ -106,7 +126,7 @@ def session_closed() -> ApiError:
 async def read_session(services: Services, caller: Caller, session_id: str) -> Transcript:
     session = await live_session(services, caller, session_id)
     turns = await dialogues.turns(services.db, session_id)
-    name = (await names(services, session.tenant, [session.agent_id]))[session.agent_id]
+    name = (await agent_names(services, session.tenant, [session.agent_id]))[session.agent_id]
     return Transcript(**view_of(session), agent_name=name, turns=turns, proposal=session.open_proposal(turns))
 
 
@@ -118,7 +138,7 @@ async def close_session(services: Services, caller: Caller, session_id: str) -> 
     return SessionView(**view_of(session.model_copy(update={"closed": True})))
 
 
-async def page(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[Agent]:
+async def chat_partners(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[Agent]:
     """A guest does not see the directory, and is told an agent's id by whoever invites them."""
     if caller.role == "guest":
         return Page(items=[])
@@ -129,7 +149,7 @@ async def page(services: Services, caller: Caller, cursor: str | None, limit: in
     )
 
 
-async def names(services: Services, tenant: str, agent_ids: Collection[str]) -> dict[str, str]:
+async def agent_names(services: Services, tenant: str, agent_ids: Collection[str]) -> dict[str, str]:
     """An agent that has no name goes by its id."""
     agents = await directory.named(services.db, tenant, agent_ids, [Agent]) if agent_ids else []
     return {name: name for name in agent_ids} | {agent.id: agent.name for agent in agents if agent.name}

@@ -1,7 +1,7 @@
 """One turn of a dialogue: admitted first, so that a refusal is a plain error, and then run as a task of its own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,21 +9,21 @@ from typing import Annotated
 from pydantic import StringConstraints
 
 from loopplan.agents import prompts
-from loopplan.agents.calls import Message
+from loopplan.agents.calls import Message, estimate_tokens, tool_call_ids
 from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
 from loopplan.agents.slots import Lease
-from loopplan.base import clock
+from loopplan.base import clock, jsontext
 from loopplan.base.errors import ApiError
 from loopplan.model.a2a import address_of
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.dialogues import HistoryUse, Session, Turn, TurnResult
 from loopplan.services.container import Services
-from loopplan.services.dialogue import confirmation, history, phrasebook, requests
+from loopplan.services.dialogue import phrasebook, proposals, requests
 from loopplan.services.dialogue.external import ExternalTurn
 from loopplan.services.dialogue.proposals import Proposer, next_target
 from loopplan.services.dialogue.sessions import live_session, session_closed
-from loopplan.services.facades import admission, tools
+from loopplan.services.facades import tasks, tools
 from loopplan.store import dialogues
 from loopplan.store.database import StoreError, Transaction
 from loopplan.store.leases import Claim
@@ -51,10 +51,10 @@ async def begin_turn(
     session = await live_session(services, caller, session_id)
     if session.proposal_id and phrasebook.is_confirmation(text):
         proposal_id = session.proposal_id if shown is None else shown
-        return ConfirmingTurn(await confirmation.confirm(services, caller, session_id, proposal_id, text))
+        return ConfirmingTurn(await proposals.confirm(services, caller, session_id, proposal_id, text))
     # Before anything can go wrong: a user who says "no, wait" has withdrawn the proposal even if the model then fails.
     await _withdraw_for_turn(services, caller, session)
-    agent = await admission.active_agent(services, session.tenant, session.agent_id)
+    agent = await tasks.active_agent(services, session.tenant, session.agent_id)
     async with AsyncExitStack() as held:
         await take(services, caller, session, held)
         # Read again, because another turn may have ended before the lease was taken, and may have made a proposal.
@@ -86,7 +86,7 @@ async def _withdraw_for_turn(services: Services, caller: Caller, session: Sessio
 async def _facade_partner(
     services: Services, caller: Caller, session: Session, agent: Agent, earlier: list[Turn], text: str
 ) -> Partner:
-    facade = await admission.admit(services, session.tenant, agent)
+    facade = await tasks.admit(services, session.tenant, agent)
     submitted = await requests.of_session(services, caller, session)
     rules, offered, proposer = [facade.persona, prompts.CONVERSE], [], None
     if facade.model.takes_tools:
@@ -121,7 +121,7 @@ def _result(session: Session, turn: Turn, use: HistoryUse) -> TurnResult:
 class ConfirmingTurn:
     """The user's message confirmed a proposal. No model is called, and the turn is over before its stream begins."""
 
-    def __init__(self, confirmed: confirmation.Confirmed) -> None:
+    def __init__(self, confirmed: proposals.Confirmed) -> None:
         self.session = confirmed.session
         turn = Turn(text="", response=confirmed.response, at=clock.now(), submission=confirmed.submission)
         self.task: asyncio.Future[TurnResult] = asyncio.Future()
@@ -150,7 +150,7 @@ class ActiveTurn:
     ) -> None:
         self.session = session
         self._services, self._earlier, self._text, self._partner = services, earlier, text, partner
-        messages, self._history = history.recent(earlier, text, session.budget.max_history_tokens)
+        messages, self._history = recent(earlier, text, session.budget.max_history_tokens)
         self._run = partner.prepare(messages)
         self._unread: list[Delta | ToolUse] = []
         self._news = asyncio.Event()
@@ -261,3 +261,48 @@ async def _personal_slot(services: Services, caller: Caller) -> Lease:
             return lease
     message = f"you have reached your limit of {most} unanswered messages; try again when a reply has finished"
     raise ApiError(429, "dialogue_person_busy", message, retry_after=1)
+
+
+def recent(turns: Sequence[Turn], text: str, most_tokens: int) -> tuple[list[Message], HistoryUse]:
+    """The new message, after as many of the latest whole turns as fit with it.
+
+    What was said comes first. The room that is left goes to the reasoning and tool calls of those turns, the latest
+    first, so that one large tool result cannot push the conversation out.
+    """
+    first, tokens = len(turns), estimate_tokens(text)
+    for turn in reversed(turns):
+        if (more := tokens + estimate_tokens(turn.text, turn.said)) > most_tokens:
+            break
+        first, tokens = first - 1, more
+    messages = [prompts.user(text)]
+    for turn in reversed(turns[first:]):
+        full = _full_reply(turn)
+        more = tokens + _tokens_beyond_text(full)
+        if full and more <= most_tokens and not tool_call_ids(full) & tool_call_ids(messages):
+            reply, tokens = full, more
+        else:
+            reply = [prompts.assistant(turn.said)]
+        messages = [prompts.user(turn.text), *reply, *messages]
+    kept = 2 * (len(turns) - first) + 2
+    return messages, HistoryUse(kept_messages=kept, omitted_messages=2 * first, estimated_tokens=tokens)
+
+
+def _full_reply(turn: Turn) -> list[Message]:
+    """The turn's transcript, brought up to all that the user saw. Empty if the turn has no transcript that fits that.
+
+    The response can go on beyond the transcript: the server adds text of its own, and a reply can be cut off.
+    """
+    said = "\n\n".join(m["content"] for m in turn.transcript if m["role"] == "assistant" and m["content"])
+    if not turn.transcript or not turn.said.startswith(said):
+        return []
+    *earlier, last = turn.transcript
+    rest = turn.said.removeprefix(said)
+    if last["role"] == "assistant":
+        return [*earlier, last | {"content": last["content"] + rest}]
+    return [*turn.transcript, prompts.assistant(rest.lstrip())]
+
+
+def _tokens_beyond_text(messages: Sequence[Message]) -> int:
+    results = [message["content"] for message in messages if message["role"] == "tool"]
+    calls = [jsontext.dumps(call["function"]) for message in messages for call in message.get("tool_calls", ())]
+    return estimate_tokens(*results, *calls, *filter(None, (message.get("reasoning_content") for message in messages)))

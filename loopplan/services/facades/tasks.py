@@ -1,4 +1,4 @@
-"""Gives a facade one task, for a wake or a plan's step, and gets its answer at most once."""
+"""Whether an agent is a facade that can run, and giving it one task, for a wake or a plan's step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,24 +6,63 @@ from typing import Any
 
 from loopplan.agents import prompts
 from loopplan.agents.envelope import envelope_schema, read_envelope, read_fields, read_text
+from loopplan.agents.providers import Provider
 from loopplan.agents.runtime import Run
 from loopplan.agents.slots import RetryAfter
 from loopplan.base import jsontext
-from loopplan.base.errors import ApiError
+from loopplan.base.errors import ApiError, not_found
 from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import Fields, json_schema
+from loopplan.model.agents import Agent, Skill
 from loopplan.model.jobs import JobResult
 from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord, step_digest
 from loopplan.services.container import Services
-from loopplan.services.facades import admission, tools
-from loopplan.services.facades.admission import Facade
+from loopplan.services.facades import tools
 from loopplan.services.facades.at_most_once import PausedRun, Wanted, Work, always, run_once
 from loopplan.services.facades.tools import Memory
 from loopplan.services.state import contracts
-from loopplan.store import steps
+from loopplan.store import directory, steps
 from loopplan.store.agent_runs import Answer, Progress
 from loopplan.store.leases import Claim
+
+
+@dataclass(frozen=True, slots=True)
+class Facade:
+    agent: Agent
+    skills: list[Skill]
+    model: Provider
+
+    @property
+    def persona(self) -> str:
+        return prompts.persona(self.agent, self.skills)
+
+
+async def active_agent(services: Services, tenant: str, agent_id: str) -> Agent:
+    agent = await directory.get(services.db, tenant, Agent, agent_id)
+    if agent is None:
+        raise not_found("agent", agent_id)
+    if agent.status != "active":
+        raise ApiError(409, "agent.inactive", f'the agent "{agent_id}" is inactive')
+    return agent
+
+
+async def admit(services: Services, tenant: str, agent: Agent, skill_ids: Sequence[str] | None = None) -> Facade:
+    skills = await skills_of(services, tenant, agent, skill_ids)
+    return Facade(agent, skills, await services.models.get(agent.model))
+
+
+async def skills_of(
+    services: Services, tenant: str, agent: Agent, skill_ids: Sequence[str] | None = None
+) -> list[Skill]:
+    """A facade's skills. Refuses any other agent, and a facade that lacks one."""
+    if agent.reached_by != "facade":
+        raise ApiError(409, "agent.not_facade", f'"{agent.id}" is an outside agent, so loopplan does not run it')
+    names = agent.skill_ids if skill_ids is None else skill_ids
+    found = {skill.id: skill for skill in await directory.named(services.db, tenant, names, [Skill])} if names else {}
+    if missing := [name for name in names if name not in found]:
+        raise ApiError(409, "agent.skill_missing", f'the agent "{agent.id}" needs the skill "{missing[0]}"; add it')
+    return [found[name] for name in names]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +89,11 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
     tenant, task_id = assignment.tenant, assignment.task_id
 
     async def prepare() -> Work:
-        agent = await admission.active_agent(services, tenant, assignment.agent_id)
+        agent = await active_agent(services, tenant, assignment.agent_id)
         contract = await contracts.in_force(services, tenant, agent) if assignment.for_step else None
         if contract and contract.delivery.mode == "intake-only":
             raise ApiError(409, "agent.intake", f'"{agent.id}" is intake-only, so it does no work for a plan')
-        facade = await admission.admit(services, tenant, agent, assignment.skill_ids)
+        facade = await admit(services, tenant, agent, assignment.skill_ids)
         memory = Memory(task_id) if task_id else None
         run = _run(facade, assignment)
         if facade.model.takes_tools:

@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from temporalio.service import RPCError
 
-from loopplan.infra.drains import Drains
 from loopplan.infra.outages import is_missing, log_failure
+from loopplan.infra.platform import Drains
 from loopplan.model.messages import Callback, ReportedError
 from loopplan.model.runs import Parent, RunRecord
 from loopplan.services.container import Services

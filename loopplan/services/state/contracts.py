@@ -12,7 +12,7 @@ from loopplan.model.agents import Agent, Skill, StateContract
 from loopplan.model.state import Subscriber, Subscription
 from loopplan.services.container import Services
 from loopplan.services.directory import operations
-from loopplan.services.state import plan_delivery
+from loopplan.services.state import results
 from loopplan.store import directory, subscriptions
 
 
@@ -97,7 +97,7 @@ async def _plan(services: Services, tenant: str, agent: Agent) -> ContractPlan:
 
 
 async def _check(services: Services, tenant: str, agent: Agent, contract: StateContract) -> None:
-    await plan_delivery.check(services, tenant, agent, contract.delivery.plan, "contract.invalid")
+    await results.check_references(services, tenant, agent, contract.delivery.plan, "contract.invalid")
     pattern, given = contract.trigger.pattern, {"agentId", "eventId", "requestId"}
     if paths.overlap(pattern, "/tasks/*/**"):
         given.add("taskId")

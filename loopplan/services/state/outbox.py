@@ -18,12 +18,12 @@ from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from loopplan.base.locks import Locks
-from loopplan.infra.drains import Drains
 from loopplan.infra.fairness import fair_queueing
 from loopplan.infra.outages import log_failure
+from loopplan.infra.platform import Drains
 from loopplan.model.state import WAKE_WORKFLOW, Wake, WakeCall
 from loopplan.services.container import Services
-from loopplan.services.state import plan_delivery
+from loopplan.services.state import results
 from loopplan.store import wakes
 from loopplan.store.database import StoreError
 
@@ -123,7 +123,7 @@ class WakeOutbox:
 
     async def _start(self, wake: Wake) -> None:
         if wake.mode == "trigger":
-            return await plan_delivery.fire(self._services, wake)
+            return await results.fire_trigger(self._services, wake)
         with suppress(WorkflowAlreadyStartedError):
             await self._services.temporal.start_workflow(
                 WAKE_WORKFLOW,

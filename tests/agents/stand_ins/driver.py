@@ -13,7 +13,7 @@ from loopplan.agents.settings import ModelEntry
 from loopplan.base import clock, jsontext
 from loopplan.model.agents import Budget
 from loopplan.model.dialogues import Turn
-from loopplan.services.dialogue import history
+from loopplan.services.dialogue import turns
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Driver:
 
     async def say(self, text, *script, tools=True, history_tokens=8000, system="You help customers.", **budget):
         """One turn of a dialogue, whose transcript is kept as JSON, as the store keeps it."""
-        messages, _ = history.recent(self.turns, text, history_tokens)
+        messages, _ = turns.recent(self.turns, text, history_tokens)
         run = Run([prompts.system(system), *messages], Budget(**budget), self.tools if tools else [])
         await self.run(run, *script)
         self.add_turn(text, run.text, jsontext.loads(jsontext.dumps(run.transcript)))

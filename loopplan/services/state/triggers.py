@@ -1,4 +1,4 @@
-"""Makes cron triggers tick.
+"""Triggers: publishing and removing them, and making those that have a schedule tick.
 
 MongoDB holds how far each schedule has ticked, and every worker sleeps until the earliest one is due. One transaction
 writes a schedule's ticks as state events and moves its position, so a tick is written once however many workers try,
@@ -15,19 +15,72 @@ from itertools import islice, takewhile
 from temporalio.service import RPCError
 
 from loopplan.base import clock
-from loopplan.base.shapes import Actor
+from loopplan.base.shapes import Actor, Model
 from loopplan.infra.outages import is_missing, log_failure
 from loopplan.language.times import format_timestamp, parse_timestamp
 from loopplan.model import paths
-from loopplan.model.state import Subscriber, TickCall
+from loopplan.model.access import Caller
+from loopplan.model.state import Subscriber, Subscription, TickCall
 from loopplan.model.triggers import Trigger, tick_path
 from loopplan.services.container import Services
-from loopplan.services.state import writer
+from loopplan.services.directory import operations
+from loopplan.services.state import results, writer
 from loopplan.services.state.writer import Write
-from loopplan.store import schedules, state
+from loopplan.store import directory, schedules, state, subscriptions
 from loopplan.store.changes import SWEEP_SECONDS
 from loopplan.store.database import Transaction
 from loopplan.store.schedules import Schedule
+
+
+class Ticks(Model):
+    items: list[datetime]
+
+
+async def put(services: Services, caller: Caller, name: str, written: Trigger) -> Trigger:
+    db, tenant = services.db, caller.tenant
+    trigger = operations.admitted(caller, name, written)
+    await results.check_references(services, tenant, trigger, trigger.plan, "trigger.invalid")
+    body = trigger.model_dump_json()
+    subscription = Subscription(
+        subscriber=Subscriber(kind="trigger", id=name),
+        pattern=trigger.source.state or tick_path(name),
+        when=trigger.source.when,
+        mode="trigger",
+        snapshot=subscriptions.snapshot_name(tenant, body),
+        only_from=Actor(type="trigger", id=name) if trigger.source.cron else None,
+    )
+
+    async def work(tx: Transaction) -> None:
+        schedule = None
+        if trigger.source.cron:
+            schedule = await prepare(services, tx, tenant, trigger, subscription.snapshot)
+        await directory.put(db, tx, tenant, trigger)
+        await subscriptions.put(db, tx, tenant, subscription, body)
+        if schedule:
+            await schedules.save(db, tx, schedule)
+            tx.topics.add(schedules.TOPIC)
+
+    await db.transact(work)
+    return trigger
+
+
+async def remove(services: Services, caller: Caller, name: str) -> Trigger:
+    caller.require("admin")
+    db, tenant = services.db, caller.tenant
+    trigger = await operations.read(services, caller, Trigger, name)
+
+    async def work(tx: Transaction) -> None:
+        await directory.remove(db, tx, tenant, Trigger, name)
+        await subscriptions.remove(db, tx, tenant, Subscriber(kind="trigger", id=name))
+
+    await db.transact(work)
+    return trigger
+
+
+async def ticks(services: Services, caller: Caller, name: str, after: datetime | None, count: int) -> Ticks:
+    trigger = await operations.read(services, caller, Trigger, name)
+    return Ticks(items=list(islice(trigger.source.ticks(after or clock.now()), count)))
+
 
 log = logging.getLogger(__name__)
 
