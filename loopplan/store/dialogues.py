@@ -24,8 +24,7 @@ _REMEMBERED = timedelta(days=30)
 
 
 async def get(db: Database, tenant: str, session_id: str, tx: Transaction | None = None) -> Session | None:
-    query = {"_id": session_id, "tenant": tenant}
-    found = await db["dialogue_sessions"].find_one(query, session=tx.session if tx else None)
+    found = await db["dialogue_sessions"].find_one({"_id": session_id, "tenant": tenant}, session=tx and tx.session)
     return Session.model_validate(found) if found else None
 
 

@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 
 from api.console.visits import COOKIE
-from api.routes import console
 from loopplan.base import clock
 from loopplan.base.settings import Settings
 from loopplan.services.directory.keys import hash_key
