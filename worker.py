@@ -1,5 +1,6 @@
 """The worker: wires workflows, activities and the outboxes to one Temporal task queue."""
 
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -8,7 +9,7 @@ from typing import Any
 
 from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
-from activities import jobs, runs, state
+from activities import jobs, runs, state, stretch
 from activities.interceptors import AroundActivities
 from loopplan.base.process import run_until_stopped
 from loopplan.base.settings import Settings
@@ -21,7 +22,7 @@ DRAIN = timedelta(seconds=70)
 """Longer than a model call's default deadline, so that stopping a worker wastes no paid answer."""
 
 WORKFLOWS = [PlanRun, WakeWorkflow, ScheduleTick]
-ACTIVITY_MODULES = [runs, state, jobs]
+ACTIVITY_MODULES = [runs, state, jobs, stretch]
 """Each has `start(services)`, which starts its background loops and returns its activities."""
 
 
@@ -64,6 +65,8 @@ async def working(services: Services) -> AsyncIterator[None]:
         graceful_shutdown_timeout=DRAIN,
     ):
         yield
+        stopping_since = time.monotonic()
+    await services.attempts.drain(DRAIN.total_seconds() - (time.monotonic() - stopping_since))
 
 
 @asynccontextmanager

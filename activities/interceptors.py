@@ -18,16 +18,12 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from loopplan.base import logs
-from loopplan.base.retries import BUG_RETRY
-from loopplan.infra.fairness import SMALL_TASK
-from loopplan.infra.outages import is_outage
+from loopplan.infra.outages import Bug, retry_bugs
 from loopplan.model.jobs import INTERNAL
-from loopplan.model.messages import Commit
+from loopplan.model.messages import COMMIT, RUN_STRETCH
 from loopplan.services.container import Services
 
 log = logging.getLogger(__name__)
-
-_SECONDS_PER_EFFORT = 15e-6
 
 
 class AroundActivities(Interceptor):
@@ -44,28 +40,14 @@ class _Around(ActivityInboundInterceptor):
         self._share, self._timer = services.fair_share, services.instruments.activities
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        # A workflow cannot be held back while it computes, but it must wait for its commit before it computes more.
-        if input.args and isinstance(commit := input.args[0], Commit):
-            async with self._share.turn(commit.tenant, "commit", SMALL_TASK + commit.effort * _SECONDS_PER_EFFORT):
-                return await self._until_final(input)
-        if tenant := activity.info().priority.fairness_key:
+        info = activity.info()
+        # A commit takes its turn itself, by how much work it holds.
+        if (tenant := info.priority.fairness_key) and info.activity_type not in (COMMIT, RUN_STRETCH):
             await self._share.wait_turn(tenant)
-        return await self._until_final(input)
-
-    async def _until_final(self, input: ExecuteActivityInput) -> Any:
-        # The tries are counted here, because Temporal's own count includes those that an outage took.
-        attempt = 0
-        while True:
-            attempt += 1
-            try:
-                return await self._timed(input)
-            except Exception as error:
-                if isinstance(error, ApplicationError) or is_outage(error):
-                    raise
-                if (pause := BUG_RETRY.pause(attempt, "")) is None:
-                    log.exception("an activity failed three times, and is given up")
-                    raise ApplicationError(INTERNAL.message, type=INTERNAL.code, non_retryable=True) from None
-            await asyncio.sleep(pause)
+        try:
+            return await retry_bugs(partial(self._timed, input), expected=(ApplicationError,))
+        except Bug:
+            raise ApplicationError(INTERNAL.message, type=INTERNAL.code, non_retryable=True) from None
 
     async def _timed(self, input: ExecuteActivityInput) -> Any:
         info, began, outcome = activity.info(), perf_counter(), "interrupted"

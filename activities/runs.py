@@ -29,7 +29,7 @@ def start(services: Services) -> list[Callable[..., Any]]:
 
     @activity.defn(name=messages.COMMIT)
     async def commit(commit: Commit) -> Receipt:
-        return await journal.commit(commit)
+        return await journal.commit_in_turn(commit)
 
     @activity.defn(name=messages.RECORD_IGNORED_SIGNALS)
     async def record_ignored_signals(ignored_signals: IgnoredSignals) -> None:

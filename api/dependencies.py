@@ -24,6 +24,15 @@ _MOST_MISTAKES = 10_000
 _SECONDS_PER_BYTE = 2e-7
 
 
+async def read_body(request: Request, most_bytes: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most_bytes:
+            raise HTTPException(413, f"the request's body is larger than the limit of {most_bytes // limits.MIB} MiB")
+    return bytes(body)
+
+
 class BoundedRequest(Request):
     """Reads a body of bounded size, as JSON that can be stored and given back.
 
@@ -32,12 +41,7 @@ class BoundedRequest(Request):
 
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
-            body = bytearray()
-            async for chunk in self.stream():
-                body += chunk
-                if len(body) > limits.REQUEST_BYTES:
-                    raise HTTPException(413, "the request's body is larger than the limit of 8 MiB")
-            self._body = bytes(body)
+            self._body = await read_body(self, limits.REQUEST_BYTES)
         return self._body
 
     async def json(self) -> Any:

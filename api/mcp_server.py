@@ -77,7 +77,7 @@ async def validate_plan(services: Services, caller: Caller, given: ValidatePlan)
 
 async def start_run(services: Services, caller: Caller, given: StartRun) -> JsonObject:
     """Start a run of a published plan. With an `idempotencyKey`, the same call again gives the same run."""
-    request = RunRequest(plan=given.plan, version=given.version, input=given.input, key=given.key)
+    request = RunRequest(**{name: getattr(given, name) for name in RunRequest.model_fields})
     run = await start.start_run(services, caller, request, given.idempotency_key)
     return run.model_dump(mode="json", include={"run_id", "status"})
 

@@ -26,7 +26,7 @@ class Admission:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _ALWAYS_SERVED:
             return await self._app(scope, receive, send)
-        waits = scope["method"] == "GET" and b"wait=" in scope["query_string"]
+        waits = (scope["method"] == "GET" and b"wait=" in scope["query_string"]) or scope["path"] == "/api/inbox/claim"
         if not self._free[waits]:
             return await JSONResponse(_OVERLOADED.body(), 503, {"Retry-After": "1"})(scope, receive, send)
         self._free[waits] -= 1

@@ -14,6 +14,7 @@ from loopplan.cli.stack.servers import running_services
 SECTIONS = [
     "counts",
     "runs",
+    "models",
     "state",
     "dialogue",
     "runtime",

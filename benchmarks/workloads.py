@@ -1,17 +1,39 @@
-"""The three workloads as plans, and the one HTTP client that drives the product and every peer through them."""
+"""The workloads as plans, and the one HTTP client that drives the product and every peer through them."""
 
 import asyncio
 import time
 
 import aiohttp
 
-from tests.support.plans import COUNT, assign, edge, expr, fan_out, message, plan, ref, review
+from tests.support.plans import COUNT, assign, edge, expr, fan_out, literal, message, node, plan, ref, review
 
 STEPS, ITEMS, CONCURRENCY = 20, 200, 50
+IN_A_ROW = 10
+CALLS = {"pipeline": IN_A_ROW, "batch": ITEMS}
 MESSAGES = {"chain": 1, "steps": 1, "fan-out": ITEMS}
-OUTPUTS = {"chain": {"result": "fine"}, "steps": {"count": STEPS}, "fan-out": {"count": ITEMS}}
-INPUTS = {"chain": {}, "steps": {}, "fan-out": {"items": list(range(ITEMS))}}
+RUNS_AT_ONCE = {"pipeline": 20, "batch": 4, "model-batch": 4}
+OUTPUTS = {"chain": {"result": "fine"}, "steps": {"count": STEPS}, "pipeline": {"count": IN_A_ROW}}
+OUTPUTS |= {name: {"count": ITEMS} for name in ("fan-out", "batch", "model-batch")}
+INPUTS = {name: {"items": list(range(ITEMS))} if output == {"count": ITEMS} else {} for name, output in OUTPUTS.items()}
+
+
+def post(name):
+    """A call that is not idempotent, which is the costlier kind."""
+    call = {"connection": "api", "method": "POST", "path": "/orders", "json": literal({"item": "pen"})}
+    return node(name, "http_request", call | {"output": {"id": COUNT}})
+
+
 PLANS = {
+    "pipeline": plan(
+        [post(f"c{i}") for i in range(IN_A_ROW)],
+        [
+            *(f"c{i}.completed > c{i + 1}" for i in range(IN_A_ROW - 1)),
+            edge(f"c{IN_A_ROW - 1}.completed > done", count=literal(IN_A_ROW)),
+        ],
+        output={"count": COUNT},
+    ),
+    "batch": fan_out(post("call"), ITEMS),
+    "model-batch": fan_out(node("ask", "call_model", {"prompt": "Well?"}), ITEMS),
     "chain": review(),
     "steps": plan(
         [*(assign(f"s{i}", count=expr("state.count + 1")) for i in range(STEPS)), message(f"s{STEPS}")],

@@ -19,7 +19,6 @@ from workflows.kernel.state import RunState
 
 LARGE_BYTES = 16 * limits.KIB
 BUDGET_BYTES = 4 * limits.MIB
-_BYTES_PER_OPEN_STEP = 64
 
 
 class _Contents(Model):
@@ -41,9 +40,7 @@ class PackableRun:
     @contextmanager
     def idle(self) -> Iterator[None]:
         """Nothing may use `start` or `kernel` inside this block. If it raises, the run has left the cache."""
-        state = self.kernel.state
-        size = state.held + len(self.start.plan) + _BYTES_PER_OPEN_STEP * (len(state.waiting) + len(state.frames))
-        del state
+        size = self.kernel.state.estimated_bytes + len(self.start.plan)
         if size > LARGE_BYTES:
             _waiting[self] = size
             while len(_waiting) > 1 and sum(_waiting.values()) > BUDGET_BYTES:

@@ -16,6 +16,10 @@ A commit is therefore local only if every attempt must make the same commit. Tha
 run, as at its start. It also holds when only one input can, and that input has just been taken. In every other case
 the inputs race, and the commit is an ordinary activity, so that the winner is in the history before anyone sees it.
 
+The results of jobs do not race with each other once all of their activities have ended, because the history then holds
+them in order. If the run also awaits no answer, the workflow counts no possible input, and may hand the run to a
+stretch (`kernel/stretch.py`), which is a local activity that makes many commits.
+
 Time is one more way for attempts to differ. Temporal splits a workflow task in two when its local activity is slow. A
 replay treats the two as one task, with the clock of the second. A timer that was not yet due could then be due in the
 replay, so no commit is local while a timer is pending.

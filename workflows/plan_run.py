@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from temporalio import workflow
@@ -19,7 +20,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Failure, JsonObject, Model
 from loopplan.model import messages
-from loopplan.model.jobs import HEARTBEAT_TIMEOUT, INTERNAL, LONGEST_JOB, Job, JobResult
+from loopplan.model.jobs import HEARTBEAT_TIMEOUT, INTERNAL, LONGEST_JOB, FinishedJob, Job, JobResult
 from loopplan.model.messages import (
     Commit,
     IgnoredSignal,
@@ -37,10 +38,18 @@ from workflows.idle import PackableRun
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.state import RunState
+from workflows.kernel.stretch import (
+    JOBS_AT_ONCE,
+    LARGEST_STATE_BYTES,
+    Stretch,
+    StretchResult,
+    StretchState,
+    can_go_on,
+    feed,
+)
 from workflows.local_commits import can_be_local
 from workflows.signals import ReceivedSignal, read_signal
 
-JOBS_AT_ONCE = 200
 _IGNORED_SIGNALS_AT_ONCE = 200
 _EFFORT_PER_EXECUTION = 250_000
 """A run continues as new after this much work, so that replaying its history fits in one workflow task."""
@@ -139,11 +148,16 @@ class PlanRun:
                 await self._close(_CANCELLED)
                 self._cancel_handled = True
             kernel.advance()
-            possible = kernel.possible_inputs()
+            if undisturbed := self._nothing_can_race():
+                self._take_results()
+            possible = [] if undisturbed and kernel.has_commit else kernel.possible_inputs()
             took_input = self._take_inputs(len(possible))
             if committing := kernel.has_commit:
                 local = can_be_local(possible, took_input=took_input, timer_pending=bool(kernel.next_timer()))
-                await self._commit(kernel.take_commit(), local=local)
+                if local and self._is_worth_a_stretch():
+                    await self._run_stretch()
+                else:
+                    await self._commit(kernel.take_commit(), local=local)
             if self._ignored_signals:
                 await self._record_ignored_signals()
                 continue
@@ -165,6 +179,31 @@ class PlanRun:
                 self._reconcile_timer()
                 workflow.set_current_details(describe(self._id, workflow.info().namespace, kernel))
                 return None
+
+    def _nothing_can_race(self) -> bool:
+        """Whether every input that could move the run is in hand: no activity is running, and no answer is awaited."""
+        return self._engine.shares_activities and not self._running and can_go_on(self._kernel)
+
+    def _take_results(self) -> None:
+        while self._results and self._kernel.takes_input:
+            self._kernel.job_done(*self._results.popleft(), self._now())
+            self._kernel.advance()
+
+    def _is_worth_a_stretch(self) -> bool:
+        kernel = self._kernel
+        is_small = kernel.state.estimated_bytes <= LARGEST_STATE_BYTES
+        return is_small and kernel.has_work_for_a_stretch() and not self._results and self._nothing_can_race()
+
+    async def _run_stretch(self) -> None:
+        kernel, start = self._kernel, self._run.start
+        state = StretchState(input=start.input, state=kernel.state).model_dump_json()
+        summary = _listed("run from", list(kernel.state.batch.opened or kernel.state.waiting))
+        stretch = Stretch(run=start.run, engine=start.engine, state=state)
+        result = await self._store(messages.RUN_STRETCH, stretch, summary, StretchResult, local=True)
+        for turn, receipt in result.turns:
+            if turn:
+                feed(kernel, turn.finished, turn.at)
+            await self._take_receipt(kernel.take_commit(), receipt)
 
     def _take_inputs(self, possible: int) -> bool:
         """Feed the kernel the inputs that may go into the next commit, and say whether any concerned a step."""
@@ -260,8 +299,12 @@ class PlanRun:
         return False
 
     async def _commit(self, commit: Commit, *, local: bool) -> None:
+        await self._take_receipt(
+            commit, await self._store(messages.COMMIT, commit, _summary(commit), Receipt, local=local)
+        )
+
+    async def _take_receipt(self, commit: Commit, receipt: Receipt) -> None:
         self._effort += commit.effort if self._engine.bounds_work else 0
-        receipt = await self._store(messages.COMMIT, commit, _summary(commit), Receipt, local=local)
         if receipt.refused == "diverged":
             await self._close(_DIVERGED)
             self._kernel.abandon(_DIVERGED)
@@ -294,35 +337,38 @@ class PlanRun:
         self._should_continue_as_new = workflow.info().is_continue_as_new_suggested()
 
     def _reconcile_activities(self, *, launch: bool) -> None:
-        wanted = self._kernel.state.jobs
-        for job in [job for job in self._running if wanted.get(job.key) != job]:
-            self._running.pop(job).cancel()
+        wanted, running = self._kernel.state.jobs, self._running
+        dropped = [running.pop(job) for job in list(running) if wanted.get(job.key) != job]
+        for task in dict.fromkeys(dropped):
+            if task not in running.values():
+                task.cancel()
         finished = {job for job, _ in self._results}
-        for job in wanted.values() if launch else ():
-            if len(self._running) >= JOBS_AT_ONCE:
-                break
-            if job not in self._running and job not in finished:
-                self._running[job] = asyncio.create_task(self._do(job))
+        due = (job for job in wanted.values() if job not in running and job not in finished)
+        new = list(islice(due, max(JOBS_AT_ONCE - len(running), 0))) if launch else []
+        for jobs in [new] if new and self._engine.shares_activities else [[job] for job in new]:
+            running.update(dict.fromkeys(jobs, asyncio.create_task(self._do(jobs))))
 
-    async def _do(self, job: Job) -> None:
+    async def _do(self, jobs: list[Job]) -> None:
         try:
-            result = await workflow.execute_activity(
-                job.kind,
-                job,
-                result_type=JobResult,
-                summary=f"{job.step_id[-150:]}: {job.kind}, attempt {job.attempt}",
-                start_to_close_timeout=LONGEST_JOB,
-                heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                retry_policy=_FOR_EVER,
-            )
+            results = await self._results_of(jobs)
         except ActivityError as error:
             is_bug = isinstance(error.cause, ApplicationError) and error.cause.type == INTERNAL.code
-            result = JobResult(
-                error=INTERNAL if is_bug else Failure(code="job.failed", message=str(error.cause)[:1000])
-            )
-        if self._running.pop(job, None):
-            self._results.append((job, result))
-            self._has_input = True
+            failure = INTERNAL if is_bug else Failure(code="job.failed", message=str(error.cause)[:1000])
+            results = dict.fromkeys(jobs, JobResult(error=failure))
+        # A job that has no result yet goes on, and the next activity waits for it.
+        for job in jobs:
+            if self._running.pop(job, None):
+                self._results += [(job, results[job])] if job in results else []
+                self._has_input = True
+
+    async def _results_of(self, jobs: list[Job]) -> dict[Job, JobResult]:
+        job, options = jobs[0], dict[str, Any](start_to_close_timeout=LONGEST_JOB, retry_policy=_FOR_EVER)
+        summary = _listed(job.kind, [one.step_id for one in jobs]) + f", attempt {job.attempt}" * (len(jobs) == 1)
+        options |= {"heartbeat_timeout": HEARTBEAT_TIMEOUT, "summary": summary}
+        if not self._engine.shares_activities:
+            return {job: await workflow.execute_activity(job.kind, job, result_type=JobResult, **options)}
+        finished = await workflow.execute_activity(messages.RUN_JOBS, jobs, result_type=list[FinishedJob], **options)
+        return {one.job: one.result for one in finished}
 
     def _now(self) -> datetime:
         return max(workflow.now(), self._last_fired)
@@ -356,6 +402,11 @@ class PlanRun:
             results=list(self._results),
         )
         workflow.continue_as_new(self._run.start.model_copy(update={"carried": carried.model_dump_json()}))
+
+
+def _listed(what: str, step_ids: list[str]) -> str:
+    more = f" and {len(step_ids) - 2} more" if len(step_ids) > 2 else ""
+    return f"{what}: {', '.join(step_id[-70:] for step_id in step_ids[:2])}{more}"
 
 
 def _summary(commit: Commit) -> str:

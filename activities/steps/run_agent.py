@@ -1,27 +1,26 @@
 """`run_agent`, and also a callback whose responder is a facade."""
 
-from functools import partial
-
 from loopplan.agents.slots import RetryAfter
 from loopplan.base.shapes import Failure
+from loopplan.language.steps.base import policy_or_default
 from loopplan.language.steps.run_agent import AgentRequest
 from loopplan.model import paths
 from loopplan.model.jobs import JobResult
-from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import CallbackRequest
-from loopplan.services.container import Services
-from loopplan.services.facades.tasks import FacadeTask, call_key, is_waiting, job_result, run_facade
+from loopplan.services.facades.tasks import FacadeTask, call_key, job_result, run_facade
+from loopplan.services.runs.attempts import Attempt
 from loopplan.store import runs
 from loopplan.store.agent_runs import Answer
 
 
-async def perform(services: Services, step: StepRecord, request: AgentRequest | CallbackRequest) -> JobResult:
-    return await job_result(services, step, await _ask_facade(services, step, request))
+async def perform(attempt: Attempt, request: AgentRequest | CallbackRequest) -> JobResult:
+    # The agent's calls have a mark of their own, made once it has a slot, so that waiting for one is safe to repeat.
+    await attempt.begin()
+    return job_result(await _ask_facade(attempt, request))
 
 
-async def _ask_facade(
-    services: Services, step: StepRecord, request: AgentRequest | CallbackRequest
-) -> Answer | RetryAfter:
+async def _ask_facade(attempt: Attempt, request: AgentRequest | CallbackRequest) -> Answer | RetryAfter:
+    services, step = attempt.services, attempt.step
     if isinstance(request, AgentRequest):
         agent_id, work, task_id = request.agent, step.input, request.task_id
     else:
@@ -38,10 +37,11 @@ async def _ask_facade(
         task_id=task_id,
         data_fields=request.output,
         structured=isinstance(request, CallbackRequest) or bool(request.output),
-        for_step=True,
+        run_id=step.run_id,
+        retry=policy_or_default(request.retry if isinstance(request, AgentRequest) else None),
         may_act=lambda: runs.hand_out(services.db, step.run_id),
     )
-    result = await run_facade(services, task, partial(is_waiting, services, step))
+    result = await run_facade(services, task, attempt.is_wanted)
     if isinstance(result, RetryAfter) or result.output is None or not task.structured:
         return result
     envelope = result.output

@@ -3,13 +3,14 @@
 from loopplan.base.shapes import Actor
 from loopplan.language.steps.write_state import StateWriteRequest
 from loopplan.model.jobs import JobResult
-from loopplan.model.runs import StepRecord
-from loopplan.services.container import Services
+from loopplan.services.runs.attempts import Attempt
 from loopplan.services.state import writer
 from loopplan.services.state.writer import Write
 
 
-async def perform(services: Services, step: StepRecord, request: StateWriteRequest) -> JobResult:
+async def perform(attempt: Attempt, request: StateWriteRequest) -> JobResult:
+    services, step = attempt.services, attempt.step
+    await attempt.begin()
     write = Write(request.path, request.value, idempotency_key=step.step_id)
     depth = 0 if step.trigger_depth is None else step.trigger_depth + 1
     [receipt] = await writer.write(services, step.tenant, Actor(type="run", id=step.run_id), [write], depth=depth)

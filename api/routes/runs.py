@@ -14,8 +14,9 @@ from loopplan.model.messages import Callback, Decision, Status
 from loopplan.model.runs import MessageRecord, RunSummary, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
-from loopplan.services.runs import answers, queries, start
+from loopplan.services.runs import answers, claims, queries, start
 from loopplan.services.runs.answers import Outcome
+from loopplan.services.runs.claims import Claimed, ClaimRequest, Extended, Heartbeat
 from loopplan.services.runs.queries import InboxItem, RunFilter, RunView
 from loopplan.services.runs.start import RunRequest
 from loopplan.services.runs.tokens import TOKEN_PREFIX
@@ -133,6 +134,20 @@ async def read_inbox(
     limit: Limit = 100,
 ) -> Page[InboxItem]:
     return await queries.read_inbox(services, caller, run_id, cursor, limit, wait)
+
+
+@router.post("/inbox/claim")
+async def claim_work(
+    services: AppServices, caller: CurrentCaller, request: Request, wanted: ClaimRequest | None = None
+) -> Claimed:
+    return await claims.claim(services, caller, wanted or ClaimRequest(), request.is_disconnected)
+
+
+@router.post("/runs/{id}/steps/{stepId}/heartbeat")
+async def extend_claim(
+    services: AppServices, caller: CurrentCaller, id: str, stepId: str, beat: Heartbeat | None = None
+) -> Extended:
+    return await claims.heartbeat(services, caller, id, stepId, beat or Heartbeat())
 
 
 @router.get("/scopes/{id}/messages")

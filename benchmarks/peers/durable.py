@@ -12,7 +12,8 @@ from dbos import DBOS, SetWorkflowID
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from benchmarks.workloads import STEPS
+from benchmarks.peers.calls import place_order
+from benchmarks.workloads import IN_A_ROW, STEPS
 
 NAME = os.environ.get("LOOPPLAN_TASK_QUEUE")
 _PATIENCE = 600
@@ -37,8 +38,17 @@ async def send_messages(run, steps):
         Engine.board.opened(run, "ask")
 
 
+@DBOS.step()
+async def call():
+    return await place_order()
+
+
 @DBOS.workflow()
 async def carry_out(run, workload, given):
+    if workload == "pipeline":
+        return {"count": len([await call() for _ in range(IN_A_ROW)])}
+    if workload == "batch":
+        return {"count": len(await asyncio.gather(*(call() for _ in given["items"])))}
     if workload == "chain":
         await request_approval(run)
         await DBOS.recv_async("approve", _PATIENCE)

@@ -10,8 +10,9 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from pymongo import MongoClient
 
+from benchmarks.peers.calls import place_order
 from benchmarks.peers.records import DURABLE, URI, Records
-from benchmarks.workloads import STEPS
+from benchmarks.workloads import IN_A_ROW, STEPS
 
 
 class State(TypedDict, total=False):
@@ -33,15 +34,19 @@ class Engine(Records):
         return engine
 
     def as_taught(self):
-        fan_out = StateGraph(State).add_node("tell", self.tell_item).add_node("end", self.end).add_edge("tell", "end")
-        fan_out.add_conditional_edges(
-            START, lambda s: [Send("tell", {"run": s["run"], "items": [i]}) for i in s["items"]]
-        )
         return {
+            "pipeline": line(*[self.call] * IN_A_ROW, self.end),
+            "batch": self.for_each_item(self.call),
             "chain": line(self.approve, self.ask, self.save, self.end),
             "steps": line(*[self.add] * STEPS, self.tell, self.end),
-            "fan-out": fan_out,
+            "fan-out": self.for_each_item(self.tell_item),
         }
+
+    def for_each_item(self, node):
+        graph = StateGraph(State).add_node("each", node).add_node("end", self.end).add_edge("each", "end")
+        return graph.add_conditional_edges(
+            START, lambda s: [Send("each", {"run": s["run"], "items": [i]}) for i in s["items"]]
+        )
 
     def by_hand(self):
         async def ask_and_end(state):
@@ -67,6 +72,10 @@ class Engine(Records):
 
     async def save(self, state):
         return state["reply"]["output"]
+
+    async def call(self, state):
+        await place_order()
+        return {"count": 1}
 
     async def add(self, state):
         return {"count": 1}

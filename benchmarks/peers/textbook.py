@@ -8,8 +8,9 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
+from benchmarks.peers.calls import place_order
 from benchmarks.peers.records import Records
-from benchmarks.workloads import STEPS
+from benchmarks.workloads import IN_A_ROW, STEPS
 
 QUEUE = os.environ.get("LOOPPLAN_TASK_QUEUE")
 
@@ -35,7 +36,11 @@ def do(name, *arguments):
 class Textbook(Answerable):
     @workflow.run
     async def run(self, run: str, workload: str, given: dict):
-        if workload == "chain":
+        if workload == "pipeline":
+            output = {"count": len([await do("call") for _ in range(IN_A_ROW)])}
+        elif workload == "batch":
+            output = {"count": len(await asyncio.gather(*(do("call") for _ in given["items"])))}
+        elif workload == "chain":
             await do("request_approval", run)
             await self.answered("approve")
             await do("send_message", run, "ask")
@@ -62,7 +67,14 @@ class Engine(Records):
             engine.client,
             task_queue=QUEUE,
             workflows=[cls.workflow],
-            activities=[engine.request_approval, engine.send_message, engine.send_all, engine.set_variable, engine.end],
+            activities=[
+                engine.request_approval,
+                engine.send_message,
+                engine.send_all,
+                engine.set_variable,
+                engine.call,
+                engine.end,
+            ],
             workflow_runner=UnsandboxedWorkflowRunner(),
             debug_mode=True,
             workflow_task_poller_behavior=PollerBehaviorAutoscaling(),
@@ -93,6 +105,10 @@ class Engine(Records):
     @activity.defn
     async def send_all(self, run: str, steps: list):
         await self.messages(run, steps)
+
+    @activity.defn
+    async def call(self):
+        return await place_order()
 
     @activity.defn
     async def set_variable(self, value: dict):

@@ -14,6 +14,7 @@ from pydantic import SecretStr
 from loopplan.agents.calls import UnbilledError
 from loopplan.agents.mcp_tools import McpServerEntry
 from loopplan.base import jsontext
+from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
 from loopplan.infra.platform import Platform
 
@@ -48,19 +49,40 @@ class Connection:
         raise UnbilledError("mcp.unavailable", f'the MCP server "{self._name}" is unreachable')
 
     async def call(self, tool: str, arguments: JsonObject) -> Any:
-        """Never repeated, because a tool may have acted. Raises ValueError to tell the model what went wrong."""
-        self._hold()
+        """For a model. Raises ValueError to tell it what went wrong."""
         try:
-            async with asyncio.timeout(self._entry.timeout_seconds):
-                result = await (await self._client()).call_tool(tool, arguments)
-        except TimeoutError:
-            raise ValueError("the tool did not answer in time; it may or may not have acted") from None
-        except MCPError as error:
+            result = await self._call(tool, arguments)
+        except ApiError as error:
             raise ValueError(error.message) from None
         value = read_result(result)
         if result.is_error:
             raise ValueError((value if isinstance(value, str) else jsontext.dumps(value)) or "the tool failed")
         return value
+
+    async def call_for_step(self, tool: str, arguments: JsonObject) -> tuple[str, Any]:
+        """The result's text, and its structured content if it has any."""
+        result = await self._call(tool, arguments)
+        text = "\n".join(map(_text_of, result.content))
+        if result.is_error:
+            raise ApiError(502, "tool.failed", text[:2000] or "the tool failed")
+        return text, result.structured_content
+
+    async def _call(self, tool: str, arguments: JsonObject) -> types.CallToolResult:
+        """Never repeated, because a tool may have acted."""
+        self._hold()
+        try:
+            async with asyncio.timeout(self._entry.timeout_seconds):
+                return await (await self._client()).call_tool(tool, arguments)
+        except TimeoutError:
+            cause = "the tool did not answer in time"
+        except MCPError as error:
+            if error.code != types.CONNECTION_CLOSED:
+                raise ApiError(502, "tool.failed", error.message[:2000]) from None
+            cause = "the connection to the tool broke"
+        except Exception as error:
+            log.warning("a call to the MCP server %s failed: %s", self._name, type(error).__name__)
+            cause = "the tool's answer could not be read"
+        raise ApiError(502, "tool.interrupted", f"{cause}; it may or may not have acted")
 
     async def _client(self) -> Client:
         if (client := await asyncio.shield(self._opened)) is None:

@@ -15,6 +15,8 @@ from loopplan.base.settings import Section
 from loopplan.infra.platform import Platform
 
 if TYPE_CHECKING:
+    from mcp.types import Tool as McpTool
+
     from loopplan.agents.mcp_client import Connection
 
 
@@ -54,7 +56,8 @@ class McpTools:
             wanted[server].append(tool)
         return [tool for server, tools in wanted.items() for tool in await self._of_server(tenant, server, tools)]
 
-    async def _of_server(self, tenant: str, server: str, names: list[str]) -> list[Tool]:
+    async def connect(self, tenant: str, server: str, names: list[str]) -> tuple["Connection", dict[str, "McpTool"]]:
+        """A connection that has just answered, and the tools that it offers, which include the named ones."""
         entry = self._entries.get(server)
         if entry is None or (entry.tenants is not None and tenant not in entry.tenants):
             raise ApiError(503, "mcp.not_configured", f'there is no MCP server "{server}": add it to loopplan.toml')
@@ -65,6 +68,10 @@ class McpTools:
         offered = await connection.tools()
         if missing := [name for name in names if name not in offered]:
             raise ApiError(503, "mcp.tool_missing", f'the MCP server "{server}" has no tool "{missing[0]}"')
+        return connection, offered
+
+    async def _of_server(self, tenant: str, server: str, names: list[str]) -> list[Tool]:
+        connection, offered = await self.connect(tenant, server, names)
         return [
             Tool(
                 name=f"{server}.{name}",

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 15
 _EXPIRY_CHECK_SECONDS = 2
-# Each waiter holds one of the worker's activity slots and heartbeats, so the rest wait on timers in Temporal.
-_MOST_WAITERS, _MOST_WAITERS_IN_A_LINE = 256, 64
+# The waiters of one run share one of the worker's activity slots. Past these limits, they wait on timers in Temporal.
+_MOST_WAITERS, _MOST_RUNS, _MOST_RUNS_IN_A_LINE = 2000, 256, 64
 _SECONDS_BETWEEN_RETURNS = 0.05
 
 
@@ -44,14 +44,16 @@ class Slots:
         self._seconds = settings.agent_lease_seconds
         self._held: set[Lease] = set()
         self._lines: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
-        self._waiting: Counter[tuple[str, str | None]] = Counter()
+        self._waiting: Counter[tuple[tuple[str, str | None], str]] = Counter()
+        """By line and run."""
         self._next_return: dict[tuple[str, str | None], float] = {}
         platform.repeat(self._renew, self._seconds / 4)
 
     async def take(self, claim: Claim) -> Lease | Literal["full", "subject_held"]:
         """The lease is kept alive until it is given back, or this process dies."""
         lease = Lease(secrets.token_hex(8), claim.tenant)
-        taking = self._platform.spawn(leases.take(self._db, lease.id, claim, self._limits, self._seconds))
+        limits = Limits(claim.limit, claim.limit) if claim.limit else self._limits
+        taking = self._platform.spawn(leases.take(self._db, lease.id, claim, limits, self._seconds))
         try:
             outcome = await asyncio.shield(taking)
         except asyncio.CancelledError:
@@ -70,9 +72,10 @@ class Slots:
     async def wait_for(self, claim: Claim) -> Lease | RetryAfter:
         """Queue for a slot. Only the first in an agent's line asks MongoDB, and only when a slot was given back."""
         line = (claim.tenant, claim.agent)
-        if self._waiting[line] >= _MOST_WAITERS_IN_A_LINE or self._waiting.total() >= _MOST_WAITERS:
+        waiter = line, claim.run_id or claim.subject
+        if self._is_crowded(line, waiter in self._waiting):
             return self._later(line)
-        self._waiting[line] += 1
+        self._waiting[waiter] += 1
         try:
             async with asyncio.timeout(PATIENCE_SECONDS), self._lines.setdefault(line, asyncio.Lock()):
                 while True:
@@ -84,10 +87,15 @@ class Slots:
         except TimeoutError:
             return self._later(line)
         finally:
-            self._waiting -= Counter([line])
+            self._waiting -= Counter([waiter])
+
+    def _is_crowded(self, line: tuple[str, str | None], run_is_waiting: bool) -> bool:
+        runs_in_line = sum(other == line for other, _ in self._waiting)
+        no_room_for_a_run = runs_in_line >= _MOST_RUNS_IN_A_LINE or len(self._waiting) >= _MOST_RUNS
+        return self._waiting.total() >= _MOST_WAITERS or (no_room_for_a_run and not run_is_waiting)
 
     def _later(self, line: tuple[str, str | None]) -> RetryAfter:
-        """Those who are sent away come back one by one, so that a long backlog costs no more a second than a short."""
+        """Stagger the retries, so that a long backlog costs no more each second than a short one."""
         now = time.monotonic()
         self._next_return[line] = max(now + 1, self._next_return.get(line, 0) + _SECONDS_BETWEEN_RETURNS)
         return RetryAfter(round(self._next_return[line] - now, 3))

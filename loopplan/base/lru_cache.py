@@ -25,3 +25,8 @@ class LruCache(Generic[K, V]):
         while self._free < 0 and len(self._items) > 1:
             self._free += self._items.popitem(last=False)[1][1]
         return value
+
+    def pop(self, key: K) -> V | None:
+        value, size = self._items.pop(key, (None, 0))
+        self._free += size
+        return value

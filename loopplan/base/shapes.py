@@ -23,6 +23,8 @@ _PATTERNS_IN_WORDS = {
     CODE_PATTERN: "a code is letters, digits and `_ . -`, with no spaces",
     r"\S": "it cannot be blank",
     r"^[\w-]+$": "expected letters, digits, `_` and `-` only",
+    r"^[^\x00-\x1f\x7f]+$": "expected one line of text, which cannot be empty",
+    r"^[A-Za-z0-9_!#$%&'*+.^`|~-]+$": "expected the name of a header, with no spaces or colons",
     r"^[!-~]+$": "expected printable ASCII characters, with no spaces",
 }
 _STORED = "stored"
@@ -52,9 +54,9 @@ class StrictModel(Model):
 
 
 class Actor(StrictModel):
-    """Who did something. A run or a trigger acts when it writes state or starts a run."""
+    """Who did something. A run, a trigger or a hook acts when it writes state or starts a run."""
 
-    type: Literal["member", "agent", "run", "trigger", "system"]
+    type: Literal["member", "agent", "run", "trigger", "hook", "system"]
     id: str
 
     def __str__(self) -> str:

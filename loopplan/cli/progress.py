@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 120
 
 
 def event_line(event: dict[str, Any]) -> str:
-    actor = event["actor"] and f"by {event['actor']['id']}"
+    actor = event["actor"] and f"by {event['actor']['id']}" + (f" via {event['via']['id']}" if event["via"] else "")
     port = event["port"] and f"-> {event['port']}"
     message = event["message"] and json.dumps(event["message"][:200], ensure_ascii=False)
     told = " ".join(filter(None, [event["stepId"], port, actor, event["code"], message]))
@@ -46,6 +46,9 @@ def show_run(run: dict[str, Any]) -> None:
     for step in run["waiting"]:
         assignee = f" from {step['assignee']}" if step["assignee"] else ""
         say(f"  waiting: {step['stepId']} ({step['kind']}{assignee}) since {step['since'][:19]}")
+        if retry := step["retry"]:
+            say(f"           attempt {retry['attempt']} failed: {retry['error']['code']}: {retry['error']['message']}")
+            say(f"           next attempt at {retry['nextAttemptAt'][:19]}")
     if error := run["error"]:
         say(f"  error:   {error['code']}: {error['message']}")
         if (cause := error["cause"]) and cause["code"]:

@@ -17,7 +17,7 @@ from loopplan.language.plan import Callee, Plan
 from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.agents import Agent
 
-_ORDER = ("Member", "Skill", "Scope", PLAN, "Agent", "Trigger")
+_ORDER = ("Member", "Skill", "Scope", "Connection", PLAN, "Agent", "Trigger", "Hook")
 _TICKS_SHOWN = 3
 
 
@@ -51,15 +51,18 @@ class Publisher:
                     version = self._client.call("PUT", address, content=document.text())
                     yield {"kind": kind, **version}, [f"plan {name}: version {version['version']}"]
                     continue
-                self._client.call("PUT", address, document.source.value)
+                url = self._client.call("PUT", address, document.source.value).get("url")
                 contract = self._apply_contract(address) if kind == "Agent" else None
                 ticks = self._next_ticks(address) if kind == "Trigger" and document.parsed.source.cron else []
             except ApiError as refusal:
                 message = f"{document.path}: {kind} {name}: {refusal.message}"
                 raise ApiError(refusal.status, refusal.code, message, refusal.details) from None
-            told = [f"{kind.lower()} {name}", *(_difference(contract) if contract else ())]
+            told = [
+                f"{kind.lower()} {name}" + (f": {url}" if url else ""),
+                *(_difference(contract) if contract else ()),
+            ]
             told += [f"  next tick: {_local(tick, document.parsed.source.timezone)}" for tick in ticks]
-            details = {key: value for key, value in (("contract", contract), ("ticks", ticks)) if value}
+            details = {key: value for key, value in (("contract", contract), ("ticks", ticks), ("url", url)) if value}
             yield {"kind": kind, "id": name} | details, told
 
     def _next_ticks(self, trigger: str) -> Any:

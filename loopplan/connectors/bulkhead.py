@@ -1,13 +1,17 @@
 """Shares a worker's activity slots among receivers, so that slow ones cannot take them all."""
 
+import asyncio
 import random
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from loopplan.base.locks import Locks
 
 _SLOTS = 600
 """Of the worker's 1,000. The rest stay free for commits, models and state."""
 _PART_OF_THE_FREE = 8
+_QUICK_SECONDS = 1
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60
 
 
@@ -25,11 +29,26 @@ class Bulkhead:
         self._began: dict[tuple[str, ...], list[float]] = {}
         self._last_turn: dict[tuple[str, ...], float] = {}
         self._free = _SLOTS
+        self._lines = Locks()
+        self._released: dict[tuple[str, ...], asyncio.Event] = {}
+
+    async def wait_for_room(self, *receiver: str) -> None:
+        """Queue briefly behind a receiver that is answering quickly. The caller then goes on to `take`."""
+        held = self._began.get(receiver)
+        if not (held and self._is_full(receiver)) or time.monotonic() - held[0] > _QUICK_SECONDS:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2 * _QUICK_SECONDS), self._lines.take([" ".join(receiver)]):
+                while self._is_full(receiver):
+                    await self._released.setdefault(receiver, asyncio.Event()).wait()
+
+    def _is_full(self, receiver: tuple[str, ...]) -> bool:
+        return len(self._began.get(receiver, ())) * _PART_OF_THE_FREE >= self._free
 
     @contextmanager
     def take(self, *receiver: str) -> Iterator[None]:
         now, held = time.monotonic(), self._began.get(receiver, [])
-        if len(held) * _PART_OF_THE_FREE >= self._free:
+        if self._is_full(receiver):
             raise Throttled((self._pause(receiver, held, now) if held else 1) * random.uniform(1, 1.5))
         self._began.setdefault(receiver, held).append(now)
         self._free -= 1
@@ -38,6 +57,8 @@ class Bulkhead:
         finally:
             self._free += 1
             held.remove(now)
+            if released := self._released.pop(receiver, None):
+                released.set()
             if not held:
                 del self._began[receiver]
                 self._last_turn.pop(receiver, None)

@@ -4,18 +4,30 @@ from http import HTTPStatus
 
 from loopplan.base import clock, retries
 from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Failure
+from loopplan.model.jobs import JobResult
 
 
 class DeliveryFailed(ApiError):
     """Its message goes into events and histories, so it never holds more of a URL than the origin."""
 
-    def __init__(self, code: str, message: str, *, retryable: bool = False, retry_after: int | None = None) -> None:
+    def __init__(
+        self, code: str, message: str, *, retryable: bool = False, retry_after: int | None = None, sent: bool = True
+    ) -> None:
         super().__init__(502, code, message, retry_after=retry_after)
         self.retryable = retryable
+        self.sent = sent
+        """Whether the receiver may have acted on the request."""
+
+    def as_result(self) -> JobResult:
+        failure = Failure.of(self)
+        return JobResult(
+            error=failure, retryable=self.retryable, retry_after=self.retry_after, did_nothing=not self.sent
+        )
 
 
-def unreachable(message: str) -> DeliveryFailed:
-    return DeliveryFailed("delivery.failed", message, retryable=True)
+def unreachable(message: str, *, sent: bool = True) -> DeliveryFailed:
+    return DeliveryFailed("delivery.failed", message, retryable=True, sent=sent)
 
 
 def bad_status(who: str, status: int, retry_after: str | None = None) -> DeliveryFailed:

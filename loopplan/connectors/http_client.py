@@ -9,10 +9,14 @@ from contextlib import asynccontextmanager
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import aiohttp
+from yarl import URL
 
+from loopplan.base import limits
 from loopplan.connectors.failures import DeliveryFailed, unreachable
+from loopplan.connectors.responses import Response
 from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.platform import Platform
+from loopplan.language.http_parts import Pairs
 from loopplan.model.channels import origin
 
 Network = IPv4Network | IPv6Network
@@ -47,6 +51,9 @@ def _is_public(address: IPv4Address | IPv6Address) -> bool:
     return address.is_global and not address.is_multicast and not any(address in found for found in _NOT_PUBLIC)
 
 
+_CONNECT_SECONDS = 10
+
+
 class _AddressRefused(OSError):
     """An OSError, so that the host's other addresses are still tried."""
 
@@ -58,7 +65,10 @@ class GuardedHttpClient:
         # Servers drop idle connections after as little as two seconds, and a request that met one would use an attempt.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=self._open_socket)
         self._session = aiohttp.ClientSession(
-            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            headers={"user-agent": "loopplan", "accept-encoding": "identity"},
         )
         platform.closing.push_async_callback(self._session.close)
 
@@ -69,35 +79,55 @@ class GuardedHttpClient:
             raise _AddressRefused
         return socket.socket(family, kind, protocol)
 
+    async def fetch(self, method: str, url: str, headers: Pairs, body: bytes | None, seconds: float) -> Response:
+        """Send a request to a URL that has been encoded already, and read up to 1 MiB of the response."""
+        async with self.request(method, URL(url, encoded=True), headers, body, seconds) as response:
+            content = bytearray()
+            while len(content) <= limits.VALUE_BYTES and (chunk := await response.content.readany()):
+                content += chunk
+            try:
+                encoding = response.get_encoding()
+                b"".decode(encoding)
+            except (RuntimeError, LookupError):
+                encoding = "utf-8"
+        received: dict[str, str] = {}
+        for raw_name, raw_value in response.raw_headers:
+            name, value = raw_name.decode(errors="replace").lower(), raw_value.decode(errors="replace")
+            received[name] = f"{received[name]}, {value}" if name in received else value
+        return Response(response.status, received, bytes(content), encoding, len(content) > limits.VALUE_BYTES)
+
     @asynccontextmanager
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, seconds: float
+        self, method: str, url: str | URL, headers: Mapping[str, str] | Pairs, body: bytes | None, seconds: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises DeliveryFailed, also while the response is read. `seconds` bounds the whole exchange."""
-        who = origin(url)
+        # A connection that times out is told apart from a response that does, because nothing has been sent.
+        timeout = aiohttp.ClientTimeout(
+            total=seconds, connect=min(seconds * 0.9, _CONNECT_SECONDS), ceil_threshold=3600
+        )
         try:
             async with self._session.request(
-                method,
-                url,
-                headers={**headers, "user-agent": "loopplan", "accept-encoding": "identity"},
-                data=body,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=seconds),
+                method, url, headers=headers, data=body, allow_redirects=False, timeout=timeout
             ) as response:
                 yield response
-        # aiohttp's own messages quote the whole URL, so none is passed on.
-        except TimeoutError:
-            raise unreachable(f"{who} did not answer within {seconds:g} s") from None
-        except aiohttp.ClientSSLError:
-            raise unreachable(f"TLS with {who} failed; check its certificate") from None
-        except aiohttp.ClientConnectorDNSError:
-            raise unreachable(f"the host name in {who} cannot be resolved") from None
-        except aiohttp.ClientConnectorError as error:
-            if isinstance(error.os_error, _AddressRefused):
-                message = f"{who} is not at a public address; the operator can allow it in LOOPPLAN_ALLOWED_NETWORKS"
-                raise DeliveryFailed("delivery.address_refused", message) from None
-            raise unreachable(f"{who} refused the connection, or cannot be reached") from None
-        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, UnicodeError):
-            raise DeliveryFailed("delivery.address_refused", f"{who} is not a public or allowed address") from None
-        except (aiohttp.ClientError, OSError):
-            raise unreachable(f"{who} closed the connection early, or did not answer in HTTP") from None
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
+            raise _in_words(error, origin(str(url)), seconds) from None
+
+
+def _in_words(error: Exception, who: str, seconds: float) -> DeliveryFailed:
+    """aiohttp's own messages quote the whole URL, so none is passed on."""
+    match error:
+        case aiohttp.ClientSSLError():
+            return unreachable(f"TLS with {who} failed; check its certificate", sent=False)
+        case aiohttp.ClientConnectorDNSError():
+            return unreachable(f"the host name in {who} cannot be resolved", sent=False)
+        case aiohttp.ClientConnectorError(os_error=_AddressRefused()):
+            message = f"{who} is not at a public address; the operator can allow it in LOOPPLAN_ALLOWED_NETWORKS"
+            return DeliveryFailed("delivery.address_refused", message, sent=False)
+        case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
+            return unreachable(f"{who} refused the connection, or cannot be reached", sent=False)
+        case aiohttp.InvalidURL() | aiohttp.NonHttpUrlClientError() | UnicodeError():
+            return DeliveryFailed("delivery.address_refused", f"{who} is not a public or allowed address", sent=False)
+        case TimeoutError():
+            return unreachable(f"{who} did not answer within {seconds:g} s")
+    return unreachable(f"{who} closed the connection early, or did not answer in HTTP")

@@ -1,12 +1,19 @@
 """Tells an outage of MongoDB or Temporal, which passes, from a missing workflow or a bug of ours, which do not."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopplan.base.errors import ApiError
-from loopplan.store.database import is_store_outage
+from loopplan.base.retries import BUG_RETRY
+from loopplan.store.database import StoreError, is_store_outage
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
 def is_missing(error: RPCError) -> bool:
@@ -29,3 +36,33 @@ def log_failure(log: logging.Logger, what: str, error: BaseException) -> None:
         log.warning("%s: %r", what, error)
     else:
         log.error("%s", what, exc_info=error)
+
+
+class Bug(Exception):
+    """Work has failed several times for a reason that is no outage. The cause has been logged."""
+
+
+async def retry_bugs(work: Callable[[], Awaitable[T]], expected: tuple[type[Exception], ...]) -> T:
+    """Try work a few times, in case its failure was a fluke. An outage or an expected error is raised at once."""
+    attempt = 0
+    while True:
+        attempt += 1
+        try:
+            return await work()
+        except Exception as error:
+            if isinstance(error, expected) or is_outage(error):
+                raise
+            if (pause := BUG_RETRY.pause(attempt, "")) is None:
+                _log.exception("work failed three times, and is given up")
+                raise Bug from None
+        await asyncio.sleep(pause)
+
+
+async def persistently(write: Callable[[], Awaitable[T]]) -> T:
+    """For a write on which an effect depends: giving up would lose its result, or leave a mark for one never made."""
+    while True:
+        try:
+            return await write()
+        except StoreError as error:
+            _log.warning("a write about an effect failed, and will be tried again: %s", type(error).__name__)
+            await asyncio.sleep(0.5)

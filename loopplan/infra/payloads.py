@@ -27,8 +27,9 @@ INLINE_LOCAL_BYTES = limits.MIB
 INLINE_SIGNAL_BYTES = 2 * limits.KIB
 
 
-def signal_payload(json: bytes) -> Payload:
-    return Payload(metadata={"encoding": b"json/plain", "signal": b"true"}, data=json)
+def json_payload(json: bytes, inline_bytes: int) -> Payload:
+    """A payload with its own limit on how large it may be and still stand in the history."""
+    return Payload(metadata={"encoding": b"json/plain", "inline": b"%d" % inline_bytes}, data=json)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class ReferenceCodec(PayloadCodec, WithSerializationContext):
         return [await self._fetch(payload) for payload in payloads]
 
     async def _put_away(self, payload: Payload) -> Payload:
-        if payload.ByteSize() <= (INLINE_SIGNAL_BYTES if "signal" in payload.metadata else self.inline_bytes):
+        if payload.ByteSize() <= int(payload.metadata.get("inline") or self.inline_bytes):
             return payload
         name = await blobs.put(self.db, self.workflow_id, payload.SerializeToString(deterministic=True))
         return Payload(metadata={"encoding": REFERENCE}, data=name.encode())

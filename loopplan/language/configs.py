@@ -74,3 +74,5 @@ class ConfigCheck:
             yield
         except CompileError as mistake:
             self._draft.source.report((*self._at, *path), mistake)
+        except ValueError as error:
+            self.report(path, "field.invalid", str(error))

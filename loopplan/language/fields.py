@@ -21,6 +21,8 @@ FieldType = Literal[
 ]
 DIRECTORY_TYPES = ("member", "agent", "scope")
 TEXT_TYPES = ("string", "duration", "timestamp", *DIRECTORY_TYPES)
+_UNCHECKED = ("any",)
+"""The type that the compiler gives to a value which only a run can know. An author cannot declare it."""
 _MOST_PROBLEMS = 50
 _ITEM_COST = 3
 _SURE_TYPES: dict[str, tuple[type, ...]] = {
@@ -117,7 +119,7 @@ class _Walk:
             value = self.object(field.properties, value, path)
         elif field.items is not None and isinstance(value, list):
             value = self._list(field.items, value, path)
-        elif type(value) not in _SURE_TYPES.get(field.type, ()):
+        elif field.type not in _UNCHECKED and type(value) not in _SURE_TYPES.get(field.type, ()):
             self._charge(_ITEM_COST, path)
             try:
                 value = _plain(field.type, value)

@@ -15,6 +15,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.language.document import Bindings, Starters
 from loopplan.language.fields import Fields
+from loopplan.language.signatures import Signatures
 from loopplan.language.steps.registry import TaggedNode
 
 FORMAT = 2
@@ -59,6 +60,9 @@ class Plan(Model):
     def as_callee(self, version: int) -> Callee:
         depth = max((callee.depth for callee in self.callees.values()), default=0) + 1
         return Callee(version=version, input=self.input, output=self.output, depth=depth)
+
+    def signatures(self) -> Signatures:
+        return Signatures(self.input, self.output, self.state, self.nodes, self.callees)
 
     def text(self) -> str:
         return self.model_dump_json(exclude_none=True)

@@ -1,7 +1,7 @@
 """Values, text with placeholders and tests: checked before a run, and worked out during it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
@@ -35,6 +35,12 @@ class Expression:
         meter.begin_expression(self._values_read(self._tree, data))
         return self._evaluator.evaluate(data, meter)
 
+    def paths(self, tree: Tree | None = None) -> Iterator[list[str]]:
+        if path := plain_path(tree := tree or self._tree):
+            yield path
+        else:
+            yield from (path for child in children(tree) for path in self.paths(child))
+
     def _values_read(self, tree: Tree, data: Mapping[str, Any]) -> Iterator[tuple[Field, Any]]:
         if path := plain_path(tree):
             with suppress(CompileError):
@@ -51,6 +57,8 @@ _WRAPPERS = ("input", "output", "state", "output.results", "output.first")
 _PATH = re.compile(rf"{_NAME}(\.{_NAME})*")
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 Data = Mapping[str, Any]
+Escape = Callable[[str, str], str]
+"""Takes a placeholder's path and its text, which is empty for a list or an object. Gives what to fill in."""
 
 
 class Value(StrictModel):
@@ -92,6 +100,7 @@ class Environment:
     def __init__(self, scope: Fields, known: Known = frozenset()) -> None:
         self._scope, self._known = scope, known
         self._expressions: dict[str, Expression] = {}
+        self._extended: dict[str, Environment] = {}
 
     def knowing(self, known: Known) -> "Environment":
         """The same place, where these optional values have been shown to be there."""
@@ -158,7 +167,7 @@ class Environment:
         found = self._resolve(value.ref)
         return all(getattr(found, key) == getattr(wanted, key) for key in ("type", "items", "properties", "enum"))
 
-    def render(self, text: str, data: Data, meter: Meter, *, exact: bool = False) -> str:
+    def render(self, text: str, data: Data, meter: Meter, *, exact: bool = False, escape: Escape | None = None) -> str:
         """What is filled in is never expanded again. Something optional that is absent leaves nothing.
 
         Text that names something, such as a key or a path, is `exact`: its numbers are written as in JSON, unrounded.
@@ -171,6 +180,9 @@ class Environment:
             if meter.numbers_for_people and not exact and isinstance(found, float | list | dict):
                 meter.charge(len(piece))
                 piece = number_text.in_json(piece)
+            if escape:
+                is_scalar = isinstance(found, str | int | float)
+                piece = escape(pieces[index].strip(), piece if is_scalar else "")
             pieces[index] = piece
             if (length := length + len(piece)) > limits.VALUE_BYTES:
                 raise EvaluationFailed("the text would be longer than the limit of 1 MiB")
@@ -181,6 +193,25 @@ class Environment:
         if not isinstance(result, bool):
             raise EvaluationFailed("the test gave neither true nor false")
         return result
+
+    def read_by(self, test: str, data: Data) -> JsonObject:
+        """The part of the data that a test reads, for evaluating it somewhere else."""
+        part: JsonObject = {}
+        for *above, last in sorted(self._expression(test).paths(), key=len, reverse=True):
+            source: Any = data
+            target = part
+            for name in above:
+                if not isinstance(source := source.get(name), dict):
+                    break
+                target = target.setdefault(name, {})
+            else:
+                target.update({last: source[last]} if last in source else {})
+        return part
+
+    def with_name(self, name: str, field: Field) -> "Environment":
+        if name not in self._extended:
+            self._extended[name] = Environment(self._scope | {name: field}, self._known)
+        return self._extended[name]
 
     def _resolve(self, path: str) -> Field:
         if not _PATH.fullmatch(path):

@@ -1,16 +1,17 @@
 """What a team declares about an agent and its skills. Pure."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
 
 from loopplan import schemas
 from loopplan.base.shapes import JsonObject, Name, StrictModel, is_stored
+from loopplan.language.steps.call_tool import SERVER_TOOL
 from loopplan.language.values import Value
 from loopplan.model.channels import SigningSecret, Url
 from loopplan.model.directory import Label, Listed
 from loopplan.model.paths import Pattern, Template
+from loopplan.model.secrets import MAY_BE_ENCRYPTED
 from loopplan.schemas import JsonSchema
 
 StopReason = Literal["completed", "max_steps", "max_tokens", "deadline"]
@@ -18,17 +19,14 @@ BUILT_IN_TOOLS = ("state_read", "state_list", "memory_read", "memory_write")
 PLATFORM_KEYS = ("conversation_id", "confirmed_by")
 """The platform sets these in a request that came from a dialogue, so no input schema has a say in them."""
 
-# MCP only recommends a set of characters for a tool's name, and servers use others, such as "/", ":" and spaces.
-_SERVER_TOOL = re.compile(r"[\w-]+\.[^\x00-\x1f]+")
-
 
 def _tool_name(text: str) -> str:
-    if text not in BUILT_IN_TOOLS and not _SERVER_TOOL.fullmatch(text):
+    if text not in BUILT_IN_TOOLS and not SERVER_TOOL.fullmatch(text):
         raise ValueError(f"expected one of {', '.join(BUILT_IN_TOOLS)}, or SERVER.TOOL for a tool of an MCP server")
     return text
 
 
-BearerToken = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=4096)]
+BearerToken = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=4096), MAY_BE_ENCRYPTED]
 ToolName = Annotated[Label, AfterValidator(_tool_name)]
 Prose = Annotated[str, StringConstraints(max_length=100_000)]
 
@@ -121,6 +119,8 @@ class DialogueProfile(StrictModel):
 
 
 class Agent(Listed):
+    secret_paths = ("gatewaySecret", "a2aToken")
+
     kind: Literal["Agent"] = "Agent"
     name: Label | None = None
     description: Prose | None = None
@@ -138,6 +138,8 @@ class Agent(Listed):
     a2a_endpoint: Url | None = Field(None, alias="a2aEndpoint")
     a2a_token: BearerToken | None = Field(None, alias="a2aToken", repr=False)
     dialogue: DialogueProfile | None = None
+    acts_for_members: bool | None = None
+    """Whether it may start a run on a member's behalf."""
 
     @model_validator(mode="after")
     def _can_deliver(self) -> Self:
@@ -165,6 +167,3 @@ class Agent(Listed):
         if self.gateway_url:
             return "gateway"
         return "inbox" if self.external or self.dialogue_url else "facade"
-
-    def shown(self) -> JsonObject:
-        return self.model_dump(mode="json", exclude_none=True, exclude={"gateway_secret", "a2a_token"})

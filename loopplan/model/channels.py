@@ -8,17 +8,14 @@ from pydantic import (
     AfterValidator,
     Discriminator,
     Field,
-    SerializationInfo,
     StringConstraints,
     Tag,
-    field_serializer,
 )
 
 from loopplan.base import jsontext
 from loopplan.base.shapes import Name, StrictModel
+from loopplan.model.secrets import ENCRYPTED, MAY_BE_ENCRYPTED
 
-SHOWN = "shown"
-"""The context in which a document is serialised for a reader, and not for the store."""
 _SHORTEST_KEY = 16
 
 
@@ -41,7 +38,7 @@ def signing_key(secret: str) -> bytes:
     return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
 
 
-def _signing_secret(text: str) -> str:
+def check_signing_secret(text: str) -> str:
     try:
         if len(signing_key(text)) >= _SHORTEST_KEY:
             return text
@@ -59,7 +56,9 @@ def _one_line(text: str) -> str:
 
 
 Url = Annotated[str, StringConstraints(max_length=2048), AfterValidator(_web_address)]
-SigningSecret = Annotated[str, StringConstraints(max_length=256), AfterValidator(_signing_secret)]
+SigningSecret = Annotated[
+    str, StringConstraints(max_length=256), AfterValidator(check_signing_secret), MAY_BE_ENCRYPTED
+]
 
 
 def origin(url: str) -> str:
@@ -68,13 +67,14 @@ def origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-class WebhookChannel(StrictModel):
-    webhook: Url = Field(repr=False)
-    secret: SigningSecret = Field(repr=False)
+def public_part(url: str) -> str:
+    """What stays readable of a webhook's URL when it is encrypted: a digest, and its origin."""
+    return url.split(" ", 3)[3] if url.startswith(ENCRYPTED) else f"{jsontext.digest(url)[:10]} {origin(url)}"
 
-    @field_serializer("webhook")
-    def _masked_for_readers(self, url: str, info: SerializationInfo) -> str:
-        return f"{origin(url)}/…" if info.context == SHOWN else url
+
+class WebhookChannel(StrictModel):
+    webhook: Annotated[Url, MAY_BE_ENCRYPTED] = Field(repr=False)
+    secret: SigningSecret = Field(repr=False)
 
 
 class NotifierChannel(StrictModel):
@@ -101,5 +101,5 @@ Channel = Annotated[
 def channel_identity(channel: Channel) -> str:
     """Names a channel by where it leads, whatever its place in a list and its secret, and gives nothing of it away."""
     if isinstance(channel, WebhookChannel):
-        return f"webhook-{jsontext.digest(channel.webhook)[:10]}"
+        return f"webhook-{public_part(channel.webhook).split()[0]}"
     return f"notifier-{jsontext.digest([channel.notifier, channel.to])[:10]}"

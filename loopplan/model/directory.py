@@ -1,17 +1,22 @@
 """Members and scopes, and what every document in the directory has."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StringConstraints
 
 from loopplan.base.shapes import JsonObject, Name, StrictModel
-from loopplan.model.channels import SHOWN, Channel
+from loopplan.model.channels import Channel, public_part
+from loopplan.model.secrets import secrets_in
 
 Label = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+_CHANNEL_SECRETS = ("channels.*.secret", "channels.*.webhook")
 
 
 class Listed(StrictModel):
     """A document in a tenant's directory. Over REST, its id comes from the URL."""
+
+    secret_paths: ClassVar[tuple[str, ...]] = ()
+    """Its fields that are encrypted when stored, never shown, and filled from the environment by `apply`."""
 
     kind: str
     id: Name = ""
@@ -26,12 +31,18 @@ class Listed(StrictModel):
 
     def shown(self) -> JsonObject:
         """The document as the API gives it back, without its secrets."""
-        return self.model_dump(
-            mode="json", exclude_none=True, exclude={"channels": {"__all__": {"secret"}}}, context=SHOWN
-        )
+        document = self.model_dump(mode="json", exclude_none=True)
+        for holder, key, _ in secrets_in(document, self.secret_paths):
+            if key == "webhook":
+                holder[key] = f"{public_part(holder[key]).split()[1]}/…"
+            else:
+                del holder[key]
+        return document
 
 
 class Member(Listed):
+    secret_paths = _CHANNEL_SECRETS
+
     kind: Literal["Member"] = "Member"
     name: Label | None = None
     aliases: Annotated[list[Label], Field(max_length=100)] = []
@@ -45,6 +56,8 @@ class Member(Listed):
 
 class Scope(Listed):
     """A place where messages are posted."""
+
+    secret_paths = _CHANNEL_SECRETS
 
     kind: Literal["Scope"] = "Scope"
     name: Label | None = None

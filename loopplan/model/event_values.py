@@ -1,7 +1,8 @@
-"""What a subscriber works out from an event: its `when`, and the input and key of the run that it starts. Pure."""
+"""What is worked out from an event, for a subscriber, or from a delivery's body, for a hook. Pure."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import ValidationInfo
 
@@ -24,14 +25,15 @@ _EVENT: Fields = {
     "value": ANY,
     "actor": record({"type": STRING, "id": STRING}),
 }
+_ROOTS = {"event": record(_EVENT), "body": ANY}
 _LONGEST_KEY = 256
-_environments = LruCache[str | None, Environment](512 * limits.KIB)
+_environments = LruCache[tuple[str, str | None], Environment](512 * limits.KIB)
 
 
-def environment(source: str | None = None) -> Environment:
+def environment(source: str | None = None, root: str = "event") -> Environment:
     """One for each expression: an environment keeps all that it has compiled, and this bounds how much that is."""
-    found = _environments.get(source) or Environment({"event": record(_EVENT)})
-    return _environments.keep(source, found, len(source or "") + 100)
+    found = _environments.get((root, source)) or Environment({root: _ROOTS[root]})
+    return _environments.keep((root, source), found, len(source or "") + 100)
 
 
 def _data(event: StateEvent) -> JsonObject:
@@ -94,3 +96,42 @@ def key_from(text: str, event: StateEvent) -> str:
 def fitted_key(key: str) -> str:
     """A key that is too long ends in its hash."""
     return key if len(key) <= _LONGEST_KEY else f"{key[: _LONGEST_KEY - 65]}#{jsontext.digest(key)}"
+
+
+def check_hook_test(test: str, info: ValidationInfo) -> str:
+    if not is_stored(info):
+        with _checking():
+            environment(test, "body").check_test(test)
+    return test
+
+
+def check_hook_path(text: str) -> str:
+    with _checking():
+        environment(root="body").check_text(text)
+    if paths.segments(hook_pattern(text))[0] == paths.ONE:
+        raise ValueError("the first segment cannot be a placeholder, because only the hook may write under its path")
+    return text
+
+
+def hook_pattern(text: str) -> str:
+    """A hook's path with `*` for each segment that has a placeholder."""
+    parts = (paths.ONE if "{{" in part else paths.check_segment(part) for part in paths.segments(text))
+    return paths.check_pattern("/".join(parts))
+
+
+def hook_accepts(test: str | None, body: Any) -> bool:
+    try:
+        return test is None or environment(test, "body").test(test, {"body": body}, Meter())
+    except EvaluationFailed:
+        return False
+
+
+def hook_path(text: str, body: Any) -> str:
+    def one_segment(name: str, value: str) -> str:
+        try:
+            return paths.check_segment(value)
+        except ValueError as error:
+            raise EvaluationFailed(f'"{name}" is missing or cannot be a segment: {error}') from None
+
+    with _evaluating("the hook's path"):
+        return environment(root="body").render(text, {"body": body}, Meter(), exact=True, escape=one_segment)

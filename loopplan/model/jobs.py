@@ -1,16 +1,16 @@
-"""Jobs: the work that a run hands to ordinary activities. Pure.
+"""Jobs: the effects that a run asks for, and the record of each attempt at one. Pure.
 
-A job names its step and nothing else: the activity reads the step's record, so the history stays small. Temporal
-repeats an activity that meets an outage or whose worker dies, without end and without using up an attempt. What the
-outside world answered is therefore returned, never raised.
+A job names its step and nothing else. Whoever makes the attempt reads the step's record, so the history stays small.
+What the outside world answered is returned as a result and never raised, because Temporal retries an activity that
+raises, and must do so only for an outage of our own.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from loopplan.base.shapes import Failure, JsonObject, Model
 
 JobKind = str
-"""The activity's name: `deliver`, `nudge`, `ask_a2a`, `abandon_a2a`, or the type of an `EffectNode`."""
+"""`deliver`, `nudge`, `ask_a2a`, `abandon_a2a`, or the type of an `EffectNode`."""
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 LONGEST_JOB = timedelta(hours=1)
@@ -41,8 +41,35 @@ class JobResult(Model):
     """The error used up one of the node's `retry` attempts, and another may be made."""
     retry_after: float | None = None
     """The seconds that the receiver asked us to wait before another attempt."""
+    did_nothing: bool = False
+    """The other system certainly did not act: it was never reached, or it refused."""
+    failures: int | None = None
+    """How many attempts in a row have failed, if the effect has made progress between them, as an agent can."""
     again_after: float | None = None
     """Not finished: run the same attempt again in so many seconds. A run can continue as new only between jobs."""
+    keeps_waiting: bool = False
+    """The job is done, but the step's result will come later, as a signal."""
+
+
+class FinishedJob(Model):
+    job: Job
+    result: JobResult
+
+
+class AttemptRecord(Model):
+    """One attempt at a job. It is stored before the effect, as the start mark, and is later given the result."""
+
+    job: Job
+    holder: str
+    """A random name for whoever is making the attempt."""
+    started_at: datetime
+    held_until: datetime
+    """The holder keeps moving this on. Once it has passed, the holder is taken to have died."""
+    if_interrupted: Failure | None = None
+    """How the step fails if the holder dies. Without it, the effect is safe to repeat, and is taken over."""
+    acts: bool = False
+    """Whether the attempt may have changed something in another system."""
+    result: JobResult | None = None
 
 
 FENCED = JobResult(error=Failure(code="step.fenced", message="the step has stopped waiting"))

@@ -8,13 +8,14 @@ from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 from loopplan.base import jsontext
 from loopplan.base.shapes import Actor, Failure, JsonObject, Key, Model, StrictModel
 from loopplan.language.steps.end import ReplyStatus
-from loopplan.model.jobs import JobKind
+from loopplan.model.jobs import FinishedJob, JobKind
 from loopplan.model.step_requests import StoredRequest
 
 RUN_WORKFLOW = "PlanRun"
 COMMIT, RECORD_IGNORED_SIGNALS, CLOSE_RUN, SIGNAL_TIMES = "commit", "record_strays", "close_run", "signal_times"
+RUN_STRETCH, RUN_JOBS = "run_stretch", "run_jobs"
 COMMITS_QUERY = "commits"
-ENGINE = 2
+ENGINE = 3
 """The version of the kernel's behaviour that new runs get. A run keeps its own to the end, so that it replays."""
 DECIDE, CALLBACK = "decide", "callback"
 
@@ -134,6 +135,8 @@ class Event(Model):
     node_id: str | None = None
     port: str | None = None
     actor: Actor | None = None
+    via: Actor | None = None
+    """The agent that acted on the actor's behalf."""
     code: str | None = None
     message: str | None = None
     attempt: int | None = None
@@ -153,6 +156,24 @@ class StepClosed(Model):
     answer: Accepted | None = None
 
 
+class PendingRetry(Model):
+    """Why a step's latest attempt failed, and when the next one is due."""
+
+    attempt: int
+    error: Failure
+    next_attempt_at: datetime
+
+
+class StretchTurn(Model):
+    """What a stretch fed the kernel before one commit. See `workflows/kernel/stretch.py`."""
+
+    at: datetime
+    driver: str
+    """A random name for the activity that chose these inputs."""
+    finished: list[FinishedJob] = []
+    is_last: bool = False
+
+
 class Commit(Model):
     """All that one turn of the kernel caused, stored at once and in order."""
 
@@ -167,6 +188,9 @@ class Commit(Model):
     ending: RunResult | None
     effort: int = 0
     """How much work the kernel did for it, in small steps."""
+    retries: dict[str, PendingRetry] = {}
+    """By the step's id."""
+    turn: StretchTurn | None = None
 
 
 class Lookup(Model):

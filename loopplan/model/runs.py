@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from loopplan.base.shapes import Actor, JsonObject, Model
-from loopplan.model.messages import Accepted, Event, RunError, RunFacts, RunReply, Status
+from loopplan.model.messages import Accepted, Event, PendingRetry, RunError, RunFacts, RunReply, Status
 from loopplan.model.step_requests import StoredRequest
 
 
@@ -21,12 +21,17 @@ class RunSummary(Model):
     status: Status = "running"
     key: str | None = None
     started_by: Actor
+    started_via: Actor | None = None
+    """The agent that started it on that member's behalf."""
     started_at: datetime
     ended_at: datetime | None = None
     error: RunError | None = None
     reply: RunReply | None = None
     parent: Parent | None = None
     rerun_of: str | None = None
+
+    def belongs_to(self, actor: Actor) -> bool:
+        return actor in (self.started_by, self.started_via)
 
 
 class RunRecord(RunSummary):
@@ -74,6 +79,10 @@ class StepRecord(Model):
     port: str | None = None
     answer: Accepted | None = None
     closed_at: datetime | None = None
+    claim_id: str | None = None
+    claimed_until: datetime | None = None
+    lease_seconds: float | None = None
+    retry: PendingRetry | None = None
 
     @property
     def client_message_id(self) -> str:
@@ -86,6 +95,7 @@ class WaitingStep(Model):
     kind: str
     assignee: str | None
     since: datetime
+    retry: PendingRetry | None = None
 
 
 class MessageRecord(Model):

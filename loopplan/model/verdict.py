@@ -7,7 +7,8 @@ from typing import Any
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
-from loopplan.language.fields import Fields, Nonconforming, conform_fields
+from loopplan.language.fields import Field, Fields, Nonconforming, conform_fields
+from loopplan.language.typing_rules import record
 from loopplan.model.messages import Accepted, Fingerprint
 
 
@@ -31,8 +32,8 @@ def judge(answer: Fingerprint, *, by_its_actor: bool, kind: str, waiting: bool, 
     """The verdict for a step that has started. A callback that would apply must still pass `checked_output`."""
     if not by_its_actor:
         return Verdict.FORBIDDEN
-    # A child run reports its end as a callback.
-    if answer.kind != ("callback" if kind == "call_plan" else kind):
+    # A child run reports its end as a callback, and so does the state layer when an awaited entry is written.
+    if answer.kind != ("approval" if kind == "approval" else "callback"):
         return Verdict.WRONG_KIND
     if accepted is not None:
         return Verdict.REPLAYED if accepted.fingerprint == answer else Verdict.CONFLICT
@@ -46,6 +47,22 @@ def checked_output(fields: Fields, output: JsonObject) -> JsonObject:
     except Nonconforming as error:
         details = [problem.model_dump() for problem in error.problems]
         raise ApiError(422, "callback.output_invalid", str(error), details) from None
+
+
+def declared_fields(fields: Fields, value: Any, code: str, what: str) -> JsonObject:
+    """Data from outside has many readers, so each takes the fields that it declares, and drops the others."""
+    try:
+        return conform_fields(fields, _declared(record(fields), value))
+    except Nonconforming as error:
+        raise ApiError(422, code, f"{what} does not fit `output`: {error}") from None
+
+
+def _declared(field: Field, value: Any) -> Any:
+    if field.properties is not None and isinstance(value, dict):
+        return {name: _declared(inner, value[name]) for name, inner in field.properties.items() if name in value}
+    if field.items is not None and isinstance(value, list):
+        return [_declared(field.items, item) for item in value]
+    return value
 
 
 def hash_token(token: str) -> str:

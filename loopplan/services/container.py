@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from loopplan.base.lru_cache import LruCache
     from loopplan.connectors.a2a.client import Cards
     from loopplan.connectors.bulkhead import Bulkhead
+    from loopplan.connectors.cipher import Cipher
     from loopplan.connectors.http_client import GuardedHttpClient
     from loopplan.connectors.notifiers import Notifiers
     from loopplan.connectors.settings import DeliverySettings
     from loopplan.infra.fairness import FairShare
     from loopplan.services.admin.prometheus import Instruments
+    from loopplan.services.connections import Connections
     from loopplan.services.dialogue.sessions import DialogueSettings
     from loopplan.services.directory.keys import Callers
+    from loopplan.services.runs.attempts import Attempts
     from loopplan.services.runs.journal import Journal
     from loopplan.services.runs.overview import RunProgress
     from loopplan.services.runs.plans import PlanCache
@@ -39,6 +42,7 @@ class Services(Platform):
     plans: "PlanCache"
     compiler_locks: "Locks"
     journal: "Journal"
+    attempts: "Attempts"
     backpressure: "Backpressure"
     run_progress: "LruCache[str, RunProgress]"
 
@@ -57,6 +61,8 @@ class Services(Platform):
 
     delivery_settings: "DeliverySettings"
     notifiers: "Notifiers"
+    cipher: "Cipher"
+    connections: "Connections"
     bulkhead: "Bulkhead"
     agent_cards: "Cards"
     _http: "GuardedHttpClient | None" = None

@@ -1,12 +1,13 @@
 """Delivers a step's message to a channel or to an agent's gateway, and records each attempt in the run's events."""
 
 from datetime import datetime
+from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
 from loopplan.base import jsontext
 from loopplan.base.settings import Settings
-from loopplan.base.shapes import Failure, Model
+from loopplan.base.shapes import Model
 from loopplan.connectors import webhooks
 from loopplan.connectors.failures import DeliveryFailed
 from loopplan.model.agents import Agent
@@ -17,9 +18,10 @@ from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import ApprovalRequest, Post
 from loopplan.services.container import Services
+from loopplan.services.runs.attempts import Attempt
 from loopplan.services.runs.lookups import GATEWAY
 from loopplan.services.runs.queries import InboxItem, inbox_item
-from loopplan.store import directory, steps
+from loopplan.store import directory
 
 _LONGEST_NUDGE = 1000
 
@@ -86,18 +88,18 @@ def _link(settings: Settings, *segments: str) -> str:
     return "/".join([settings.public_url.rstrip("/"), *(quote(segment, safe="") for segment in segments)])
 
 
-async def attempt(services: Services, job: Job) -> JobResult:
-    """Raises Throttled if the attempt has to wait."""
-    step = await steps.get(services.db, job.run_id, job.step_id)
-    if step is None or not _is_due(job, step):
+async def deliver(attempt: Attempt) -> JobResult:
+    """The effect of the jobs `deliver` and `nudge`."""
+    job = attempt.job
+    attempt.wanted = partial(_is_due, job)
+    if not attempt.wanted(attempt.step):
         return JobResult()
     try:
-        taker = await (
-            _to_gateway(services, step) if job.target == GATEWAY else _to_channel(services, step, job.target)
-        )
+        taker = await (_to_gateway(attempt) if job.target == GATEWAY else _to_channel(attempt))
     except DeliveryFailed as error:
-        return await record_failure(services, job, step, error)
-    await record(services, job, step, "succeeded" if taker else "skipped", taker or "it has been removed")
+        await record(attempt, "failed", error.message, error.code)
+        raise
+    await record(attempt, "succeeded" if taker else "skipped", taker or "it has been removed")
     return JobResult()
 
 
@@ -108,14 +110,8 @@ def _is_due(job: Job, step: StepRecord) -> bool:
     return job.kind == "nudge" or step.status != "fenced"
 
 
-async def record_failure(services: Services, job: Job, step: StepRecord, error: DeliveryFailed) -> JobResult:
-    await record(services, job, step, "failed", error.message, error.code)
-    return JobResult(error=Failure.of(error), retryable=error.retryable, retry_after=error.retry_after)
-
-
-async def record(
-    services: Services, job: Job, step: StepRecord, outcome: str, message: str, code: str | None = None
-) -> None:
+async def record(attempt: Attempt, outcome: str, message: str, code: str | None = None) -> None:
+    services, job, step = attempt.services, attempt.job, attempt.step
     event = Event(
         type=f"{'nudge' if job.kind == 'nudge' else 'delivery'}.{outcome}",
         step_id=step.step_id,
@@ -135,17 +131,19 @@ async def responder_of(services: Services, step: StepRecord) -> Agent:
     return agent
 
 
-async def _to_gateway(services: Services, step: StepRecord) -> str | None:
+async def _to_gateway(attempt: Attempt) -> str | None:
     """Like `_to_channel`, gives who took the message, or None if the way to them has been removed."""
+    services, step = attempt.services, attempt.step
     agent = await responder_of(services, step)
     if not agent.gateway_url:
         return None
     body = gateway_item(services.settings, step).model_dump_json()
-    return await _post(services, step, agent.gateway_url, agent.gateway_secret, body)
+    return await _post(attempt, agent.gateway_url, agent.gateway_secret, body)
 
 
-async def _to_channel(services: Services, step: StepRecord, target: str) -> str | None:
-    kind, name, identity = target.split("/")
+async def _to_channel(attempt: Attempt) -> str | None:
+    services, step = attempt.services, attempt.step
+    kind, name, identity = attempt.job.target.split("/")
     owner: Member | Scope | None
     if kind == Member.kind_name():
         owner = await directory.get(services.db, step.tenant, Member, name)
@@ -155,8 +153,9 @@ async def _to_channel(services: Services, step: StepRecord, target: str) -> str 
         return None
     notice = notice_for(services.settings, step, owner)
     if isinstance(channel, WebhookChannel):
-        return await _post(services, step, channel.webhook, channel.secret, notice.model_dump_json())
+        return await _post(attempt, channel.webhook, channel.secret, notice.model_dump_json())
     with services.bulkhead.take("notifier", channel.notifier):
+        await attempt.begin()
         await services.notifiers.send(channel, notice.title, notice.prose)
     return f'the notifier "{channel.notifier}" took it'
 
@@ -167,7 +166,11 @@ def _channel_of(owner: Member | Scope, identity: str) -> Channel | None:
     return next((channel for channel, names in named if identity in names), None)
 
 
-async def _post(services: Services, step: StepRecord, url: str, secret: str | None, body: str) -> str:
+async def _post(attempt: Attempt, stored_url: str, stored_secret: str | None, body: str) -> str:
+    services, step, http = attempt.services, attempt.step, await attempt.services.http()
+    url, secret = services.cipher.decrypt(stored_url), stored_secret and services.cipher.decrypt(stored_secret)
+    await services.bulkhead.wait_for_room(step.tenant, url)
     with services.bulkhead.take(step.tenant, url):
-        await webhooks.post(await services.http(), url, secret, step.client_message_id, body)
+        await attempt.begin()
+        await webhooks.post(http, url, secret, step.client_message_id, body)
     return f"{origin(url)} took it"

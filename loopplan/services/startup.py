@@ -12,13 +12,17 @@ from loopplan.base.locks import Locks
 from loopplan.base.lru_cache import LruCache
 from loopplan.base.settings import Settings
 from loopplan.connectors.bulkhead import Bulkhead
+from loopplan.connectors.cipher import Cipher, CipherSettings
 from loopplan.connectors.notifiers import Notifiers
 from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.fairness import FairShare
 from loopplan.services.admin.prometheus import Instruments
+from loopplan.services.connections import Connections
 from loopplan.services.container import Services
 from loopplan.services.dialogue.sessions import DialogueSettings
 from loopplan.services.directory.keys import Callers
+from loopplan.services.directory.operations import encrypt_stored_secrets
+from loopplan.services.runs.attempts import Attempts
 from loopplan.services.runs.journal import Journal
 from loopplan.services.runs.plans import PlanCache
 from loopplan.services.runs.start import Backpressure
@@ -34,6 +38,7 @@ async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterat
         try:
             await services.connect(wait_for_temporal=wait_for_temporal)
             _build(services)
+            await encrypt_stored_secrets(services)
             yield services
         finally:
             await services.close()
@@ -47,6 +52,7 @@ def _build(services: Services) -> None:
     services.plans = PlanCache(services)
     services.compiler_locks = Locks()
     services.journal = Journal(services)
+    services.attempts = Attempts(services)
     services.backpressure = Backpressure(services.db, services.fair_share)
     services.run_progress = LruCache(64)
 
@@ -65,5 +71,7 @@ def _build(services: Services) -> None:
     services.session_locks = Locks()
 
     services.notifiers = Notifiers(services, services.delivery_settings)
+    services.cipher = Cipher(CipherSettings.load())
+    services.connections = Connections(services)
     services.bulkhead = Bulkhead()
     services.agent_cards = LruCache(256)

@@ -1,17 +1,19 @@
 """Stores commits and notes. Any number of them, of any runs, share one transaction and so one journal write."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from pymongo import InsertOne, UpdateOne
+from pymongo import DeleteOne, InsertOne, UpdateOne
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
-from loopplan.model.messages import Commit, Event, Lookup, Receipt, StepOpened
+from loopplan.model.messages import Commit, Event, Lookup, Receipt, StepOpened, StretchTurn
 from loopplan.model.runs import Parent, RunRecord, StepRecord, message_id, step_digest
 from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, Post
-from loopplan.store import events, run_ends, runs, steps
+from loopplan.store import attempts, events, run_ends, runs, steps
 from loopplan.store.database import Database, Document, Transaction
+
+_OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class LookedUp:
     commit: Commit
     lookups: dict[str, Lookup]
     spare_tokens: dict[str, str]
+    steps: list[StepRecord] = field(default_factory=list)
+    """Filled in when the commit is stored: the records of the steps that it has opened."""
 
     @property
     def run_id(self) -> str:
@@ -40,11 +44,22 @@ async def store(db: Database, writes: Sequence[LookedUp | Note]) -> list[Receipt
     return await db.transact(lambda tx: _Group(db, tx).store(writes))
 
 
+async def turns(db: Database, run_id: str, after: int) -> list[StretchTurn]:
+    """The turns of the stretch that began with this commit, as far as they are stored, and without their outputs."""
+    found: list[StretchTurn] = []
+    while not (found and found[-1].is_last):
+        batch = await db["run_events"].find_one({"_id": events.batch_id(run_id, after + len(found) + 1)}, ["turn"])
+        if not batch or "turn" not in batch:
+            break
+        found.append(StretchTurn.from_stored(batch["turn"]))
+    return found
+
+
 class _Group:
     def __init__(self, db: Database, tx: Transaction) -> None:
         self._db, self._tx, self._at = db, tx, clock.now()
-        self._changes: dict[str, list[InsertOne[Document] | UpdateOne]] = {
-            name: [] for name in ("run_events", "steps", "messages", "runs")
+        self._changes: dict[str, list[InsertOne[Document] | UpdateOne | DeleteOne]] = {
+            name: [] for name in ("run_events", "steps", "attempts", "messages", "runs")
         }
         self._batches: dict[str, Document] = {}
         self._fenced: list[str] = []
@@ -56,6 +71,9 @@ class _Group:
         if maybe_stored := [_batch_id(write) for write in writes if _may_repeat(write, heads.get(write.run_id))]:
             stored = db["run_events"].find({"_id": {"$in": maybe_stored}}, {"items": 0}, session=session)
             self._batches = {batch["_id"]: batch async for batch in stored}
+        for write in writes:
+            if isinstance(write, LookedUp):
+                write.steps.clear()
         receipts = [self._one(write, heads.get(write.run_id)) for write in writes]
         for collection, changes in self._changes.items():
             if changes:
@@ -83,9 +101,20 @@ class _Group:
 
     def _commit(self, write: LookedUp, run: Document) -> Receipt:
         commit, receipt = write.commit, Receipt(at=self._at, lookups=write.lookups)
-        started = [Event(type="run.started", actor=Actor(**run["startedBy"]))] if commit.number == 0 else []
+        started = (
+            [Event(type="run.started", actor=run["startedBy"], via=run.get("startedVia"))] if commit.number == 0 else []
+        )
         batch = self._append(run, commit.number, started + commit.events)
         batch |= {"course": _course(commit), "receipt": receipt.model_dump_json(exclude_defaults=True)}
+        if commit.turn:
+            # The attempts keep the outputs. They must have the very results that the kernel took, for a replay.
+            batch["turn"] = commit.turn.model_dump_json(exclude_defaults=True, exclude=_OUTPUTS)
+            self._changes["attempts"] += (
+                attempts.finishing(one, self._at, overwrite=True) for one in commit.turn.finished
+            )
+        for step_id, retry in commit.retries.items():
+            pending = {"$set": {"retry": retry.model_dump()}}
+            self._changes["steps"].append(UpdateOne({"_id": step_digest(commit.run_id, step_id)}, pending))
         run["commits"] += 1
         change: Document = {"$set": {}, "$unset": {"due": 1, "lease": 1}}
         if commit.ending:
@@ -111,7 +140,8 @@ class _Group:
             if isinstance(opened.request, Post):
                 self._post(run, opened, opened.request, f"{order}{index:04x}")
             if lookup:
-                self._open(run, opened, lookup, write.spare_tokens.get(opened.step_id), f"{order}{index:04x}")
+                spare_token = write.spare_tokens.get(opened.step_id)
+                write.steps.append(self._open(run, opened, lookup, spare_token, f"{order}{index:04x}"))
             if isinstance(opened.request, CallbackRequest):
                 change["$set"]["handedOut"] = True
         self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, change))
@@ -141,7 +171,9 @@ class _Group:
         }
         self._changes["messages"].append(InsertOne(message))
 
-    def _open(self, run: Document, opened: StepOpened, lookup: Lookup, spare_token: str | None, order: str) -> None:
+    def _open(
+        self, run: Document, opened: StepOpened, lookup: Lookup, spare_token: str | None, order: str
+    ) -> StepRecord:
         step = StepRecord(
             tenant=run["tenant"],
             run_id=run["_id"],
@@ -161,6 +193,7 @@ class _Group:
             self._start_child(run, step, step.request, step.actor.id)
         elif step.actor:
             self._tx.topics.update(steps.inbox_topic(step.tenant, step.actor, only) for only in (None, step.run_id))
+        return step
 
     def _start_child(self, run: Document, step: StepRecord, request: ChildRunRequest, child_id: str) -> None:
         child = RunRecord(
@@ -170,6 +203,7 @@ class _Group:
             version=request.version,
             input=request.input,
             started_by=Actor(**run["startedBy"]),
+            started_via=run.get("startedVia"),
             started_at=self._at,
             parent=Parent(run_id=step.run_id, step_id=step.step_id),
             trigger_depth=step.trigger_depth,
@@ -188,6 +222,7 @@ def _may_repeat(write: LookedUp | Note, run: Document | None) -> bool:
 
 
 def _course(commit: Commit) -> str:
-    """Tells a repeat of a commit from another with its number, which only resetting the workflow can produce."""
+    """Tells a repeat of a commit from another with its number, which comes from a reset or a rival stretch."""
     taken = [(event.type, event.step_id, event.port) for event in commit.events]
-    return jsontext.digest([taken, [closed.answer and closed.answer.fingerprint.digest for closed in commit.closed]])
+    answers = [closed.answer and closed.answer.fingerprint.digest for closed in commit.closed]
+    return jsontext.digest([taken, answers, *([commit.turn.driver] if commit.turn else [])])

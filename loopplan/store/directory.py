@@ -1,9 +1,9 @@
-"""A tenant's members, scopes, agents, skills and triggers, kept alike so that one query resolves any names."""
+"""A tenant's members, scopes, agents and other documents, kept alike so that one query resolves any names."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from pymongo import IndexModel
+from pymongo import IndexModel, UpdateOne
 from pymongo.collation import Collation, CollationStrength
 
 from loopplan.base import clock
@@ -19,6 +19,7 @@ INDEXES = {
     "directory": [
         IndexModel(["tenant", "kind", "id"]),
         IndexModel(["tenant", "names"], name="names_in_any_case", collation=_ANY_CASE),
+        IndexModel("keyId"),
     ]
 }
 ACCESS_TOPIC = "access"
@@ -37,18 +38,40 @@ async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> N
     place = {"_id": _place(tenant, type(document), document.id)}
     await db["directory"].replace_one(place, record, upsert=True, session=tx.session)
     tx.topics.add(ACCESS_TOPIC)
-    if document.kind == "Agent":
-        # Whether it is active decides whom a state write wakes.
+    if document.kind in ("Agent", "Hook"):
+        # Whether an agent is active decides whom a state write wakes, and a hook's path decides who may write.
         await subscriptions.revise(db, tx, tenant)
 
 
 async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed], name: str) -> bool:
     result = await db["directory"].delete_one({"_id": _place(tenant, kind, name)}, session=tx.session)
+    tx.topics.add(ACCESS_TOPIC)
+    if kind.kind_name() == "Hook":
+        await subscriptions.revise(db, tx, tenant)
     return result.deleted_count == 1
 
 
+async def every(db: Database, tenant: str, kind: type[L]) -> list[L]:
+    found = db["directory"].find({"tenant": tenant, "kind": kind.kind_name()})
+    return [kind.from_stored(record["body"]) async for record in found]
+
+
+async def rewrite_for_key(db: Database, key_id: str, rewrite: Callable[[str, str], str | None]) -> None:
+    """Replace the body of each document that is not known to be under this key. `rewrite` takes its kind and body.
+
+    A document stays as it is if `rewrite` gives None, or if it has changed meanwhile.
+    """
+    async with db["directory"].find({"keyId": {"$ne": key_id}}, ["kind", "body"]) as found:
+        while records := await found.to_list(500):
+            bodies = ((record, rewrite(record["kind"], record["body"])) for record in records)
+            if changes := [
+                UpdateOne(record, {"$set": {"body": body, "keyId": key_id}}) for record, body in bodies if body
+            ]:
+                await db["directory"].bulk_write(changes)
+
+
 async def get(db: Database, tenant: str, kind: type[L], name: str) -> L | None:
-    record = await db["directory"].find_one({"_id": _place(tenant, kind, name)})
+    record = await db.by_id("directory", _place(tenant, kind, name))
     return kind.from_stored(record["body"]) if record else None
 
 

@@ -39,7 +39,7 @@ async def after(db: Database, run_id: str, seq: int, limit: int) -> list[StoredE
     found: list[StoredEvent] = []
     query = {"runId": run_id, "last": {"$gt": seq}}
     # Documents hold one event or hundreds, so they are fetched a few at a time.
-    async with db["run_events"].find(query, {"receipt": 0}, sort=[("last", 1)], batch_size=32) as batches:
+    async with db["run_events"].find(query, {"receipt": 0, "turn": 0}, sort=[("last", 1)], batch_size=32) as batches:
         async for batch in batches:
             items = jsontext.loads(batch["items"])
             for number, item in enumerate(items, batch["last"] - len(items) + 1):

@@ -24,6 +24,9 @@ class Claim:
     subject: str
     """What the slot is for: a session or a once-only run. A subject has one lease at a time."""
     background: bool = False
+    run_id: str | None = None
+    limit: int | None = None
+    """In place of the runtime's limits. `tenant` then names a pool of slots of its own, such as a connection's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ async def take(
     db: Database, lease_id: str, claim: Claim, limits: Limits, seconds: float
 ) -> Literal["taken", "full", "subject_held"]:
     rooms = [_fewer_than(1, subject=claim.subject), *_room(claim, limits)]
-    if claim.background:
+    if claim.background and not claim.limit:
         rooms += _room(claim, limits.for_background(), background=True)
     facts = {"id": lease_id, "agent": claim.agent, "subject": claim.subject, "background": claim.background}
     lease = {name: {"$literal": value} for name, value in facts.items()} | _until(seconds)

@@ -13,7 +13,18 @@ from loopplan.model.messages import Event, RunError, RunResult, Status
 from loopplan.store import events, runs, steps
 from loopplan.store.database import Database, Document, Transaction
 
-HEAD = ["tenant", "plan", "status", "commits", "events", "startedBy", "triggerDepth", "lineage", "replyTo"]
+HEAD = [
+    "tenant",
+    "plan",
+    "status",
+    "commits",
+    "events",
+    "startedBy",
+    "startedVia",
+    "triggerDepth",
+    "lineage",
+    "replyTo",
+]
 """The part of a run's document that writing to it needs."""
 
 _ORPHANED = RunResult(

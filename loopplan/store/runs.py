@@ -15,7 +15,7 @@ from pymongo.errors import DuplicateKeyError
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Model, Page
 from loopplan.model.runs import RunRecord, RunSummary
-from loopplan.store import agent_runs
+from loopplan.store import agent_runs, attempts
 from loopplan.store.database import Database, Document, Transaction
 
 IN_OUTBOX: Document = {"due": {"$exists": True}}
@@ -59,7 +59,8 @@ def next_order() -> str:
 def to_document(run: RunRecord, due: datetime) -> Document:
     document = run.model_dump(exclude_none=True, exclude={"input", "state", "output", "reply_to"})
     texts = zip(_AS_TEXT, (run.input, run.state, run.output, run.reply_to), strict=True)
-    own = {"_id": run.run_id, "order": next_order(), "starter": str(run.started_by), "events": 0, "due": due}
+    starter = str(run.started_via or run.started_by)
+    own = {"_id": run.run_id, "order": next_order(), "starter": starter, "events": 0, "due": due}
     return document | own | {name: jsontext.dumps(value) for name, value in texts if value is not None}
 
 
@@ -177,13 +178,13 @@ async def hand_out(db: Database, run_id: str) -> bool:
 
 
 async def has_handed_out_work(db: Database, run_id: str) -> bool:
-    """Whether an agent may have acted in any attempt at this run's business, or in a run below one.
+    """Whether an agent or another system may have acted in any run for this business, or in a run below one.
 
     An agent may have acted once it has been given a message to call back on, or once it has called a tool.
     """
     tops = {"$in": [run.run_id for run in await attempts_at(db, run_id)]}
     family = await db["runs"].find({"$or": [{"_id": tops}, {"lineage": tops}]}, ["handedOut"]).to_list()
-    if any(run.get("handedOut") for run in family):
+    if any(run.get("handedOut") for run in family) or await attempts.any_acted(db, [run["_id"] for run in family]):
         return True
     steps = db["steps"].find({"runId": {"$in": [run["_id"] for run in family]}, "kind": "run_agent"}, ["tenant"])
     found = await steps.to_list()

@@ -24,8 +24,8 @@ def topic(tenant: str, namespace: str) -> str:
     return f"state:{tenant}{namespace}"
 
 
-async def entry(db: Database, tenant: str, path: str) -> StateEntry | None:
-    found = await db["state_entries"].find_one({"_id": tenant + path})
+async def entry(db: Database, tenant: str, path: str, tx: Transaction | None = None) -> StateEntry | None:
+    found = await db["state_entries"].find_one({"_id": tenant + path}, session=tx and tx.session)
     return _entry(found) if found else None
 
 
@@ -65,8 +65,10 @@ async def versions(db: Database, tx: Transaction | None, tenant: str, paths: Col
     return {document["path"]: document["version"] for document in await cursor.to_list()}
 
 
-async def reserve(db: Database, tx: Transaction, tenant: str, counts: Mapping[str, int]) -> dict[str, int]:
-    """Take so many numbers in each namespace, and give the last one before them.
+async def reserve(
+    db: Database, tx: Transaction, tenant: str, counts: Mapping[str, int]
+) -> tuple[dict[str, int], set[str]]:
+    """Take so many numbers in each namespace. Gives the last one before them, and where steps have waited.
 
     Two transactions cannot both change a count, so this also makes the writes to a namespace take turns.
     """
@@ -80,7 +82,8 @@ async def reserve(db: Database, tx: Transaction, tenant: str, counts: Mapping[st
         query = {"_id": {"$in": [tenant + namespace for namespace in counts]}}
         found = list(await counters.find(query, session=tx.session).to_list())
     last = {counter["_id"].removeprefix(tenant): counter["seq"] for counter in found if counter}
-    return {namespace: last[namespace] - count for namespace, count in counts.items()}
+    awaited = {counter["_id"].removeprefix(tenant) for counter in found if counter and "waits" in counter}
+    return {namespace: last[namespace] - count for namespace, count in counts.items()}, awaited
 
 
 async def append(db: Database, tx: Transaction, tenant: str, new: Sequence[StateEvent]) -> None:

@@ -48,16 +48,16 @@ def to_document(step: StepRecord, order: str) -> Document:
 
 def closed(status: str, at: datetime, **more: object) -> Document:
     """The update that closes a step and takes it out of its inbox."""
-    return {"$set": {"status": status, "closedAt": at, **more}, "$unset": {"inbox": 1}}
+    return {"$set": {"status": status, "closedAt": at, **more}, "$unset": {"inbox": 1, "retry": 1, "awaits": 1}}
 
 
-def _read(document: Document) -> StepRecord:
+def from_document(document: Document) -> StepRecord:
     return StepRecord.model_validate(document | {name: jsontext.loads(document[name]) for name in _AS_TEXT})
 
 
 async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
     found = await db.by_id("steps", step_digest(run_id, step_id))
-    return _read(found) if found else None
+    return from_document(found) if found else None
 
 
 async def if_waiting(db: Database, run_id: str, step_id: str) -> StepRecord | None:
@@ -71,11 +71,11 @@ async def inbox(
     """Oldest first."""
     query = {"inbox": inbox_name(tenant, actor)} | ({"runId": run_id, "status": "waiting"} if run_id else {})
     hint = ["runId", "status", "order"] if run_id else ["inbox", "order"]
-    return await db.page("steps", query, "order", _read, cursor, limit, hint=hint)
+    return await db.page("steps", query, "order", from_document, cursor, limit, hint=hint)
 
 
 async def waiting(db: Database, run_id: str) -> list[WaitingStep]:
-    shown = {"stepId": 1, "nodeId": 1, "kind": 1, "actor": 1, "createdAt": 1}
+    shown = {"stepId": 1, "nodeId": 1, "kind": 1, "actor": 1, "createdAt": 1, "retry": 1}
     found = db["steps"].find({"runId": run_id, "status": "waiting"}, shown, sort=[("order", 1)])
     return [
         WaitingStep.model_validate(step | {"assignee": step.get("actor", {}).get("id"), "since": step["createdAt"]})

@@ -1,6 +1,7 @@
 """A call that may have been billed is not repeated, and an answer that was paid for is not lost."""
 
 import signal
+import time
 
 import pytest
 from temporalio.client import Client
@@ -46,23 +47,24 @@ def test_an_answer_outlasts_a_store_that_refuses_it_at_first(asking, deployment,
 
 
 def lose_the_attempt(deployment, run):
-    """Has Temporal give the run's activity up, and returns when the next attempt has waited or ended the run."""
+    """Has Temporal give the run's activity up, and returns when its next attempt has begun."""
 
-    async def give_up():
+    async def pending_activity():
         client = await Client.connect(deployment.services.temporal_address)
-        [pending] = (await client.get_workflow_handle(run).describe()).raw_description.pending_activities
-        attempt = client.get_async_activity_handle(workflow_id=run, run_id=None, activity_id=pending.activity_id)
+        pending = (await client.get_workflow_handle(run).describe()).raw_description.pending_activities
+        return next(
+            (one for one in pending if one.HasField("last_heartbeat_time") and one.last_started_time.seconds), None
+        )
+
+    async def give_up(activity_id):
+        client = await Client.connect(deployment.services.temporal_address)
+        attempt = client.get_async_activity_handle(workflow_id=run, run_id=None, activity_id=activity_id)
         await attempt.fail(TimeoutError("as if no heartbeat had come"))
 
-    async def has_waited():
-        client = await Client.connect(deployment.services.temporal_address)
-        events = (await client.get_workflow_handle(run).fetch_history()).events
-        signs = ("timer_fired_event_attributes", "workflow_execution_failed_event_attributes")
-        return any(event.HasField(sign) for event in events for sign in signs)
-
-    run_async(give_up())
-    # The next attempt finds the first one's lease and waits, long enough for the first to have been cancelled.
-    eventually(lambda: run_async(has_waited()), every=0.3)
+    run_async(give_up(eventually(lambda: run_async(pending_activity()), every=0.3).activity_id))
+    # By the next attempt's first heartbeat, the first attempt has been cancelled.
+    eventually(lambda: (now := run_async(pending_activity())) and now.attempt > 1, every=0.3)
+    time.sleep(1.5)
 
 
 def test_a_call_goes_on_when_temporal_gives_its_attempt_up(asking, deployment, model, hold):

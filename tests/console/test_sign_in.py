@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from api.console import site
 from api.console.visits import COOKIE
 from loopplan.base import clock
 from loopplan.base.settings import Settings
@@ -16,7 +17,7 @@ OPEN_TO_ALL = ("/sign-in", "/static/{name}")
 
 
 def addresses(method):
-    routers = [module.router for module in vars(console).values() if hasattr(module, "router")]
+    routers = [module.router for module in vars(site).values() if hasattr(module, "router")]
     paths = [route.path for router in routers for route in router.routes if method in route.methods]
     assert len(paths) > 10
     return paths

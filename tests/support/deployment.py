@@ -85,6 +85,7 @@ class Deployment:
             "LOOPPLAN_MONGO_URI": services.mongo_uri(self.name),
             "LOOPPLAN_TASK_QUEUE": self.name,
             "LOOPPLAN_SECRET": secrets.token_hex(16),
+            "LOOPPLAN_ENCRYPTION_KEYS": secrets.token_hex(16),
             "LOOPPLAN_PUBLIC_URL": self.url,
             "LOOPPLAN_ALLOWED_NETWORKS": "127.0.0.0/8",
             **(env or {}),

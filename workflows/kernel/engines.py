@@ -40,6 +40,9 @@ class Engine:
     bounds_work: bool = True
     """Whether expressions count towards a commit's effort, and open steps and requests have limits."""
     ignores_unknown_signal_keys: bool = True
+    shares_activities: bool = True
+    """Whether one activity serves many jobs, and drives a stretch. If not, each job is an activity of its own name."""
+    records_retries: bool = True
     believed_senders_times: bool = False
     """Whether its histories may have races that a signal's own `sentAt` decided."""
 
@@ -90,7 +93,10 @@ ENGINES = {
         notice_retry=NO_RETRY,
         bounds_work=False,
         ignores_unknown_signal_keys=False,
+        shares_activities=False,
+        records_retries=False,
         believed_senders_times=True,
     ),
+    2: Engine(shares_activities=False, records_retries=False),
     ENGINE: Engine(),
 }

@@ -12,7 +12,9 @@ from loopplan.base import jsontext
 from loopplan.base.retries import NO_RETRY, RetryPolicy
 from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.fields import Nonconforming, conform_fields
-from loopplan.language.times import format_timestamp, parse_duration
+from loopplan.language.steps.base import EffectRequest, policy_or_default
+from loopplan.language.steps.registry import EFFECT_TYPES
+from loopplan.language.times import format_timestamp
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import (
     ENGINE,
@@ -20,15 +22,17 @@ from loopplan.model.messages import (
     Commit,
     Decision,
     Lookup,
+    PendingRetry,
     Receipt,
     ReportedError,
     RunFacts,
     RunResult,
     Signal,
     StepOpened,
+    StretchTurn,
     fingerprint,
 )
-from loopplan.model.step_requests import TimerRequest
+from loopplan.model.step_requests import MessageRequest, TimerRequest
 from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
 from workflows.kernel import flow
 from workflows.kernel.engines import ENGINES, Engine
@@ -89,7 +93,19 @@ class Kernel:
         committed = islice(waiting.values(), min(len(waiting) - len(uncommitted), 2))
         return [one for step in committed for one in step.inputs]
 
-    def take_commit(self) -> Commit:
+    def waits_only_for_jobs(self) -> bool:
+        """Whether no step that has been committed can be moved by anything but the result of a job."""
+        uncommitted = self.state.batch.opened
+        return all(one.inputs == ["job"] for step_id, one in self.state.waiting.items() if step_id not in uncommitted)
+
+    def has_work_for_a_stretch(self) -> bool:
+        """Whether the next commit will leave the run with jobs, as far as can be told before its receipt."""
+        requests = [opened.request for opened in self.state.batch.opened.values()]
+        if not all(isinstance(request, EffectRequest | MessageRequest) for request in requests):
+            return False
+        return bool(self.state.jobs or requests) and not self.state.ending
+
+    def take_commit(self, turn: StretchTurn | None = None) -> Commit:
         state, facts = self.state, self._machine.facts
         batch = self._committing = state.batch
         state.batch = Batch()
@@ -104,6 +120,8 @@ class Kernel:
             state=state.variables if batch.variables_changed else None,
             ending=state.ending,
             effort=batch.effort,
+            retries=batch.retries,
+            turn=turn,
         )
 
     def committed(self, receipt: Receipt) -> None:
@@ -167,18 +185,22 @@ class Kernel:
             return False
         waiting = None if job.key in state.detached else state.waiting[job.step_id]
         retry = self._retry(waiting.step.node if waiting else state.detached[job.key], job)
-        pause = (
-            retry.pause(job.attempt, job.run_id + job.key, result.retry_after)
-            if result.error and result.retryable
-            else None
-        )
+        pause = None
+        if result.error and result.retryable:
+            pause = retry.pause(result.failures or job.attempt, job.run_id + job.key, result.retry_after)
         if result.again_after is not None:
             machine.set_timer(now + timedelta(seconds=result.again_after), job.step_id, job)
-        elif pause is not None:
-            next_attempt = job.model_copy(update={"attempt": job.attempt + 1})
-            machine.set_timer(now + timedelta(seconds=pause), job.step_id, next_attempt)
+        elif pause is not None and result.error:
+            at = now + timedelta(seconds=pause)
+            machine.set_timer(at, job.step_id, job.model_copy(update={"attempt": job.attempt + 1}))
+            if waiting and machine.engine.records_retries:
+                self._record_retry(
+                    waiting.step, PendingRetry(attempt=job.attempt, error=result.error, next_attempt_at=at)
+                )
         elif waiting is None:
             del state.detached[job.key]
+        elif result.keeps_waiting:
+            waiting.work = None
         elif job.kind == "deliver" and not result.error:
             waiting.deliveries.remove(job.target)
             if not waiting.deliveries:
@@ -190,9 +212,18 @@ class Kernel:
         return waiting is not None
 
     def _retry(self, node_id: str, job: Job) -> RetryPolicy:
-        if written := self.plan.nodes[node_id].declared_retry():
-            return RetryPolicy(written.max_attempts, parse_duration(written.backoff).total_seconds())
+        node = self.plan.nodes[node_id]
+        if job.kind in EFFECT_TYPES:
+            # A message's `retry` is for its deliveries, and not for the facade that responds to it.
+            return policy_or_default(node.declared_retry() if node.type == job.kind else None)
+        if written := node.declared_retry():
+            return written.policy()
         return self._machine.engine.notice_retry if job.kind == "nudge" else NO_RETRY
+
+    def _record_retry(self, step: Step, retry: PendingRetry) -> None:
+        self.state.batch.retries[step.id] = retry
+        message = f"{retry.error.message}; the next attempt is at {retry.next_attempt_at:%Y-%m-%dT%H:%M:%SZ}"
+        self._machine.record("step.retrying", step, code=retry.error.code, message=message, attempt=retry.attempt)
 
     def next_timer(self) -> Timer | None:
         timers = self.state.timers

@@ -10,9 +10,8 @@ from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.fields import Field, Fields, conform
 from loopplan.language.plan import Plan
-from loopplan.language.signatures import Signatures
 from loopplan.language.typing_rules import STRING
-from loopplan.language.values import Environment, Value
+from loopplan.language.values import Environment, Escape, Value
 from loopplan.model.jobs import Job, JobKind, job_key
 from loopplan.model.messages import Accepted, Cause, Event, RunError, RunFacts, RunResult, StepClosed, StepOpened
 from loopplan.model.step_requests import StepRequest
@@ -23,7 +22,7 @@ from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, T
 class Program:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.signatures = Signatures(plan.input, plan.output, plan.state, plan.nodes, plan.callees)
+        self.signatures = plan.signatures()
 
 
 _programs = LruCache[str, Program](limits.CACHED_PLAN_BYTES)
@@ -106,8 +105,9 @@ class Machine:
     def evaluate(self, step: Step, value: Value) -> Any:
         return self._environment(step).evaluate(value, self.everywhere | {"input": step.input}, self.meter)
 
-    def text(self, step: Step, text: str, *, exact: bool = False) -> str:
-        return self._environment(step).render(text, self.everywhere | {"input": step.input}, self.meter, exact=exact)
+    def text(self, step: Step, text: str, *, exact: bool = False, escape: Escape | None = None) -> str:
+        data = self.everywhere | {"input": step.input}
+        return self._environment(step).render(text, data, self.meter, exact=exact, escape=escape)
 
     def test(self, step: Step, test: str) -> bool:
         return self._environment(step).test(test, self.everywhere | {"input": step.input}, self.meter)

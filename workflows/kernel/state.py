@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from loopplan.base.shapes import Actor, JsonObject
 from loopplan.model.jobs import Job, JobKind
-from loopplan.model.messages import Cause, Event, RunResult, StepClosed, StepOpened
+from loopplan.model.messages import Cause, Event, PendingRetry, RunResult, StepClosed, StepOpened
 
+_BYTES_PER_OPEN_STEP = 64
 Input = Literal["answer", "job", "timer", "unknown"]
 
 
@@ -100,6 +101,7 @@ class Batch:
     events: list[Event] = field(default_factory=list)
     opened: dict[str, StepOpened] = field(default_factory=dict)
     closed: list[StepClosed] = field(default_factory=list)
+    retries: dict[str, PendingRetry] = field(default_factory=dict)
     variables_changed: bool = False
     effort: int = 0
     awaiting_time: Leave | None = None
@@ -129,3 +131,7 @@ class RunState:
     batch: Batch = field(default_factory=Batch)
     commits: int = 0
     ending: RunResult | None = None
+
+    @property
+    def estimated_bytes(self) -> int:
+        return self.held + _BYTES_PER_OPEN_STEP * (len(self.waiting) + len(self.frames))

@@ -110,7 +110,7 @@ def _schema(kind: str) -> dict[str, object]:
 def apply(
     paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")], as_json: AsJson = False
 ) -> None:
-    """Publish plans, members, scopes, agents, skills and triggers. All are checked before any is sent."""
+    """Publish plans, members, connections and all other documents. All are checked before any is sent."""
     from loopplan.cli.offline import files
     from loopplan.cli.publish import Publisher
 

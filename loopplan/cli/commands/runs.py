@@ -29,6 +29,7 @@ def run(
     ] = None,
     version: Annotated[int | None, typer.Option(help="The current one, unless an admin names another.")] = None,
     key: Annotated[str | None, typer.Option(help="A business key, such as refund:order-7.")] = None,
+    on_behalf_of: Annotated[str | None, typer.Option(help="As an agent: the member for whom you start it.")] = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
@@ -38,13 +39,14 @@ def run(
     client = connect()
     declared = client.get(f"/api/plans/{segment(plan)}", version=version)["input"] if inputs else {}
     body = {"plan": plan, "version": version, "key": key, "input": read_pairs(inputs or [], declared)}
+    body["onBehalfOf"] = on_behalf_of
     _started(client, client.call("POST", "/api/runs", body), wait, as_json)
 
 
 @app.command(rich_help_panel=PANEL)
 def rerun(
     run_id: RunId,
-    force: Annotated[bool, typer.Option("--force", help="Even though an agent may have acted.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even though an agent or a call may have acted.")] = False,
     version: Annotated[int | None, typer.Option(help="The current one, unless an admin names another.")] = None,
     wait: Wait = False,
     as_json: AsJson = False,
@@ -182,6 +184,23 @@ def reject(
 ) -> None:
     """Reject what waits for you in a run."""
     _answer(run_id, step_id, "decision", {"decision": "rejected", "comment": comment, "idempotencyKey": key}, as_json)
+
+
+@app.command(rich_help_panel=ANSWERS)
+def claim(
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first item.")] = 0,
+    limit: int = 1,
+    lease_seconds: Annotated[float, typer.Option(help="How long no other claim gets the items.")] = 60,
+) -> None:
+    """As an agent: take work that no other worker gets while the lease lasts, and print it as JSON."""
+    say_json(connect().call("POST", "/api/inbox/claim", {"wait": wait, "limit": limit, "leaseSeconds": lease_seconds}))
+
+
+@app.command(rich_help_panel=ANSWERS)
+def heartbeat(run_id: RunId, step_id: str, claim_id: str, as_json: AsJson = False) -> None:
+    """As an agent: extend your claim on a step."""
+    extended = connect().call("POST", f"{run_path(run_id)}/steps/{segment(step_id)}/heartbeat", {"claimId": claim_id})
+    say_result(as_json, extended, f"{step_id}: claimed until {extended['claimedUntil'][:19]}")
 
 
 @app.command(rich_help_panel=ANSWERS)

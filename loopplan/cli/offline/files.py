@@ -1,7 +1,9 @@
 """Reads and checks the documents in users' files."""
 
 import importlib
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from loopplan.language.steps.call_plan import CallPlan
 
 PLAN = "PlanVersion"
 SUFFIXES = (".yaml", ".yml", ".json")
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 # Imported when met, so that checking a plan does not wait for the rest.
 _MODULES = {
     PLAN: "loopplan.language.document",
@@ -27,6 +30,8 @@ _MODULES = {
     "Agent": "loopplan.model.agents",
     "Skill": "loopplan.model.agents",
     "Trigger": "loopplan.model.triggers",
+    "Connection": "loopplan.model.connections",
+    "Hook": "loopplan.model.connections",
     "PlanTest": "loopplan.cli.offline.cases",
 }
 KINDS = list(_MODULES)
@@ -120,6 +125,7 @@ class FileChecker:
             if compiled.plan and self._published and not compiled.name:
                 parse(_Named, {"name": document.name}, source)
         elif isinstance(kind, str) and kind in _MODULES:
+            _fill_secrets(source, model_of(kind), os.environ if self._published else None)
             document.parsed = parse(model_of(kind), source.value, source)
             if kind != "PlanTest" and "id" not in source.value:
                 source.report(("id",), CompileError("field.missing", '"id" is missing', 'add "id" here'))
@@ -140,6 +146,22 @@ class FileChecker:
         if found and isinstance(found.parsed, Plan):
             return found.parsed.as_callee(call.version or 1)
         return self._published(call) if self._published else None
+
+
+def _fill_secrets(source: Source, model: type[StrictModel], environment: Mapping[str, str] | None) -> None:
+    """Replace `${NAME}` in secret fields. With no environment, such a secret is given a stand-in that is valid."""
+    from loopplan.model.secrets import secrets_in
+
+    for holder, key, path in secrets_in(source.value, getattr(model, "secret_paths", ())):
+        names = _VARIABLE.findall(holder[key])
+        unset = [name for name in names if not (environment or {}).get(name)]
+        if environment is not None and unset:
+            message = f"the environment variable {unset[0]} is not set, or is empty"
+            source.report(path, CompileError("env.unset", message, f"export {unset[0]}=… before `loopplan apply`"))
+        if unset:
+            holder[key] = "https://example.com" if key == "webhook" else "0" * 32
+        else:
+            holder[key] = _VARIABLE.sub(lambda found: (environment or {})[found[1]], holder[key])
 
 
 def are_sound(documents: Iterable[Document]) -> bool:

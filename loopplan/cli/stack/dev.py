@@ -36,7 +36,9 @@ async def dev_stack(
         model = [Daemon("ollama", folder)] if model_settings else []
         await stack.enter_async_context(watchdog([servers.mongod, servers.temporal, *model]))
         env = servers.env() | {
-            "LOOPPLAN_SECRET": os.environ.get("LOOPPLAN_SECRET") or _secret(folder),
+            "LOOPPLAN_SECRET": os.environ.get("LOOPPLAN_SECRET") or _secret(folder / "secret"),
+            "LOOPPLAN_ENCRYPTION_KEYS": os.environ.get("LOOPPLAN_ENCRYPTION_KEYS")
+            or _secret(folder / "encryption-key"),
             "LOOPPLAN_PUBLIC_URL": os.environ.get("LOOPPLAN_PUBLIC_URL") or url,
             "LOOPPLAN_ALLOWED_NETWORKS": os.environ.get("LOOPPLAN_ALLOWED_NETWORKS") or "127.0.0.0/8,::1/128",
             **(model_settings or {}),
@@ -60,8 +62,7 @@ async def dev_stack(
         yield services, connection
 
 
-def _secret(folder: Path) -> str:
-    path = folder / "secret"
+def _secret(path: Path) -> str:
     if not path.exists():
         write_private(path, secrets.token_urlsafe(32))
     return path.read_text()

@@ -177,6 +177,7 @@ class GuardedTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, headers = str(request.url.copy_with(userinfo=b"")), dict(request.headers)
+        headers |= {"user-agent": "loopplan", "accept-encoding": "identity"}
         # An agent's card may name any host, so the token goes only to the one in its profile.
         if self._token and _site(request.url) == self._home:
             headers["authorization"] = f"Bearer {self._token}"

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import AfterValidator, ConfigDict
 from pydantic import Field as Constraint
 
+from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
 from loopplan.base.shapes import JsonObject, Model, StrictModel
 from loopplan.language.fields import Fields, Id
-from loopplan.language.times import parse_duration
+from loopplan.language.times import LONGEST, parse_duration
 from loopplan.language.typing_rules import STRING, record
 from loopplan.language.values import Value
 
@@ -40,6 +41,17 @@ class LazyModel(StrictModel):
 class Retry(LazyModel):
     max_attempts: Annotated[int, Constraint(ge=1, le=100)]
     backoff: Duration
+    factor: Annotated[float, Constraint(ge=1, le=10)] | None = None
+    max_backoff: Duration | None = None
+
+    def policy(self) -> RetryPolicy:
+        longest = parse_duration(self.max_backoff) if self.max_backoff else LONGEST
+        first = parse_duration(self.backoff).total_seconds()
+        return RetryPolicy(self.max_attempts, first, self.factor or 1, longest.total_seconds())
+
+
+def policy_or_default(retry: Retry | None) -> RetryPolicy:
+    return retry.policy() if retry else DEFAULT_RETRY
 
 
 class Node(LazyModel):
@@ -76,7 +88,8 @@ class Node(LazyModel):
         return None
 
     def declared_retry(self) -> Retry | None:
-        return None
+        """The `retry` in the node's config, if it has one."""
+        return getattr(getattr(self, self.type), "retry", None)
 
 
 class EffectRequest(Model):
@@ -85,11 +98,11 @@ class EffectRequest(Model):
     model_config = ConfigDict(defer_build=True)
 
     kind: str
-    """The type of the node, which is also the name of the activity."""
+    """The type of the node, which is also the kind of its job."""
 
 
 class EffectNode(Node):
-    """A node that one activity carries out: the function `perform` in `activities/steps/TYPE.py`."""
+    """A node whose work is one effect: the function `perform` in `activities/steps/TYPE.py`."""
 
     request: ClassVar[builtins.type[EffectRequest]]
     is_irreversible: ClassVar[bool] = True

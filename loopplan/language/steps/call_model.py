@@ -5,7 +5,7 @@ from typing import Literal
 from loopplan.language.configs import ConfigCheck
 from loopplan.language.fields import Fields
 from loopplan.language.signatures import Signatures
-from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, completed_or_failed
+from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, Retry, completed_or_failed
 from loopplan.language.typing_rules import STRING
 
 
@@ -13,6 +13,7 @@ class CallModel(LazyModel):
     prompt: str
     model: str | None = None
     output: Fields | None = None
+    retry: Retry | None = None
 
 
 class ModelRequest(EffectRequest):
@@ -20,6 +21,7 @@ class ModelRequest(EffectRequest):
     prompt: str
     model: str | None
     output: Fields | None
+    retry: Retry | None = None
 
 
 class ModelNode(EffectNode):

@@ -5,12 +5,13 @@ from typing import Literal
 from loopplan.language.configs import ConfigCheck
 from loopplan.language.fields import Fields
 from loopplan.language.signatures import Signatures
-from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, completed_or_failed
+from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, Retry, completed_or_failed
 
 
 class ReadState(LazyModel):
     path: str
     output: Fields
+    retry: Retry | None = None
 
 
 class StateReadRequest(EffectRequest):

@@ -32,6 +32,9 @@ _TYPES = (
     "call_model",
     "write_state",
     "read_state",
+    "wait_for_state",
+    "http_request",
+    "call_tool",
 )
 
 NODE_TYPES: dict[str, type[Node]] = {name: import_module(f"loopplan.language.steps.{name}").NODE for name in _TYPES}

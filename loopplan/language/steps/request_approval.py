@@ -33,8 +33,5 @@ class ApprovalNode(Node):
         config.text("summary", self.request_approval.summary)
         config.values("exclude", self.request_approval.exclude, optional(required("member")))
 
-    def declared_retry(self) -> Retry | None:
-        return self.request_approval.retry
-
 
 NODE = ApprovalNode

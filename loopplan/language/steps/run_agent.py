@@ -5,7 +5,7 @@ from typing import Literal
 from loopplan.language.configs import ConfigCheck
 from loopplan.language.fields import Fields
 from loopplan.language.signatures import Signatures
-from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, completed_or_failed
+from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, Retry, completed_or_failed
 from loopplan.language.typing_rules import STRING, optional, required
 from loopplan.language.values import Value
 
@@ -14,6 +14,7 @@ class RunAgent(LazyModel):
     agent: Value
     task_id: Value | None = None
     output: Fields | None = None
+    retry: Retry | None = None
 
 
 class AgentRequest(EffectRequest):
@@ -21,6 +22,7 @@ class AgentRequest(EffectRequest):
     agent: str
     task_id: str | None
     output: Fields | None
+    retry: Retry | None = None
 
 
 class AgentNode(EffectNode):

@@ -49,8 +49,5 @@ class MessageNode(Node):
         if not callback:
             config.only_with("completion: callback", False, "relatedScopes", message.related_scopes or None)
 
-    def declared_retry(self) -> Retry | None:
-        return self.send_message.retry
-
 
 NODE = MessageNode

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from loopplan.language.configs import ConfigCheck
 from loopplan.language.signatures import Signatures
-from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, completed_or_failed
+from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, Retry, completed_or_failed
 from loopplan.language.typing_rules import ANY, INTEGER, STRING
 from loopplan.language.values import Value
 
@@ -12,6 +12,7 @@ from loopplan.language.values import Value
 class WriteState(LazyModel):
     path: str
     value: Value
+    retry: Retry | None = None
 
 
 class StateWriteRequest(EffectRequest):

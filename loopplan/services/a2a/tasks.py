@@ -32,7 +32,8 @@ async def connect(services: Services, address: Address) -> "RemoteAgent":
     await lazy_imports.preload("loopplan.connectors.a2a.client")
     from loopplan.connectors.a2a.client import RemoteAgent
 
-    return RemoteAgent(await services.http(), services.agent_cards, address)
+    token = address.token and services.cipher.decrypt(address.token)
+    return RemoteAgent(await services.http(), services.agent_cards, Address(address.url, token))
 
 
 async def holder_of(services: Services, task: RemoteTask) -> "RemoteAgent":

@@ -7,14 +7,13 @@ from loopplan.agents.envelope import BadOutput, Status, find_object, read_envelo
 from loopplan.agents.slots import RetryAfter
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
-from loopplan.base.shapes import Failure, JsonObject
+from loopplan.base.shapes import JsonObject
 from loopplan.connectors.bulkhead import Throttled
 from loopplan.connectors.failures import DeliveryFailed
 from loopplan.language.fields import Fields
 from loopplan.model.a2a import Question, TaskOwner, TaskProgress
 from loopplan.model.agents import Skill, StateContract
-from loopplan.model.jobs import FENCED, Job, JobResult
-from loopplan.model.runs import StepRecord, message_id
+from loopplan.model.jobs import JobResult
 from loopplan.model.state import StateEvent, Wake
 from loopplan.model.step_requests import CallbackRequest
 from loopplan.model.verdict import checked_output
@@ -22,52 +21,50 @@ from loopplan.services import deliveries
 from loopplan.services.a2a import tasks
 from loopplan.services.container import Services
 from loopplan.services.facades.tasks import active_agent
+from loopplan.services.runs.attempts import Attempt
 from loopplan.services.runs.queries import inbox_item
-from loopplan.store import directory, remote_tasks, steps, wakes
+from loopplan.store import directory, remote_tasks, wakes
 
 
-async def ask(services: Services, job: Job) -> JobResult:
-    """Raises Throttled if the round has to wait."""
-    if (step := await steps.if_waiting(services.db, job.run_id, job.step_id)) is None:
-        return FENCED
+async def ask(attempt: Attempt) -> JobResult:
+    """The effect of the job `ask_a2a`. The agent's task has a record of its own, so a round is safe to repeat."""
+    services, step = attempt.services, attempt.step
+    await attempt.begin()
     assert isinstance(step.request, CallbackRequest)
     try:
         if task := await remote_tasks.look_at(services.db, step.client_message_id):
             progress = await tasks.go_on(services, task)
         else:
-            progress = await _begin(services, job, step)
+            progress = await _begin(attempt)
     except DeliveryFailed as error:
         await remote_tasks.abandon(services.db, step.client_message_id)
-        return await deliveries.record_failure(services, job, step, error)
+        await deliveries.record(attempt, "failed", error.message, error.code)
+        raise
     if isinstance(progress, RetryAfter):
         return JobResult(again_after=progress.seconds)
     if progress.state != "completed":
         return JobResult(error=progress.failure())
-    try:
-        return JobResult(output=checked_output(step.request.output, _output(step.request.output, progress)))
-    except ApiError as refusal:
-        return JobResult(error=Failure.of(refusal))
+    return JobResult(output=checked_output(step.request.output, _output(step.request.output, progress)))
 
 
-async def abandon(services: Services, job: Job) -> JobResult:
-    await remote_tasks.abandon(services.db, message_id(job.run_id, job.step_id))
+async def abandon(attempt: Attempt) -> JobResult:
+    attempt.wanted = lambda _: True
+    await remote_tasks.abandon(attempt.services.db, attempt.step.client_message_id)
     return JobResult()
 
 
-async def _begin(services: Services, job: Job, step: StepRecord) -> TaskProgress | RetryAfter:
+async def _begin(attempt: Attempt) -> TaskProgress | RetryAfter:
+    services, step = attempt.services, attempt.step
     agent, item = await deliveries.responder_of(services, step), inbox_item(services.settings, step)
     place = {"run_id": step.run_id, "step_id": step.step_id, "node_id": step.node_id}
     owner = TaskOwner(key=step.client_message_id, tenant=step.tenant, agent_id=agent.id, **place)
     question = Question(step.client_message_id, item.text, item.model_dump(mode="json", exclude={"token", "text"}))
 
-    async def wanted() -> bool:
-        return await steps.if_waiting(services.db, job.run_id, job.step_id) is not None
-
     async def taken(first: TaskProgress) -> None:
         told = f"the agent took it as the task {first.task_id[:256]}" if first.task_id else "the agent answered"
-        await deliveries.record(services, job, step, "succeeded", told)
+        await deliveries.record(attempt, "succeeded", told)
 
-    return await tasks.begin(services, owner, agent, question, wanted, taken)
+    return await tasks.begin(services, owner, agent, question, attempt.is_wanted, taken)
 
 
 def _output(fields: Fields, progress: TaskProgress) -> JsonObject:

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-import time
 from typing import Literal
 
 from loopplan.base import clock
@@ -12,12 +11,12 @@ from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.directory import Member
 from loopplan.services.container import Services
+from loopplan.services.directory.operations import DirectoryCache
 from loopplan.store import directory, keys
 from loopplan.store.database import Database, Transaction
 from loopplan.store.keys import KeyRecord
 
 KEY_PREFIX = "lp_"
-_REMEMBER_SECONDS = 2.0
 
 
 class Holder(StrictModel):
@@ -79,26 +78,12 @@ async def _issue(db: Database, tx: Transaction, tenant: str, actor: Actor) -> Ne
 
 
 class Callers:
-    """Remembers good keys until access changes anywhere, and for two seconds at most in case that news is lost."""
-
     def __init__(self, services: Services) -> None:
         self._db = services.db
-        self._changed = services.closing.enter_context(self._db.changes.listen(directory.ACCESS_TOPIC)).event
-        self._known: dict[str, Caller] = {}
-        self._expires = 0.0
+        self.by_hash = DirectoryCache(services, self._read).get
 
     async def by_key(self, key: str) -> Caller:
         return await self.by_hash(hash_key(key))
-
-    async def by_hash(self, key_hash: str) -> Caller:
-        if self._changed.is_set() or time.monotonic() > self._expires:
-            self._changed.clear()
-            self._known, self._expires = {}, time.monotonic() + _REMEMBER_SECONDS
-        # Held across the read, so that a result from before a change lands in a dictionary that was dropped.
-        known = self._known
-        if key_hash not in known:
-            known[key_hash] = await self._read(key_hash)
-        return known[key_hash]
 
     async def _read(self, key_hash: str) -> Caller:
         record = await keys.by_hash(self._db, key_hash)

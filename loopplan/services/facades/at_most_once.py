@@ -9,12 +9,11 @@ paid call and no tool call is repeated.
 """
 
 import asyncio
-import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import activity
 
@@ -23,24 +22,20 @@ from loopplan.agents.runtime import AgentRuntime, Run, Tool
 from loopplan.agents.slots import Lease, RetryAfter
 from loopplan.base import clock, jsontext, limits
 from loopplan.base.errors import ApiError
-from loopplan.base.retries import DEFAULT_RETRY
+from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
 from loopplan.base.shapes import Failure, JsonObject
+from loopplan.infra.outages import persistently
 from loopplan.services.container import Services
 from loopplan.services.facades.tools import Memory
 from loopplan.store import agent_runs
 from loopplan.store.agent_runs import Answer, Progress
-from loopplan.store.database import StoreError
 from loopplan.store.leases import Claim
-
-T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 Wanted = Callable[[], Awaitable[bool]]
 """Whether anyone still waits for the answer."""
 
 _LONGEST_WAIT_SECONDS = 600
-"""A step or a wake fails once it has waited this long for one call, or if the provider asks for a longer wait."""
-
+"""The most that the default policy waits for one call, and the longest wait that a provider may ask for."""
 _INTERRUPTED = Failure(
     code="agent.interrupted",
     message="the run was interrupted after the model was called; the call may have been billed, so it is not repeated",
@@ -68,13 +63,13 @@ class PausedRun(RetryAfter):
 
 
 async def run_once(
-    services: Services, claim: Claim, prepare: Callable[[], Awaitable[Work]], wanted: Wanted
+    services: Services, claim: Claim, prepare: Callable[[], Awaitable[Work]], wanted: Wanted, retry: RetryPolicy
 ) -> Answer | RetryAfter:
     """The key is the claim's subject. Raises only StoreError, after which asking again is safe."""
     if (earlier := await agent_runs.get(services.db, claim.tenant, claim.subject)) and earlier.answer:
         return earlier.answer
-    if earlier and earlier.paused and (retry := _retry(earlier.paused)).seconds > 0:
-        return retry
+    if earlier and earlier.paused and (seconds := _retry(earlier.paused).seconds) > 0:
+        return RetryAfter(seconds)
     work: Work | ApiError | None = None
     # While a mark is held there is only its answer to collect, and a refusal now would throw a paid answer away.
     if not earlier or earlier.paused:
@@ -87,7 +82,7 @@ async def run_once(
     lease = await services.slots.wait_for(claim)
     if isinstance(lease, RetryAfter):
         return lease
-    running = services.spawn(_under_lease(services, claim, lease, work, wanted))
+    running = services.spawn(_under_lease(services, claim, lease, work, wanted, retry))
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
@@ -100,38 +95,38 @@ async def run_once(
 
 
 async def _under_lease(
-    services: Services, claim: Claim, lease: Lease, work: Work | ApiError | None, wanted: Wanted
+    services: Services, claim: Claim, lease: Lease, work: Work | ApiError | None, wanted: Wanted, retry: RetryPolicy
 ) -> Answer | RetryAfter:
     db, tenant, key = services.db, claim.tenant, claim.subject
     try:
         if not await wanted():
             return Answer(error=Failure(code="agent.cancelled", message="nothing waits for this run any more"))
-        mark = await _persistently(lambda: agent_runs.mark(db, tenant, key, lease.id))
+        mark = await persistently(lambda: agent_runs.mark(db, tenant, key, lease.id))
         if mark.answer:
             return mark.answer
         result: Answer | Progress
         if mark.holder == lease.id and work:
-            result = await _attempt(services, claim, work, mark.progress)
+            result = await _attempt(services, claim, work, mark.progress, retry)
         elif mark.holder == lease.id and mark.progress:
             result = mark.progress  # The earlier holder paused while this attempt waited for the lease.
         else:
             result = Answer(error=_INTERRUPTED)
         if isinstance(result, Progress):
-            await _persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
+            await persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
             return _retry(result)
         memory = work.memory if isinstance(work, Work) and not result.error else None
         task, notes = (memory.task_id, memory.written) if memory else ("", {})
-        return await _persistently(lambda: agent_runs.settle(db, tenant, key, result, task, notes))
+        return await persistently(lambda: agent_runs.settle(db, tenant, key, result, task, notes))
     finally:
         # Nobody needs to wait for this: whoever wants the same key next finds the answer first.
         services.spawn(services.slots.give_back(lease))
 
 
 async def _attempt(
-    services: Services, claim: Claim, work: Work | ApiError, before: Progress | None
+    services: Services, claim: Claim, work: Work | ApiError, before: Progress | None, retry: RetryPolicy
 ) -> Answer | Progress:
     if isinstance(work, ApiError):
-        return _after_failure(work, before, {})
+        return _after_failure(work, before, {}, retry)
     run, notes = work.run, work.memory.written if work.memory else {}
     run.resumable = True
     run.tools = [_recorded(services, claim, work, tool) if tool.external else tool for tool in run.tools]
@@ -146,7 +141,7 @@ async def _attempt(
     except UnbilledError as error:
         state = {"messages": run.messages, "transcript": run.transcript, "tokens": run.tokens, "seconds": run.seconds}
         same_call = before if before and len(before.transcript) == len(run.transcript) else None
-        result = _after_failure(error, same_call, state | {"notes": notes} if run.transcript else {})
+        result = _after_failure(error, same_call, state | {"notes": notes} if run.transcript else {}, retry)
         if isinstance(result, Answer):
             record(run, "failure", run.seconds)
         return result
@@ -155,13 +150,15 @@ async def _attempt(
     return Answer(output=run.output)
 
 
-def _after_failure(error: ApiError, before: Progress | None, state: JsonObject) -> Answer | Progress:
+def _after_failure(
+    error: ApiError, before: Progress | None, state: JsonObject, retry: RetryPolicy
+) -> Answer | Progress:
     """The progress to store if the run is to try again, or else its final error."""
     failures, waited = (before.failures + 1, before.waited_seconds) if before else (1, 0.0)
     if not isinstance(error, UnbilledError) or jsontext.size(state) > limits.RUN_BYTES:
         return Answer(error=Failure.of(error))
-    pause = DEFAULT_RETRY.pause(failures, secrets.token_hex(4), error.asked_seconds)
-    if pause is None or waited >= _LONGEST_WAIT_SECONDS:
+    pause = retry.pause(failures, secrets.token_hex(4), error.asked_seconds)
+    if pause is None or (retry is DEFAULT_RETRY and waited >= _LONGEST_WAIT_SECONDS):
         return Answer(error=Failure(code=error.code, message=f"{error.message}; it was tried {failures} times"))
     if error.asked_seconds > _LONGEST_WAIT_SECONDS:
         message = f"{error.message}; it asked for a wait of {error.asked_seconds:.0f} s, which is too long"
@@ -178,22 +175,12 @@ def _recorded(services: Services, claim: Claim, work: Work, tool: Tool) -> Tool:
     """The record comes first, so that a rerun knows that the tool may have acted even if this worker dies."""
 
     async def call(arguments: JsonObject) -> Any:
-        if not await _persistently(work.may_act):
+        if not await persistently(work.may_act):
             raise ValueError("this work has been cancelled, so the tool was not called")
-        await _persistently(lambda: agent_runs.note_tool_call(services.db, claim.tenant, claim.subject))
+        await persistently(lambda: agent_runs.note_tool_call(services.db, claim.tenant, claim.subject))
         return await tool.call(arguments)
 
     return replace(tool, call=call)
-
-
-async def _persistently(write: Callable[[], Awaitable[T]]) -> T:
-    """Giving up here would lose a paid answer, or leave a mark for a call that was never made."""
-    while True:
-        try:
-            return await write()
-        except StoreError as error:
-            log.warning("storing an agent's run failed and will be tried again: %s", type(error).__name__)
-            await asyncio.sleep(0.5)
 
 
 def _only_lost_by_temporal() -> bool:
@@ -203,5 +190,5 @@ def _only_lost_by_temporal() -> bool:
 
 
 async def _stop_unless(wanted: Wanted, running: asyncio.Task[Answer | RetryAfter]) -> None:
-    if not await _persistently(wanted):
+    if not await persistently(wanted):
         running.cancel()

@@ -11,19 +11,19 @@ from loopplan.agents.runtime import Run
 from loopplan.agents.slots import RetryAfter
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError, not_found
+from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
 from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import Fields, json_schema
 from loopplan.model.agents import Agent, Skill
 from loopplan.model.jobs import JobResult
-from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord, step_digest
 from loopplan.services.container import Services
 from loopplan.services.facades import tools
 from loopplan.services.facades.at_most_once import PausedRun, Wanted, Work, always, run_once
 from loopplan.services.facades.tools import Memory
 from loopplan.services.state import contracts
-from loopplan.store import directory, steps
-from loopplan.store.agent_runs import Answer, Progress
+from loopplan.store import directory
+from loopplan.store.agent_runs import Answer
 from loopplan.store.leases import Claim
 
 
@@ -80,9 +80,10 @@ class FacadeTask:
     """What the envelope's `data` must hold, in place of the first skill's `output_schema`."""
     structured: bool = True
     """If not, the output is `{text}` and no envelope."""
-    for_step: bool = False
-    """A wake has its delivery mode from its own snapshot of the contract; a plan's step has none."""
+    run_id: str | None = None
+    """For a plan's step. A wake has none, and takes its delivery mode from its own snapshot of the contract."""
     may_act: Wanted = always
+    retry: RetryPolicy = DEFAULT_RETRY
 
 
 async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted = always) -> Answer | RetryAfter:
@@ -90,7 +91,7 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
 
     async def prepare() -> Work:
         agent = await active_agent(services, tenant, assignment.agent_id)
-        contract = await contracts.in_force(services, tenant, agent) if assignment.for_step else None
+        contract = await contracts.in_force(services, tenant, agent) if assignment.run_id else None
         if contract and contract.delivery.mode == "intake-only":
             raise ApiError(409, "agent.intake", f'"{agent.id}" is intake-only, so it does no work for a plan')
         facade = await admit(services, tenant, agent, assignment.skill_ids)
@@ -100,7 +101,13 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
             run.tools = await tools.whitelisted(services, tenant, agent.tools, task_id, memory)
         return Work(facade.model, run, memory, assignment.may_act)
 
-    return await run_once(services, Claim(tenant, assignment.agent_id, assignment.key, True), prepare, wanted)
+    return await run_once(
+        services,
+        Claim(tenant, assignment.agent_id, assignment.key, True, assignment.run_id),
+        prepare,
+        wanted,
+        assignment.retry,
+    )
 
 
 def _run(facade: Facade, assignment: FacadeTask) -> Run:
@@ -123,29 +130,13 @@ def _run(facade: Facade, assignment: FacadeTask) -> Run:
     return Run([prompts.system(facade.persona, *rules), work], facade.agent.budget, schema=schema, read=read)
 
 
-async def is_waiting(services: Services, step: StepRecord) -> bool:
-    return await steps.if_waiting(services.db, step.run_id, step.step_id) is not None
-
-
-async def job_result(services: Services, step: StepRecord, result: Answer | RetryAfter) -> JobResult:
+def job_result(result: Answer | RetryAfter) -> JobResult:
     if isinstance(result, PausedRun):
-        await _note_wait(services, step, result.progress)
+        progress = result.progress
+        return JobResult(error=progress.error, retryable=True, retry_after=result.seconds, failures=progress.failures)
     if isinstance(result, RetryAfter):
         return JobResult(again_after=result.seconds)
     return JobResult(output=result.output, error=result.error)
-
-
-async def _note_wait(services: Services, step: StepRecord, progress: Progress) -> None:
-    event = Event(
-        type="step.retrying",
-        step_id=step.step_id,
-        node_id=step.node_id,
-        code=progress.error.code,
-        message=f"{progress.error.message}; the next attempt is at {progress.retry_at:%Y-%m-%dT%H:%M:%SZ}",
-        attempt=progress.failures,
-    )
-    key = jsontext.digest([step.step_id, progress.retry_at.isoformat()])[:32]
-    await services.journal.note(step.run_id, key, event)
 
 
 def call_key(step: StepRecord) -> str:

@@ -11,7 +11,7 @@ from loopplan.model.messages import Event, RunError, RunResult
 from loopplan.model.runs import RunRecord, RunSummary
 from loopplan.services.container import Services
 from loopplan.services.runs.queries import RunView, read_run, read_summary
-from loopplan.services.runs.start import Origin, RunRequest, start
+from loopplan.services.runs.start import Origin, RunRequest, represented_member, start
 from loopplan.services.state import replacement
 from loopplan.store import run_ends, runs
 
@@ -47,14 +47,18 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
         raise ApiError(409, "run.duplicate", message, {"runId": standing.run_id})
     if not request.force and await runs.has_handed_out_work(services.db, run_id):
         message = (
-            "an agent may have acted in this run, or in another attempt at it: look first, then rerun with `force`"
+            "an agent or another system may have acted in this run, or in another attempt at it: "
+            "look first, then rerun with `force`"
         )
         raise ApiError(409, "run.force_required", message)
+    if caller.actor == run.started_via:
+        await represented_member(services, caller, run.started_by.id)
     origin = Origin(
         run.tenant,
         # The starter stays the same, or a rerun by an admin would let a requester approve their own request.
         run.started_by,
         caller=caller,
+        via=run.started_via,
         trigger_depth=run.trigger_depth,
         reply_to=run.reply_to,
         rerun_of=run_id,
@@ -69,6 +73,6 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
 
 async def _own_run(services: Services, caller: Caller, run_id: str) -> RunSummary:
     run = await read_summary(services, caller, run_id)
-    if caller.role != "admin" and run.started_by != caller.actor:
+    if caller.role != "admin" and not run.belongs_to(caller.actor):
         raise forbidden("only the run's starter or an admin may do this")
     return run

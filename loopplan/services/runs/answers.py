@@ -10,7 +10,7 @@ from temporalio.service import RPCError
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Actor
 from loopplan.infra.outages import is_missing
-from loopplan.infra.payloads import signal_payload
+from loopplan.infra.payloads import INLINE_SIGNAL_BYTES, json_payload
 from loopplan.model.access import Caller
 from loopplan.model.messages import (
     CALLBACK,
@@ -107,7 +107,7 @@ async def send(services: Services, step: StepRecord, given: Answer, request_id: 
     name, model = (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
     token = tokens.token_of(services.settings, step)
     signal = model(**dict(given), step_id=step.step_id, token=token, request_id=request_id)
-    argument = RawValue(signal_payload(signal.model_dump_json(exclude_none=True).encode()))
+    argument = RawValue(json_payload(signal.model_dump_json(exclude_none=True).encode(), INLINE_SIGNAL_BYTES))
     try:
         await services.temporal.get_workflow_handle(step.run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from loopplan.base import limits
 from loopplan.base.batcher import Batcher
 from loopplan.base.shapes import Failure
+from loopplan.infra.fairness import SMALL_TASK
 from loopplan.model.agents import Agent
 from loopplan.model.directory import Listed, Member, Scope
 from loopplan.model.messages import Commit, Event, Lookup, Receipt
@@ -18,6 +19,7 @@ from loopplan.store import commits, directory, runs
 from loopplan.store.commits import LookedUp, Note
 
 _EVENTS_PER_GROUP = 2000
+_SECONDS_PER_EFFORT = 15e-6
 _KINDS: list[type[Listed]] = [Member, Scope, Agent]
 
 
@@ -29,6 +31,12 @@ class Journal:
     async def note(self, run_id: str, key: str, *events: Event) -> None:
         """Add to a run's audit trail, also after its end. A key that the run has had before adds nothing."""
         await self.commit(Note(run_id, key, events))
+
+    async def commit_in_turn(self, commit: Commit) -> Receipt:
+        """A run cannot be held back while it computes, but it must wait for its commit before it computes more."""
+        seconds = SMALL_TASK + commit.effort * _SECONDS_PER_EFFORT
+        async with self._services.fair_share.turn(commit.tenant, "commit", seconds):
+            return await self.commit(commit)
 
     async def commit(self, write: Commit | Note) -> Receipt:
         # One write that cannot be stored must not hold up the runs that shared its transaction.
@@ -43,7 +51,12 @@ class Journal:
             return [None] * len(writes)
 
     async def _store_all(self, writes: list[Commit | Note]) -> list[Receipt]:
-        return await commits.store(self._services.db, await self._look_up(writes))
+        looked_up = await self._look_up(writes)
+        receipts = await commits.store(self._services.db, looked_up)
+        for write in looked_up:
+            for step in write.steps if isinstance(write, LookedUp) else ():
+                self._services.attempts.expect(step)
+        return receipts
 
     async def _look_up(self, writes: list[Commit | Note]) -> list[LookedUp | Note]:
         names: dict[str, set[str]] = defaultdict(set)

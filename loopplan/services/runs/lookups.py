@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from loopplan.base.shapes import Actor, Failure
+from loopplan.language.steps.wait_for_state import StateWaitRequest
 from loopplan.model.agents import Agent
 from loopplan.model.channels import channel_identity
 from loopplan.model.directory import Listed, Member, Scope
@@ -67,6 +68,8 @@ class Directory:
                 return Lookup(actor=Actor(type="run", id=child_run_id(request.plan, run_id, opened.step_id)))
             case TimerRequest():
                 return Lookup()
+            case StateWaitRequest():
+                return Lookup(actor=Actor(type="system", id="state"), work=request.kind)
         return Lookup(work=request.kind)
 
     def _named(self, name: str) -> list[Member]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import cached_property
 
 from loopplan.base import limits
 from loopplan.base.errors import ApiError, not_found
@@ -12,6 +13,7 @@ from loopplan.language.diagnostics import Diagnostic
 from loopplan.language.document import Starters
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan
+from loopplan.language.signatures import Signatures
 from loopplan.language.source import read_one
 from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.access import Caller
@@ -31,6 +33,10 @@ class PlanView(VersionSummary):
 class Published:
     record: plans.VersionRecord
     plan: Plan
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        return self.plan.signatures()
 
 
 class PlanCache:

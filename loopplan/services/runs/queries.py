@@ -76,7 +76,7 @@ async def read_inbox(
 
 
 def _check_reader(caller: Caller, run: RunSummary) -> None:
-    if caller.role == "agent" and run.started_by != caller.actor:
+    if caller.role == "agent" and not run.belongs_to(caller.actor):
         raise forbidden("an agent reads only the runs that it started")
 
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Annotated
 
@@ -19,11 +19,13 @@ from loopplan.base.shapes import Actor, JsonObject, Key, Name, StrictModel
 from loopplan.infra.fairness import FairShare, fair_queueing
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.model.access import Caller
+from loopplan.model.agents import Agent
+from loopplan.model.directory import Member
 from loopplan.model.messages import ENGINE, RUN_WORKFLOW, RunStart
 from loopplan.model.runs import RunRecord
 from loopplan.services.container import Services
 from loopplan.services.runs.plans import Published
-from loopplan.store import runs
+from loopplan.store import directory, runs
 from loopplan.store.database import Database, StoreError
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ class RunRequest(StrictModel):
     version: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     input: JsonObject = {}
     key: Key | None = None
+    on_behalf_of: Name | None = Field(None, exclude_if=lambda member: member is None)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Origin:
     """With the same actor and key, a start gives the same run for good."""
     caller: Caller | None = None
     """Who asked for it, unless it is the state layer. Only a start that someone asks for is held to `startableBy`."""
+    via: Actor | None = None
+    """The agent that starts the run on the actor's behalf."""
     trigger_depth: int | None = None
     reply_to: JsonObject | None = None
     rerun_of: str | None = None
@@ -59,7 +64,22 @@ class Origin:
 
 async def start_run(services: Services, caller: Caller, request: RunRequest, idempotency_key: str | None) -> RunRecord:
     caller.require("member", "agent")
-    return await start(services, Origin(caller.tenant, caller.actor, idempotency_key, caller), request)
+    origin = Origin(caller.tenant, caller.actor, idempotency_key, caller)
+    if request.on_behalf_of is not None:
+        origin = replace(
+            origin, actor=await represented_member(services, caller, request.on_behalf_of), via=caller.actor
+        )
+    return await start(services, origin, request)
+
+
+async def represented_member(services: Services, caller: Caller, member_id: str) -> Actor:
+    agent = await directory.get(services.db, caller.tenant, Agent, caller.actor.id) if caller.role == "agent" else None
+    if not (agent and agent.acts_for_members and agent.status == "active"):
+        raise forbidden("only an active agent whose profile has `actsForMembers: true` may use `onBehalfOf`")
+    member = await directory.get(services.db, caller.tenant, Member, member_id)
+    if not member or not member.on_duty or member.role == "guest":
+        raise forbidden(f'`onBehalfOf` must name a member who is on duty and is no guest, and "{member_id}" is not one')
+    return Actor(type="member", id=member.id)
 
 
 async def start(services: Services, origin: Origin, request: RunRequest, guard: runs.Guard | None = None) -> RunRecord:
@@ -77,7 +97,9 @@ async def record(services: Services, origin: Origin, request: RunRequest, guard:
     jsontext.check_size(request.input, "the input")
     start_key = request_digest = claim = None
     if origin.idempotency_key:
-        start_key = jsontext.digest([origin.tenant, str(origin.actor), bool(origin.caller), origin.idempotency_key])
+        start_key = jsontext.digest(
+            [origin.tenant, str(origin.via or origin.actor), bool(origin.caller), origin.idempotency_key]
+        )
         request_digest = jsontext.digest(request.model_dump())
     if request.key or origin.first_attempt:
         first_attempt = None if request.key else origin.first_attempt
@@ -107,8 +129,11 @@ async def _version_to_start(services: Services, origin: Origin, request: RunRequ
     if caller and (starters := current.plan.startable_by) is not None:
         # An admin may repeat a run for a starter who is named, or one that a trigger or a contract started.
         by_trigger = caller.role == "admin" and origin.trigger_depth is not None
-        if not (starters.include(caller.actor) or starters.include(origin.actor) or by_trigger):
-            raise forbidden(f'"{caller.actor.id}" is not among those whom the plan names in startableBy')
+        strangers = [one for one in (origin.actor, origin.via) if one and not starters.include(one)]
+        if strangers and not (
+            by_trigger or (origin.rerun_of and caller.role == "admin" and starters.include(caller.actor))
+        ):
+            raise forbidden(f'"{strangers[0].id}" is not among those whom the plan names in startableBy')
     if request.version in (None, current.record.version):
         return current
     other = await library.get(origin.tenant, request.plan, request.version)
@@ -133,6 +158,7 @@ async def _new_run(services: Services, origin: Origin, request: RunRequest, requ
         key=request.key,
         input=plan_input,
         started_by=origin.actor,
+        started_via=origin.via,
         started_at=clock.now(),
         trigger_depth=origin.trigger_depth,
         reply_to=origin.reply_to,

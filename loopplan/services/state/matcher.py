@@ -14,6 +14,7 @@ from loopplan.infra.fairness import Pacer
 from loopplan.language.evaluation import EvaluationFailed, Meter
 from loopplan.model import event_values, paths
 from loopplan.model.agents import Agent
+from loopplan.model.connections import Hook
 from loopplan.model.state import Skipped, StateEvent, Subscription, Wake
 from loopplan.services.container import Services
 from loopplan.store import directory, subscriptions
@@ -23,34 +24,40 @@ class StateSettings(Section):
     max_trigger_depth: Annotated[int, Field(ge=1, le=1000)] = 5
 
 
-class _Known(NamedTuple):
+class Subscriptions(NamedTuple):
+    """What every write to a tenant's state is held against."""
+
+    tenant: str
     revision: int
     subscriptions: list[Subscription]
     active_agents: set[str]
+    hooks: dict[str, str]
+    """The pattern of each hook's paths, by its id."""
 
 
 class Matcher:
     def __init__(self, services: Services) -> None:
         self._db = services.db
         self._max_depth = StateSettings.load().max_trigger_depth
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, Subscriptions] = {}
 
     async def subscriptions(self, tenant: str) -> list[Subscription]:
-        return (await self._current(tenant)).subscriptions
+        return (await self.current(tenant)).subscriptions
 
-    async def _current(self, tenant: str) -> _Known:
+    async def current(self, tenant: str) -> Subscriptions:
         # The revision is read for every write: one that follows an apply in another process must not miss it.
         revision = await subscriptions.revision(self._db, tenant)
         if not (known := self._known.get(tenant)) or known.revision != revision:
             found = await subscriptions.of_tenant(self._db, tenant)
             agents = await directory.named(self._db, tenant, {one.subscriber.id for one in found}, [Agent])
             active = {agent.id for agent in agents if agent.status == "active"}
-            known = self._known[tenant] = _Known(revision, found, active)
+            hooks = {hook.id: hook.pattern for hook in await directory.every(self._db, tenant, Hook)}
+            known = self._known[tenant] = Subscriptions(tenant, revision, found, active, hooks)
         return known
 
-    async def match(self, tenant: str, events: Sequence[StateEvent]) -> tuple[list[StateEvent], list[Wake]]:
+    async def match(self, current: Subscriptions, events: Sequence[StateEvent]) -> tuple[list[StateEvent], list[Wake]]:
         """The events with `woke` and `skipped` filled in, and their wakes."""
-        _, known, active = await self._current(tenant)
+        tenant, known, active = current.tenant, current.subscriptions, current.active_agents
         decided, new_wakes, operations, pacer = [], [], 0, Pacer()
         for event in events:
             if operations > limits.BATCH_OPERATIONS:

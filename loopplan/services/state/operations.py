@@ -1,6 +1,7 @@
 """Writing, reading and watching state, on a caller's behalf."""
 
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from loopplan.base.errors import ApiError, not_found
@@ -23,6 +24,7 @@ def admit(caller: Caller) -> None:
 
 async def write(services: Services, caller: Caller, writes: Sequence[Write], dispatch: How) -> list[WriteReceipt]:
     admit(caller)
+    writes = [replace(item, may_enter_hooks=True) for item in writes] if caller.role == "admin" else writes
     receipts = await writer.write(services, caller.tenant, caller.actor, writes, announce=dispatch == "async")
     if dispatch == "async":
         return receipts

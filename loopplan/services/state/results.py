@@ -100,7 +100,7 @@ async def fail(
 async def write_error(services: Services, tx: Transaction, wake: Wake, error: Failure) -> None:
     # Even if the entry is refused, the wake must end, or it would hold up its namespace for ever.
     with suppress(ApiError):
-        await _write(services, tx, wake, Write(error_path(wake), error.model_dump()))
+        await _write(services, tx, wake, Write(error_path(wake), error.model_dump(), may_enter_hooks=True))
 
 
 async def note_run(services: Services, wake: Wake, run_id: str) -> Wake:

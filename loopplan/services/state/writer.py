@@ -13,7 +13,8 @@ from loopplan.base.shapes import Actor
 from loopplan.model import paths
 from loopplan.model.state import StateEvent, WriteReceipt
 from loopplan.services.container import Services
-from loopplan.store import state, wakes
+from loopplan.services.state.matcher import Subscriptions
+from loopplan.store import state, waits, wakes
 from loopplan.store.database import Transaction
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ class Write:
     expected_version: int | None = None
     """0 means that there must be no entry yet."""
     idempotency_key: str | None = None
+    may_enter_hooks: bool = False
+    """Whether it may go under a hook's path, as an admin's write or an error entry may."""
 
 
 async def write(
@@ -63,7 +66,8 @@ async def stage(
     A refusal comes before anything is written, so the transaction can go on after one.
     """
     db = services.db
-    places = [_admitted(actor, item) for item in writes]
+    known = await services.matcher.current(tenant)
+    places = [_admitted(actor, item, known.hooks) for item in writes]
     ids = [_event_id(tenant, actor, path, item.idempotency_key) for path, item in zip(places, writes, strict=True)]
     keyed = await state.events_by_id(db, tx, [i for i, item in zip(ids, writes, strict=True) if item.idempotency_key])
     versions = await state.versions(db, tx, tenant, set(places))
@@ -80,7 +84,7 @@ async def stage(
             versions[path] = versions.get(path, 0) + 1
             fresh[event_id] = path, item.value, versions[path]
 
-    stored = await _store(services, tx, tenant, actor, fresh, depth, announce) if fresh else {}
+    stored = await _store(services, tx, known, actor, fresh, depth, announce) if fresh else {}
     written = [earlier.get(index) or stored[event_id] for index, event_id in enumerate(ids)]
     return [WriteReceipt(path=w.path, version=w.version, event_id=w.event_id, seq=w.seq) for w in written]
 
@@ -88,14 +92,15 @@ async def stage(
 async def _store(
     services: Services,
     tx: Transaction,
-    tenant: str,
+    known: Subscriptions,
     actor: Actor,
     fresh: dict[str, tuple[str, Any, int]],
     depth: int,
     announce: bool,
 ) -> dict[str, StateEvent]:
+    tenant = known.tenant
     namespaces = {event_id: paths.namespace(path) for event_id, (path, _, _) in fresh.items()}
-    last = await state.reserve(services.db, tx, tenant, Counter(namespaces.values()))
+    last, awaited = await state.reserve(services.db, tx, tenant, Counter(namespaces.values()))
     events, now = [], clock.now()
     for event_id, (path, value, version) in fresh.items():
         namespace = namespaces[event_id]
@@ -113,8 +118,9 @@ async def _store(
                 trigger_depth=depth,
             )
         )
-    events, new_wakes = await services.matcher.match(tenant, events)
+    events, new_wakes = await services.matcher.match(known, events)
     await state.append(services.db, tx, tenant, events)
+    await waits.queue(services.db, tx, tenant, [event for event in events if event.namespace in awaited])
     if new_wakes:
         await wakes.add(services.db, tx, new_wakes)
         if announce:
@@ -122,11 +128,15 @@ async def _store(
     return {event.event_id: event for event in events}
 
 
-def _admitted(actor: Actor, item: Write) -> str:
+def _admitted(actor: Actor, item: Write, hooks: dict[str, str]) -> str:
     path = paths.valid(item.path)
     jsontext.check_size(item.value, f"the value for {path}")
     if (owner := paths.owner(path)) is not None and actor != Actor(type="agent", id=owner):
         raise forbidden(f'only the agent "{owner}" writes at {path}')
+    if hooks and not (item.may_enter_hooks or actor.type == "trigger"):
+        owners = [hook for hook, pattern in hooks.items() if paths.matches(pattern, path)]
+        if owners and not (actor.type == "hook" and actor.id in owners):
+            raise forbidden(f'only the hook "{owners[0]}" and admins write at {path}')
     if isinstance(item.value, dict) and item.value.get("confirmed_by", actor.id) != actor.id:
         raise forbidden(f'`confirmed_by` must name the writer, "{actor.id}"')
     return path
@@ -135,7 +145,9 @@ def _admitted(actor: Actor, item: Write) -> str:
 def _event_id(tenant: str, actor: Actor, path: str, key: str | None) -> str:
     """A keyed write's id follows from its key, so the event itself is the record that the key was used."""
     if key is not None:
-        return f"evt_{jsontext.digest([tenant, str(actor), path, key])[:32]}"
+        # A delivery stays the same one even if its hook's path has changed since.
+        place = "" if actor.type == "hook" else path
+        return f"evt_{jsontext.digest([tenant, str(actor), place, key])[:32]}"
     # The time comes first so that new ids sit side by side in the index.
     return f"evt_{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
