@@ -4,7 +4,7 @@ import json
 
 import bson
 
-from benchmarks.workloads import PLANS, driver_for
+from benchmarks.workloads import MESSAGES, driver_for
 from tests.support.deployment import Deployment, eventually
 from tests.support.plans import Team
 from tests.support.temporal import event_types, temporal
@@ -18,7 +18,7 @@ def run(services, folder):
     try:
         team = Team(deployment.new_tenant())
         driver = driver_for(team)
-        for workload in PLANS:
+        for workload in MESSAGES:
             print(f"{workload}: {_count(deployment, team, driver, workload)}")
     finally:
         deployment.close()

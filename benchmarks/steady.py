@@ -5,7 +5,7 @@ import random
 from collections import Counter
 
 from benchmarks.measures import mebibytes
-from benchmarks.workloads import PLANS, driver_for
+from benchmarks.workloads import MESSAGES, driver_for
 from tests.support.deployment import Deployment, eventually
 from tests.support.plans import Team
 
@@ -17,7 +17,9 @@ def run(services, folder):
     try:
         driver, dice = driver_for(Team(deployment.new_tenant())), random.Random(1)
         for minute in range(1, 1 + int(os.environ.get("BENCH_MINUTES", 10))):
-            took = driver.loops(lambda: driver.one(*dice.choices(list(PLANS), (10, 10, 1))), seconds=60, concurrency=20)
+            took = driver.loops(
+                lambda: driver.one(*dice.choices(list(MESSAGES), (10, 10, 1))), seconds=60, concurrency=20
+            )
             api, worker = mebibytes(deployment.api), mebibytes(deployment.worker)
             print(f"minute {minute:>2}: {len(took):>5} runs, API {api:.0f} MiB, worker {worker:.0f} MiB", flush=True)
         _overload(deployment)
