@@ -1,7 +1,7 @@
 """The activities that start a run's jobs and wait for their results. `services/runs/attempts.py` makes the attempts."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -31,7 +31,7 @@ async def _perform_step(attempt: Attempt) -> JobResult:
     return result
 
 
-_EFFECTS: dict[JobKind, Effect] = {
+EFFECTS: dict[JobKind, Effect] = {
     "deliver": deliveries.deliver,
     "nudge": deliveries.deliver,
     "ask_a2a": work.ask,
@@ -40,35 +40,40 @@ _EFFECTS: dict[JobKind, Effect] = {
 }
 
 
-def start_job(services: Services, job: Job) -> RunningJob:
-    return services.attempts.start(job, _EFFECTS[job.kind])
+def _start_job(services: Services, job: Job) -> RunningJob:
+    return services.attempts.start(job, EFFECTS[job.kind])
 
 
-def results_of(running: Sequence[RunningJob]) -> list[FinishedJob]:
-    ready = (one for one in running if one.result.done() and not one.result.exception())
+def results_of(running: Iterable[RunningJob]) -> list[FinishedJob]:
+    ready = (one for one in running if one.result.done() and not _has_failed(one))
     return [FinishedJob(job=one.job, result=one.result.result()) for one in ready]
 
 
 async def _run_jobs(services: Services, jobs: list[Job]) -> list[FinishedJob]:
     """The results of at least one of the jobs. The others go on, and the workflow asks for them again."""
-    running = [start_job(services, job) for job in jobs]
+    running = [_start_job(services, job) for job in jobs]
     await asyncio.wait([one.result for one in running], return_when=asyncio.FIRST_COMPLETED)
     while True:
         if unfinished := [one.result for one in running if not one.result.done()]:
             await asyncio.wait(unfinished, timeout=_GATHER_SECONDS)
         if finished := results_of(running):
             return _within_size(finished)
-        errors = [error for one in running if one.result.done() and (error := one.result.exception())]
+        errors = [_error_of(one) for one in running if _has_failed(one)]
         pause = min((error.seconds for error in errors if isinstance(error, Throttled)), default=1)
         if len(errors) == len(running):
             raise next((error for error in errors if not isinstance(error, Throttled)), _come_back_after(pause))
         unfinished = [one.result for one in running if not one.result.done()]
         if not (await asyncio.wait(unfinished, timeout=pause, return_when=asyncio.FIRST_COMPLETED))[0]:
-            running = [start_job(services, one.job) if _has_failed(one) else one for one in running]
+            running = [_start_job(services, one.job) if _has_failed(one) else one for one in running]
 
 
 def _has_failed(running: RunningJob) -> bool:
-    return running.result.done() and running.result.exception() is not None
+    return running.result.done() and (running.result.cancelled() or running.result.exception() is not None)
+
+
+def _error_of(running: RunningJob) -> BaseException:
+    """An attempt that was dropped before it began can simply be started again."""
+    return (None if running.result.cancelled() else running.result.exception()) or Throttled(1)
 
 
 def _come_back_after(seconds: float) -> ApplicationError:
@@ -101,4 +106,4 @@ def start(services: Services) -> list[Callable[..., Any]]:
 
         return run_job
 
-    return [run_jobs, *map(for_older_engines, _EFFECTS)]
+    return [run_jobs, *map(for_older_engines, EFFECTS)]

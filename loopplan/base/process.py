@@ -2,10 +2,13 @@
 
 import asyncio
 import gc
+import resource
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
+
+import uvloop
 
 from loopplan.base.logs import set_up_logging
 
@@ -26,6 +29,10 @@ def take_sigterm_as_ctrl_c() -> None:
 
 def run_until_stopped(service: Callable[[], AbstractAsyncContextManager[object]]) -> None:
     set_up_logging()
+    # A worker may have thousands of calls in flight, and the usual soft limit is 1,024 open files, or 256 on macOS.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard))
 
     async def live() -> None:
         stop = asyncio.Event()
@@ -37,4 +44,4 @@ def run_until_stopped(service: Callable[[], AbstractAsyncContextManager[object]]
 
     # Being stopped while still starting is no failure either.
     with suppress(KeyboardInterrupt):
-        asyncio.run(live())
+        uvloop.run(live())

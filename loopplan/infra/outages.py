@@ -58,11 +58,13 @@ async def retry_bugs(work: Callable[[], Awaitable[T]], expected: tuple[type[Exce
         await asyncio.sleep(pause)
 
 
-async def persistently(write: Callable[[], Awaitable[T]]) -> T:
+async def persistently(write: Callable[[], Awaitable[T]], *, only_outages: bool = False) -> T:
     """For a write on which an effect depends: giving up would lose its result, or leave a mark for one never made."""
     while True:
         try:
             return await write()
         except StoreError as error:
+            if only_outages and not is_outage(error):
+                raise
             _log.warning("a write about an effect failed, and will be tried again: %s", type(error).__name__)
             await asyncio.sleep(0.5)

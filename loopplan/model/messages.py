@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 from loopplan.base import jsontext
 from loopplan.base.shapes import Actor, Failure, JsonObject, Key, Model, StrictModel
 from loopplan.language.steps.end import ReplyStatus
-from loopplan.model.jobs import FinishedJob, JobKind
+from loopplan.model.jobs import AttemptRecord, FinishedJob, JobKind
 from loopplan.model.step_requests import StoredRequest
 
 RUN_WORKFLOW = "PlanRun"
@@ -191,6 +191,8 @@ class Commit(Model):
     retries: dict[str, PendingRetry] = {}
     """By the step's id."""
     turn: StretchTurn | None = None
+    marks: list[AttemptRecord] = []
+    """In a stretch: the start marks of calls that are ready to go as soon as their steps are stored."""
 
 
 class Lookup(Model):
@@ -198,10 +200,10 @@ class Lookup(Model):
 
     error: Failure | None = None
     actor: Actor | None = None
-    token_hashes: list[str] = []
-    deliveries: list[str] = []
+    token_hashes: tuple[str, ...] = ()
+    deliveries: tuple[str, ...] = ()
     """Channels that must take the message before it counts as delivered."""
-    nudges: list[str] = []
+    nudges: tuple[str, ...] = ()
     work: JobKind | None = None
     """The job that produces the step's result, once the deliveries are done."""
 
@@ -213,6 +215,8 @@ class Receipt(Model):
     lookups: dict[str, Lookup] = {}
     """A message that was delivered by being stored has none, and no step record."""
     refused: Literal["closed", "diverged"] | None = None
+    is_repeat: bool = Field(False, exclude=True)
+    """The commit had been stored before, so nothing was written this time."""
 
 
 class IgnoredSignal(Model):

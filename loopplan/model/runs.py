@@ -2,6 +2,7 @@
 
 import hashlib
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal
 
 from loopplan.base.shapes import Actor, JsonObject, Model
@@ -114,6 +115,7 @@ class StoredEvent(Event):
     at: datetime
 
 
+@lru_cache(maxsize=4096)
 def step_digest(run_id: str, step_id: str) -> str:
     return hashlib.sha256(f"{run_id}/{step_id}".encode()).hexdigest()[:32]
 

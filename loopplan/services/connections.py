@@ -89,17 +89,17 @@ class OpenConnection:
         services, lease = self._services, None
         if limit := self.declared.max_concurrency:
             pool = f"{self._tenant}/Connection/{self.declared.id}"
-            claim = Claim(pool, None, f"{job.run_id} {job.key}", background=True, run_id=job.run_id, limit=limit)
+            claim = Claim(pool, None, "", background=True, run_id=job.run_id, limit=limit)
             if isinstance(taken := await services.slots.wait_for(claim), RetryAfter):
                 raise Throttled(taken.seconds)
             lease = taken
         try:
             await services.bulkhead.wait_for_room(self._tenant, self._base)
-            with services.bulkhead.take(self._tenant, self._base):
+            with services.bulkhead.take(self._tenant, self._base, run_id=job.run_id):
                 yield
         finally:
             if lease:
-                services.spawn(services.slots.give_back(lease))
+                services.slots.release(lease)
 
     async def credentials(self, http: "GuardedHttpClient") -> Credentials:
         if not self._credentials or self._credentials.expires < time.monotonic():

@@ -47,7 +47,7 @@ class Mark(Model):
 
 
 async def get(db: Database, tenant: str, key: str) -> Mark | None:
-    found = await db["agent_runs"].find_one({"_id": f"{tenant}/{key}"})
+    found = await db.by_id("agent_runs", f"{tenant}/{key}")
     return _mark(found) if found else None
 
 

@@ -24,6 +24,10 @@ def of_runs(run_ids: Collection[str]) -> Document:
     return {"$or": [{"_id": {"$gt": f"{run_id} ", "$lt": f"{run_id}!"}} for run_id in run_ids]}
 
 
+def to_document(record: AttemptRecord) -> Document:
+    return {"_id": _id(record.job), **record.model_dump(exclude_none=True)}
+
+
 async def get(db: Database, job: Job) -> AttemptRecord | None:
     if not (found := await db.by_id("attempts", _id(job))):
         return None
@@ -33,7 +37,7 @@ async def get(db: Database, job: Job) -> AttemptRecord | None:
 
 async def mark(db: Database, record: AttemptRecord) -> bool:
     """Whether the attempt is now this holder's. It may be asked again after an error."""
-    document = {"_id": _id(record.job), **record.model_dump(exclude_none=True)}
+    document = to_document(record)
     if await db.insert("attempts", document):
         return True
     abandoned = {"heldUntil": {"$lte": clock.now()}, "ifInterrupted": None}

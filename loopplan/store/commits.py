@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pymongo import DeleteOne, InsertOne, UpdateOne
+from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
@@ -14,6 +14,10 @@ from loopplan.store import attempts, events, run_ends, runs, steps
 from loopplan.store.database import Database, Document, Transaction
 
 _OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
+
+
+_Change = Document | UpdateOne | DeleteOne
+"""A bare document is to be inserted."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ async def turns(db: Database, run_id: str, after: int) -> list[StretchTurn]:
 class _Group:
     def __init__(self, db: Database, tx: Transaction) -> None:
         self._db, self._tx, self._at = db, tx, clock.now()
-        self._changes: dict[str, list[InsertOne[Document] | UpdateOne | DeleteOne]] = {
+        self._changes: dict[str, list[_Change]] = {
             name: [] for name in ("run_events", "steps", "attempts", "messages", "runs")
         }
         self._batches: dict[str, Document] = {}
@@ -77,7 +81,7 @@ class _Group:
         receipts = [self._one(write, heads.get(write.run_id)) for write in writes]
         for collection, changes in self._changes.items():
             if changes:
-                await db[collection].bulk_write(changes, session=session)
+                await db[collection].bulk_write(_as_one_command(changes), session=session)
         if self._fenced:
             await run_ends.close_descendants(db, self._tx, self._fenced)
         return receipts
@@ -92,7 +96,7 @@ class _Group:
                 self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, {"$set": {"events": run["events"]}}))
             return Receipt(at=self._at)
         if earlier and earlier["course"] == _course(write.commit):
-            return Receipt.from_stored(earlier["receipt"])
+            return Receipt.from_stored(earlier["receipt"]).model_copy(update={"is_repeat": True})
         if run["status"] == "cancelled":
             return Receipt(at=self._at, refused="closed")
         if run["status"] != "running" or write.commit.number != run["commits"]:
@@ -112,6 +116,7 @@ class _Group:
             self._changes["attempts"] += (
                 attempts.finishing(one, self._at, overwrite=True) for one in commit.turn.finished
             )
+        self._changes["attempts"] += map(attempts.to_document, commit.marks)
         for step_id, retry in commit.retries.items():
             pending = {"$set": {"retry": retry.model_dump()}}
             self._changes["steps"].append(UpdateOne({"_id": step_digest(commit.run_id, step_id)}, pending))
@@ -150,7 +155,7 @@ class _Group:
     def _append(self, run: Document, key: str | int, new: Sequence[Event]) -> Document:
         batch, *_ = documents = events.append(run, key, new, self._at)
         self._batches[batch["_id"]] = batch
-        self._changes["run_events"] += map(InsertOne, documents)
+        self._changes["run_events"] += documents
         self._tx.topics.add(runs.events_topic(run["_id"]))
         return batch
 
@@ -169,7 +174,7 @@ class _Group:
             "nodeId": opened.node_id,
             "createdAt": self._at,
         }
-        self._changes["messages"].append(InsertOne(message))
+        self._changes["messages"].append(message)
 
     def _open(
         self, run: Document, opened: StepOpened, lookup: Lookup, spare_token: str | None, order: str
@@ -188,7 +193,7 @@ class _Group:
             spare_token=spare_token,
             trigger_depth=run.get("triggerDepth"),
         )
-        self._changes["steps"].append(InsertOne(steps.to_document(step, order)))
+        self._changes["steps"].append(steps.to_document(step, order))
         if step.actor and isinstance(step.request, ChildRunRequest):
             self._start_child(run, step, step.request, step.actor.id)
         elif step.actor:
@@ -209,8 +214,15 @@ class _Group:
             trigger_depth=step.trigger_depth,
         )
         lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]
-        self._changes["runs"].append(InsertOne(runs.to_document(child, self._at) | {"lineage": lineage}))
+        self._changes["runs"].append(runs.to_document(child, self._at) | {"lineage": lineage})
         self._tx.topics.add(runs.DUE_TOPIC)
+
+
+def _as_one_command(changes: list[_Change]) -> list[InsertOne[Document] | ReplaceOne[Document] | UpdateOne | DeleteOne]:
+    """pymongo makes a round trip wherever inserts and updates alternate, so among updates an insert is an upsert."""
+    if all(isinstance(change, dict) for change in changes):
+        return [InsertOne(change) for change in changes if isinstance(change, dict)]
+    return [ReplaceOne({"_id": one["_id"]}, one, upsert=True) if isinstance(one, dict) else one for one in changes]
 
 
 def _batch_id(write: LookedUp | Note) -> str:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 _CONFLICT_SECONDS = 1
-_AT_ONCE = 32
+_AT_ONCE, _SMALL_AT_ONCE = 32, 256
 _DUPLICATE_KEY = 11000
 
 StoreError = PyMongoError
@@ -51,7 +51,7 @@ class Database:
         )
         self._database = self.client.get_default_database("loopplan")
         self._collections: dict[str, AsyncCollection[Document]] = {}
-        self._readers: dict[str, Batcher[str, Document | None]] = {}
+        self._readers: dict[tuple[str, tuple[str, ...]], Batcher[str, Document | None]] = {}
         self._inserters: dict[str, Batcher[Document, bool]] = {}
         self.changes = Changes(self["notices"])
         self._abandoned = Abandoned(self.client)
@@ -61,21 +61,23 @@ class Database:
             self._collections[name] = self._database[name]
         return self._collections[name]
 
-    async def by_id(self, collection: str, identity: str) -> Document | None:
+    async def by_id(self, collection: str, identity: str, fields: tuple[str, ...] = ()) -> Document | None:
         """Callers who ask at the same time share one query, and must not change what they are given."""
-        if collection not in self._readers:
-            self._readers[collection] = Batcher(partial(self._read, collection), _AT_ONCE)
-        return await self._readers[collection](identity)
+        if (collection, fields) not in self._readers:
+            read = partial(self._read, collection, fields)
+            self._readers[collection, fields] = Batcher(read, _SMALL_AT_ONCE if fields else _AT_ONCE)
+        return await self._readers[collection, fields](identity)
 
-    async def _read(self, collection: str, identities: list[str]) -> list[Document | None]:
-        found = await self[collection].find({"_id": {"$in": identities}}).to_list()
+    async def _read(self, collection: str, fields: tuple[str, ...], identities: list[str]) -> list[Document | None]:
+        query = {"_id": {"$in": identities}}
+        found = await self[collection].find(query, fields or None, batch_size=len(identities) + 1).to_list()
         by_identity = {document["_id"]: document for document in found}
         return [by_identity.get(identity) for identity in identities]
 
     async def insert(self, collection: str, document: Document) -> bool:
         """False if a unique index refuses it. Callers who insert at the same time share one journal write."""
         if collection not in self._inserters:
-            self._inserters[collection] = Batcher(partial(self._insert, collection), _AT_ONCE)
+            self._inserters[collection] = Batcher(partial(self._insert, collection), _SMALL_AT_ONCE)
         return await self._inserters[collection](document)
 
     async def _insert(self, collection: str, documents: list[Document]) -> list[bool]:

@@ -22,7 +22,7 @@ class Claim:
     tenant: str
     agent: str | None
     subject: str
-    """What the slot is for: a session or a once-only run. A subject has one lease at a time."""
+    """The session or once-only run that the slot is for, which has one lease at a time. Empty for a single call."""
     background: bool = False
     run_id: str | None = None
     limit: int | None = None
@@ -46,10 +46,11 @@ def topic(tenant: str) -> str:
 async def take(
     db: Database, lease_id: str, claim: Claim, limits: Limits, seconds: float
 ) -> Literal["taken", "full", "subject_held"]:
-    rooms = [_fewer_than(1, subject=claim.subject), *_room(claim, limits)]
+    subject = claim.subject or lease_id
+    rooms = [_fewer_than(1, subject=subject), *_room(claim, limits)]
     if claim.background and not claim.limit:
         rooms += _room(claim, limits.for_background(), background=True)
-    facts = {"id": lease_id, "agent": claim.agent, "subject": claim.subject, "background": claim.background}
+    facts = {"id": lease_id, "agent": claim.agent, "subject": subject, "background": claim.background}
     lease = {name: {"$literal": value} for name, value in facts.items()} | _until(seconds)
     steps: list[Document] = [
         {"$set": {"held": _LIVE}},
@@ -58,7 +59,7 @@ async def take(
     if claim.background:
         refused = {"$not": [{"$in": [{"$literal": lease_id}, "$held.id"]}]}
         steps.append({"$set": {"awaited": {"$or": ["$awaited", refused]}}})
-    on_subject = {"held": {"$elemMatch": {"subject": claim.subject}}}
+    on_subject = {"held": {"$elemMatch": {"subject": subject}}}
     after = await db["leases"].find_one_and_update(
         {"_id": claim.tenant}, steps, on_subject, upsert=True, return_document=ReturnDocument.AFTER
     )

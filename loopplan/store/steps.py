@@ -46,9 +46,9 @@ def to_document(step: StepRecord, order: str) -> Document:
     return document | own | {"ask": step.request.model_dump_json(), "input": jsontext.dumps(step.input)}
 
 
-def closed(status: str, at: datetime, **more: object) -> Document:
+def closed(outcome: str, at: datetime, **more: object) -> Document:
     """The update that closes a step and takes it out of its inbox."""
-    return {"$set": {"status": status, "closedAt": at, **more}, "$unset": {"inbox": 1, "retry": 1, "awaits": 1}}
+    return {"$set": {"status": outcome, "closedAt": at, **more}, "$unset": {"inbox": 1, "retry": 1, "awaits": 1}}
 
 
 def from_document(document: Document) -> StepRecord:
@@ -58,6 +58,11 @@ def from_document(document: Document) -> StepRecord:
 async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
     found = await db.by_id("steps", step_digest(run_id, step_id))
     return from_document(found) if found else None
+
+
+async def status(db: Database, run_id: str, step_id: str) -> str | None:
+    found = await db.by_id("steps", step_digest(run_id, step_id), ("status",))
+    return found["status"] if found else None
 
 
 async def if_waiting(db: Database, run_id: str, step_id: str) -> StepRecord | None:

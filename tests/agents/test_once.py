@@ -30,19 +30,17 @@ def asking(admin, model, hold):
 
 def test_an_answer_outlasts_a_store_that_refuses_it_at_first(asking, deployment, model, hold):
     team, run = asking
-    deployment.mongo.command("collMod", "agent_runs", validator={"answer": {"$exists": False}})
+    deployment.mongo.command("collMod", "attempts", validator={"result": {"$exists": False}})
 
     def updates():
-        return deployment.mongo.client.admin.command("top")["totals"][f"{deployment.name}.agent_runs"]["update"][
-            "count"
-        ]
+        return deployment.mongo.client.admin.command("top")["totals"][f"{deployment.name}.attempts"]["update"]["count"]
 
     try:
         before = updates()
         hold.set()
         eventually(lambda: updates() >= before + 2)
     finally:
-        deployment.mongo.command("collMod", "agent_runs", validator={})
+        deployment.mongo.command("collMod", "attempts", validator={})
     assert (team.ended(run)["output"], len(model.requests)) == ({"text": "Paid for."}, 1)
 
 

@@ -141,7 +141,7 @@ class Kernel:
         if lookup.error:
             return machine.fail(step, lookup.error)
         waiting.recorded = True
-        waiting.actor, waiting.token_hashes = lookup.actor, lookup.token_hashes
+        waiting.actor, waiting.token_hashes = lookup.actor, list(lookup.token_hashes)
         waiting.deliveries, waiting.work = list(lookup.deliveries), lookup.work
         for target in lookup.deliveries:
             machine.add_job("deliver", step, target)

@@ -12,7 +12,7 @@ def enter(machine: Machine, step: Step, node: HttpNode) -> None:
     config = node.http_request
     values = (config.query, config.headers, config.json_body, config.form)
     query, headers, body, form = given = [value and machine.evaluate(step, value) for value in values]
-    if sum(map(machine.size_of, given)) > limits.VALUE_BYTES:
+    if sum(machine.size_of(part) for part in given if part) > limits.VALUE_BYTES:
         raise StepFailed("limit.value_size", "the request is larger than the limit of 1 MiB")
     try:
         request = HttpCall(

@@ -107,6 +107,8 @@ class EffectNode(Node):
     request: ClassVar[builtins.type[EffectRequest]]
     is_irreversible: ClassVar[bool] = True
     """Whether a step of this type changes something outside its run, so that its request can no longer be amended."""
+    may_start_early: ClassVar[bool] = False
+    """Whether `perform` may be called just before its step is stored, because it does nothing before `begin`."""
     offline_output: ClassVar[JsonObject] = {}
     """The part of the output that an offline test may leave out."""
 

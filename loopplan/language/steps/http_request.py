@@ -44,6 +44,7 @@ class HttpNode(EffectNode):
     label = "HTTP request"
     icon = "http_request"
     waits_for = "the request"
+    may_start_early = True
     offline_output = {"status": 200, "headers": {}, "body": {}}
     request = HttpCall
 

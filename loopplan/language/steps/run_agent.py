@@ -31,6 +31,7 @@ class AgentNode(EffectNode):
     waits_for = "the agent"
     # A facade marks its run itself, just before it calls an outside tool.
     is_irreversible = False
+    may_start_early = True
     offline_output = {"text": ""}
     request = AgentRequest
 

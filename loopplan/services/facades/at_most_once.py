@@ -34,9 +34,9 @@ from loopplan.store.leases import Claim
 Wanted = Callable[[], Awaitable[bool]]
 """Whether anyone still waits for the answer."""
 
-_LONGEST_WAIT_SECONDS = 600
+LONGEST_WAIT_SECONDS = 600
 """The most that the default policy waits for one call, and the longest wait that a provider may ask for."""
-_INTERRUPTED = Failure(
+INTERRUPTED = Failure(
     code="agent.interrupted",
     message="the run was interrupted after the model was called; the call may have been billed, so it is not repeated",
 )
@@ -110,7 +110,7 @@ async def _under_lease(
         elif mark.holder == lease.id and mark.progress:
             result = mark.progress  # The earlier holder paused while this attempt waited for the lease.
         else:
-            result = Answer(error=_INTERRUPTED)
+            result = Answer(error=INTERRUPTED)
         if isinstance(result, Progress):
             await persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
             return _retry(result)
@@ -119,7 +119,7 @@ async def _under_lease(
         return await persistently(lambda: agent_runs.settle(db, tenant, key, result, task, notes))
     finally:
         # Nobody needs to wait for this: whoever wants the same key next finds the answer first.
-        services.spawn(services.slots.give_back(lease))
+        services.slots.release(lease)
 
 
 async def _attempt(
@@ -158,9 +158,9 @@ def _after_failure(
     if not isinstance(error, UnbilledError) or jsontext.size(state) > limits.RUN_BYTES:
         return Answer(error=Failure.of(error))
     pause = retry.pause(failures, secrets.token_hex(4), error.asked_seconds)
-    if pause is None or (retry is DEFAULT_RETRY and waited >= _LONGEST_WAIT_SECONDS):
+    if pause is None or (retry is DEFAULT_RETRY and waited >= LONGEST_WAIT_SECONDS):
         return Answer(error=Failure(code=error.code, message=f"{error.message}; it was tried {failures} times"))
-    if error.asked_seconds > _LONGEST_WAIT_SECONDS:
+    if error.asked_seconds > LONGEST_WAIT_SECONDS:
         message = f"{error.message}; it asked for a wait of {error.asked_seconds:.0f} s, which is too long"
         return Answer(error=Failure(code=error.code, message=message))
     wait = {"failures": failures, "waited_seconds": waited + pause, "retry_at": clock.now() + timedelta(seconds=pause)}

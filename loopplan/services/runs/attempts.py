@@ -12,6 +12,9 @@ ready while the slow calls go on. Whichever activity comes next, on any worker, 
 
 Another process that finds a mark waits for the result. If the mark expires first, its holder has died. An effect that
 is safe to repeat is then taken over, as the same attempt. Any other fails, because it may have happened.
+
+A stretch saves two round trips on each call. It can start an attempt just before the commit that opens its step, so
+that the mark is part of that commit, and it stores the result with the next one.
 """
 
 import asyncio
@@ -33,6 +36,7 @@ from loopplan.infra.fairness import SMALL_TASK
 from loopplan.infra.outages import Bug, is_outage, persistently, retry_bugs
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.jobs import FENCED, INTERNAL, AttemptRecord, FinishedJob, Job, JobResult
+from loopplan.model.messages import Receipt
 from loopplan.model.runs import StepRecord
 from loopplan.services.container import Services
 from loopplan.store import attempts, steps
@@ -53,17 +57,24 @@ class _Unwanted(Exception):
     """The step has stopped waiting."""
 
 
-def _is_waiting(step: StepRecord) -> bool:
-    return step.status == "waiting"
+class PendingCommit:
+    """A commit that is about to open steps. Attempts that reach `begin` in time put their marks in it."""
+
+    def __init__(self) -> None:
+        self.marks: list[AttemptRecord] | None = []
+        """None once it is too late."""
+        self.receipt: Receipt | None = None
+        self.ended = asyncio.Event()
 
 
 class Attempt:
     """What an effect is given: its step, and the way to mark its start."""
 
-    def __init__(self, services: Services, job: Job, step: StepRecord) -> None:
+    def __init__(self, services: Services, job: Job, step: StepRecord, pending: PendingCommit | None) -> None:
         self.services, self.job, self.step = services, job, step
+        self._pending = pending
         self.record: AttemptRecord | None = None
-        self.wanted: Callable[[StepRecord], bool] = _is_waiting
+        self.wanted: Callable[[StepRecord], bool] = lambda latest: latest.status == "waiting"
         """Whether the effect should still happen, given its step's latest record."""
 
     async def begin(self, *, if_interrupted: Failure | None = None, acts: bool = False) -> None:
@@ -73,13 +84,14 @@ class Attempt:
         """
         if self.record and self.record.if_interrupted:
             raise RuntimeError("an effect that may have happened was about to be repeated")
-        await self.mark(if_interrupted, acts)
-        if not await persistently(self.is_wanted):
+        was_in_commit = await self.mark(if_interrupted, acts)
+        if not (was_in_commit or await persistently(self.is_wanted)):
             raise _Unwanted
 
-    async def mark(self, if_interrupted: Failure | None = None, acts: bool = False) -> None:
+    async def mark(self, if_interrupted: Failure | None = None, acts: bool = False) -> bool:
+        """Whether the mark was stored together with the step, which proves that the run was still open."""
         if self.record:
-            return
+            return False
         now = clock.now()
         record = AttemptRecord(
             job=self.job,
@@ -89,13 +101,26 @@ class Attempt:
             if_interrupted=if_interrupted,
             acts=acts,
         )
-        if not await persistently(partial(attempts.mark, self.services.db, record)):
+        is_in_commit = False
+        if pending := self._pending:
+            if pending.marks is not None:
+                pending.marks.append(record)
+                is_in_commit = True
+            await pending.ended.wait()
+            is_in_commit &= bool(pending.receipt and not pending.receipt.is_repeat)
+        if not (is_in_commit or await persistently(partial(attempts.mark, self.services.db, record))):
             raise _Taken
         self.record = record
+        return is_in_commit
 
     async def is_wanted(self) -> bool:
-        step = await steps.get(self.services.db, self.job.run_id, self.job.step_id)
-        return step is not None and self.wanted(step)
+        if self._pending:
+            await self._pending.ended.wait()
+        status = await steps.status(self.services.db, self.job.run_id, self.job.step_id)
+        is_unchanged = status == self.step.status
+        return bool(status) and self.wanted(
+            self.step if is_unchanged else self.step.model_copy(update={"status": status})
+        )
 
 
 Effect = Callable[[Attempt], Awaitable[JobResult]]
@@ -105,8 +130,10 @@ Effect = Callable[[Attempt], Awaitable[JobResult]]
 class RunningJob:
     """A job that this process is making an attempt at, or is watching another process make one."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    task: asyncio.Task[None]
+
+    def __init__(self, job: Job, pending: PendingCommit | None) -> None:
+        self.job, self.pending = job, pending
         self.result: asyncio.Future[JobResult] = asyncio.get_running_loop().create_future()
         """It fails with Throttled or an outage if there is no result yet. The job can then be started again."""
         self.committed: asyncio.Future[bool] | None = None
@@ -127,14 +154,29 @@ class Attempts:
         """Keep a step that has just been stored, so that its first attempt need not read it back."""
         if step.request.kind in EFFECT_TYPES:
             job = Job(kind=step.request.kind, run_id=step.run_id, step_id=step.step_id)
-            self._expected.keep(job, step, 1000 + jsontext.size([step.request, step.input]))
+            if job not in self._running:
+                self._expected.keep(job, step, 1000 + jsontext.size([step.request, step.input]))
 
-    def start(self, job: Job, effect: Effect) -> RunningJob:
+    def start(
+        self, job: Job, effect: Effect, step: StepRecord | None = None, pending: PendingCommit | None = None
+    ) -> RunningJob:
+        """With `pending`, the step has yet to be stored, and the caller must go on to call `committed`."""
         if job not in self._running:
-            running = self._running[job] = RunningJob(job)
+            running = self._running[job] = RunningJob(job, pending)
             # The attempt outlives the activity that starts it, so it must not inherit that activity's context.
-            Context().run(self._services.spawn, self._run(running, effect))
+            work = self._run(running, effect, step or self._expected.pop(job))
+            running.task = Context().run(self._services.spawn, work)
         return self._running[job]
+
+    def committed(self, pending: PendingCommit, started: list[RunningJob], receipt: Receipt | None) -> None:
+        """Let the attempts go on if their steps have been stored, and drop them if not."""
+        pending.receipt = receipt
+        pending.ended.set()
+        for running in started if not receipt or receipt.refused else ():
+            if running.pending is pending and self._running.get(running.job) is running:
+                del self._running[running.job]
+                running.task.cancel()
+                running.result.cancel()
 
     async def drain(self, seconds: float) -> None:
         """For a worker that is stopping: let the calls that it has begun end, and store their results."""
@@ -144,11 +186,11 @@ class Attempts:
                     self._idle.clear()
                     await self._idle.wait()
 
-    async def _run(self, running: RunningJob, effect: Effect) -> None:
+    async def _run(self, running: RunningJob, effect: Effect, step: StepRecord | None) -> None:
         job = running.job
         logs.SUBJECT.set(lambda: {"activity": job.kind, "runId": job.run_id, "stepId": job.step_id})
         try:
-            result, is_new = await self._result(running, effect)
+            result, is_new = await self._result(running, effect, step)
             if running.committed and not running.committed.done():
                 running.result.set_result(result)
                 is_new = is_new and not await running.committed
@@ -165,13 +207,13 @@ class Attempts:
                 running.result.exception()  # Nobody may be waiting, and that is no fault.
         finally:
             running.result.cancel()
-            del self._running[job]
+            if self._running.get(job) is running:
+                del self._running[job]
             self._idle.set()
 
-    async def _result(self, running: RunningJob, effect: Effect) -> tuple[JobResult, bool]:
+    async def _result(self, running: RunningJob, effect: Effect, step: StepRecord | None) -> tuple[JobResult, bool]:
         """The attempt's result, and whether it has yet to be stored."""
-        job = running.job
-        step, may_be_marked = (known := self._expected.pop(job)), known is None
+        job, pending, may_be_marked = running.job, running.pending, step is None
         while True:
             if may_be_marked and (record := await self._when_let_go(job)):
                 if record.result:
@@ -181,13 +223,13 @@ class Attempts:
             if not (step := step or await steps.get(self._db, job.run_id, job.step_id)):
                 return FENCED, False
             await self._services.fair_share.wait_turn(step.tenant, SMALL_TASK / 2)
-            attempt = running.attempt = Attempt(self._services, job, step)
+            attempt = running.attempt = Attempt(self._services, job, step, pending)
             with suppress(_Taken):
                 result = await self._make(attempt, effect)
                 # An attempt that ended before its effect is recorded too, unless another holder has got further.
                 await attempt.mark()
                 return result, True
-            step, may_be_marked = None, True
+            step, pending, may_be_marked = None, None, True
 
     async def _when_let_go(self, job: Job) -> AttemptRecord | None:
         """The attempt's record, if it has one, once it has a result or its holder has died."""

@@ -89,7 +89,7 @@ class Journal:
             if lookup and lookup.actor:
                 token = tokens.mint(self._services.settings, commit.tenant, commit.run_id, opened.step_id, lookup.actor)
                 spare = looked_up.spare_tokens[opened.step_id] = tokens.mint_spare()
-                lookup = lookup.model_copy(update={"token_hashes": [hash_token(token), hash_token(spare)]})
+                lookup = lookup.model_copy(update={"token_hashes": (hash_token(token), hash_token(spare))})
             if lookup:
                 looked_up.lookups[opened.step_id] = lookup
         return looked_up
