@@ -3,22 +3,20 @@
 import json
 import os
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from loopplan.base.errors import ApiError
 from loopplan.cli.folders import data_folder
+from loopplan_client.errors import LoopplanError
+from loopplan_client.paths import run_path, segment
 
 if TYPE_CHECKING:
-    from loopplan.cli.rest import Client
+    from loopplan_client.transport import Transport
+
+__all__ = ["RequestError", "connect", "connect_to", "local_connection", "run_path", "segment"]
 
 
-def segment(text: str) -> str:
-    """Text as one segment of a URL's path."""
-    return quote(text, safe="", errors="replace").replace(".", "%2E")
-
-
-def run_path(run_id: str) -> str:
-    return f"/api/runs/{segment(run_id)}"
+class RequestError(LoopplanError, ApiError):
+    """The client's error, which commands catch and show like any other `ApiError`."""
 
 
 def local_connection() -> dict[str, Any]:
@@ -27,9 +25,14 @@ def local_connection() -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def connect() -> "Client":
-    from loopplan.cli.rest import Client
+def connect_to(url: str, key: str) -> "Transport":
+    """It retries nothing, because a person would rather be told at once that the server is away."""
+    from loopplan_client.transport import Transport
 
+    return Transport(url, key, error=RequestError, key_name="LOOPPLAN_API_KEY")
+
+
+def connect() -> "Transport":
     url, key = os.environ.get("LOOPPLAN_URL"), os.environ.get("LOOPPLAN_API_KEY")
     local = local_connection()
     # The local admin's key goes to the local server only.
@@ -37,4 +40,4 @@ def connect() -> "Client":
         url, key = local["url"], key or local["apiKey"]
     if not url or not key:
         raise ApiError(503, "server.unknown", "start `loopplan dev`, or set LOOPPLAN_URL and LOOPPLAN_API_KEY")
-    return Client(url, key.strip())
+    return connect_to(url, key)

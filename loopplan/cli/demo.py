@@ -11,12 +11,11 @@ from threading import Event
 from typing import Any
 
 from loopplan.base.errors import ApiError
-from loopplan.cli.client import run_path
+from loopplan.cli.client import connect_to, run_path
 from loopplan.cli.offline.files import read_documents
 from loopplan.cli.output import say
 from loopplan.cli.progress import event_line, show_run
 from loopplan.cli.publish import Publisher
-from loopplan.cli.rest import Client
 
 EXAMPLE = Path(__file__).with_name("demo_example")
 """In a checkout this is a link to `examples/release`, and a wheel has a copy of that folder here."""
@@ -27,14 +26,14 @@ _MODEL_PATIENCE = 3
 class Demo:
     def __init__(self, connection: dict[str, Any], stopping: Event) -> None:
         self._connection, self._stopping = connection, stopping
-        self._admin = Client(connection["url"], connection["apiKey"])
+        self._admin = connect_to(connection["url"], connection["apiKey"])
         self._chapter = 0
 
     def play(self, model: str | None, why_no_model: str, *, keep: bool) -> None:
         self._heading("Publish a plan and its team")
         for _, lines in Publisher(self._admin, read_documents([EXAMPLE])).publish():
             say(f"  {lines[0]}")
-        self._ana = Client(self._admin.url, self._key("member", "ana"))
+        self._ana = connect_to(self._admin.url, self._key("member", "ana"))
         settings = {"LOOPPLAN_URL": self._admin.url, "LOOPPLAN_API_KEY": self._key("agent", "notes-checker")}
         agent = subprocess.Popen([sys.executable, EXAMPLE / "checker.py"], env=os.environ | settings, process_group=0)
         try:
@@ -131,7 +130,7 @@ class Demo:
         ]
 
     def _watch(self, run: str, *, must_succeed: bool) -> None:
-        for _, event in self._admin.events("GET", f"{run_path(run)}/events"):
+        for event in self._admin.follow(f"{run_path(run)}/events"):
             say(event_line(event))
         ended = self._admin.get(run_path(run))
         show_run(ended)

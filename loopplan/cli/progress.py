@@ -1,16 +1,14 @@
 """A run, told in lines."""
 
 import json
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from loopplan.base.errors import ApiError
 from loopplan.cli.client import run_path
 from loopplan.cli.output import say
 
 if TYPE_CHECKING:
-    from loopplan.cli.rest import Client
+    from loopplan_client.transport import Transport
 
 _PATIENCE_SECONDS = 120
 
@@ -23,22 +21,10 @@ def event_line(event: dict[str, Any]) -> str:
     return f"  {event['at'][11:19]}  {event['type']:<16} {told}".rstrip()
 
 
-def follow(client: "Client", run_id: str, tell: Callable[[str], None]) -> None:
+def follow(client: "Transport", run_id: str, tell: Callable[[str], None]) -> None:
     """Tell each event until the run has ended, through restarts of the server."""
-    seen, last_heard = 0, time.monotonic()
-    while True:
-        try:
-            running = client.get(run_path(run_id))["status"] == "running"
-            last_heard = time.monotonic()
-            for _, event in client.events("GET", f"{run_path(run_id)}/events", params={"cursor": seen}):
-                seen = event["seq"]
-                tell(event_line(event))
-            if not running:
-                return
-        except ApiError as refusal:
-            if refusal.status != 503 or time.monotonic() - last_heard > _PATIENCE_SECONDS:
-                raise
-            time.sleep(1)
+    for event in client.follow(f"{run_path(run_id)}/events", retry_seconds=_PATIENCE_SECONDS):
+        tell(event_line(event))
 
 
 def show_run(run: dict[str, Any]) -> None:

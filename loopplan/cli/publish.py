@@ -10,12 +10,12 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.cli.client import segment
 from loopplan.cli.offline.files import PLAN, Document, FileChecker, are_sound
-from loopplan.cli.rest import Client
 from loopplan.language.diagnostics import CompileError
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.agents import Agent
+from loopplan_client.transport import Transport
 
 _ORDER = ("Member", "Skill", "Scope", "Connection", PLAN, "Agent", "Trigger", "Hook")
 _TICKS_SHOWN = 3
@@ -28,7 +28,7 @@ class _Signature(Model):
 
 
 class Publisher:
-    def __init__(self, client: Client, documents: list[Document]) -> None:
+    def __init__(self, client: Transport, documents: list[Document]) -> None:
         self._client = client
         checked = [d for d in FileChecker(documents, self._published).in_order if d.kind in _ORDER]
         self._documents = sorted(checked, key=lambda document: _ORDER.index(document.kind))

@@ -74,6 +74,12 @@ def test_the_starter_passes_its_own_test(installed, tmp_path):
     assert "passed, 0 failed" in run(installed, "test", ".", cwd=tmp_path)
 
 
+def test_the_client_comes_with_the_application(installed, environment, tmp_path):
+    script = "import loopplan_client; loopplan_client.Worker; print(loopplan_client.__path__[0])"
+    package = Path(run(environment / "bin/python", "-I", "-c", script, cwd=tmp_path).strip())
+    assert package.is_relative_to(environment) and (package / "py.typed").exists()
+
+
 def test_the_console_has_its_files(installed, environment, deploy, request):
     [console] = environment.glob("lib/*/site-packages/api/console")
     assert files_in(console) == files_in(ROOT / "api/console")

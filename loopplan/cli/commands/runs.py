@@ -12,9 +12,10 @@ from loopplan.cli.app import AsJson, app
 from loopplan.cli.client import connect, local_connection, run_path, segment
 from loopplan.cli.output import say, say_json, say_result, table
 from loopplan.cli.progress import event_line, follow, show_run
+from loopplan_client.paths import step_path
 
 if TYPE_CHECKING:
-    from loopplan.cli.rest import Client
+    from loopplan_client.transport import Transport
 
 PANEL = "Runs"
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
@@ -59,7 +60,7 @@ def rerun(
     )
 
 
-def _started(client: "Client", started: dict[str, Any], wait: bool, as_json: bool) -> None:
+def _started(client: "Transport", started: dict[str, Any], wait: bool, as_json: bool) -> None:
 
     run_id = started["runId"]
     if not wait:
@@ -199,7 +200,7 @@ def claim(
 @app.command(rich_help_panel=ANSWERS)
 def heartbeat(run_id: RunId, step_id: str, claim_id: str, as_json: AsJson = False) -> None:
     """As an agent: extend your claim on a step."""
-    extended = connect().call("POST", f"{run_path(run_id)}/steps/{segment(step_id)}/heartbeat", {"claimId": claim_id})
+    extended = connect().call("POST", f"{step_path(run_id, step_id)}/heartbeat", {"claimId": claim_id})
     say_result(as_json, extended, f"{step_id}: claimed until {extended['claimedUntil'][:19]}")
 
 
@@ -235,6 +236,6 @@ def _answer(run_id: str, step_id: str | None, route: str, body: dict[str, Any], 
             )
             raise ApiError(422, "step.unclear", message)
         step_id = waiting[0]
-    result = client.call("POST", f"{run_path(run_id)}/steps/{segment(step_id)}/{route}", body)
+    result = client.call("POST", f"{step_path(run_id, step_id)}/{route}", body)
     pending = ": stored, but no worker has processed it yet" if result["outcome"] == "pending" else ""
     say_result(as_json, result, f"{step_id}: {result['outcome']}{pending}")

@@ -1,8 +1,8 @@
 """The state layer."""
 
 import json
+import math
 import sys
-import time
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +11,8 @@ from loopplan.base.errors import ApiError
 from loopplan.cli.app import AsJson, app
 from loopplan.cli.client import connect, segment
 from loopplan.cli.output import say, say_json, say_result, table
+from loopplan_client.errors import LoopplanError
+from loopplan_client.paths import entry_path
 
 state_app = typer.Typer(
     help="Read, write and watch state, and deal with failed wakes and intake requests.", no_args_is_help=True
@@ -74,18 +76,15 @@ def watch(
     namespace = paths.namespace(prefix)
     # The first request fails at once if the server cannot be reached. A later break is waited out.
     client.get("/api/state/events", namespace=namespace, after=after, limit=1)
-    while True:
-        try:
-            for _, event in client.events("GET", "/api/state/events", params={"namespace": namespace, "after": after}):
-                after = event["seq"]
-                if f"{event['path']}/".startswith(f"{prefix}/"):
-                    line = f"{after}  {event['path']}  {event['actor']['id']}  {brief_json(event['value'])}"
-                    say(json.dumps(event, ensure_ascii=False) if as_json else line)
-        except ApiError as refusal:
-            if refusal.status < 500:
-                raise
-            say(f"{refusal.message}; trying again", error=True)
-        time.sleep(1)
+    query = {"namespace": namespace}
+    for event in client.follow("/api/state/events", query, after=after, retry_seconds=math.inf, on_break=_tell_break):
+        if f"{event['path']}/".startswith(f"{prefix}/"):
+            line = f"{event['seq']}  {event['path']}  {event['actor']['id']}  {brief_json(event['value'])}"
+            say(json.dumps(event, ensure_ascii=False) if as_json else line)
+
+
+def _tell_break(error: LoopplanError) -> None:
+    say(f"{error.message}; trying again", error=True)
 
 
 @state_app.command("failed")
@@ -150,7 +149,7 @@ def _close_wakes(event_id: str, action: str, subscriber: str | None, as_json: bo
 def _entry_url(path: str) -> str:
     from loopplan.model import paths
 
-    return "/api/state/entries" + "/".join(map(segment, paths.valid(path).split("/")))
+    return entry_path(paths.valid(path))
 
 
 def brief_json(value: Any) -> str:
