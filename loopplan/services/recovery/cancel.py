@@ -11,7 +11,7 @@ from loopplan.model.messages import Event, RunError, RunResult
 from loopplan.model.runs import RunRecord, RunSummary
 from loopplan.services.container import Services
 from loopplan.services.runs.queries import RunView, read_run, read_summary
-from loopplan.services.runs.start import Origin, RunRequest, represented_member, start
+from loopplan.services.runs.start import Origin, RunRequest, start
 from loopplan.services.state import replacement
 from loopplan.store import run_ends, runs
 
@@ -51,8 +51,6 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
             "look first, then rerun with `force`"
         )
         raise ApiError(409, "run.force_required", message)
-    if caller.actor == run.started_via:
-        await represented_member(services, caller, run.started_by.id)
     origin = Origin(
         run.tenant,
         # The starter stays the same, or a rerun by an admin would let a requester approve their own request.

@@ -66,20 +66,17 @@ async def start_run(services: Services, caller: Caller, request: RunRequest, ide
     caller.require("member", "agent")
     origin = Origin(caller.tenant, caller.actor, idempotency_key, caller)
     if request.on_behalf_of is not None:
-        origin = replace(
-            origin, actor=await represented_member(services, caller, request.on_behalf_of), via=caller.actor
-        )
+        origin = replace(origin, actor=Actor(type="member", id=request.on_behalf_of), via=caller.actor)
     return await start(services, origin, request)
 
 
-async def represented_member(services: Services, caller: Caller, member_id: str) -> Actor:
+async def _check_may_act_for(services: Services, caller: Caller, member_id: str) -> None:
     agent = await directory.get(services.db, caller.tenant, Agent, caller.actor.id) if caller.role == "agent" else None
     if not (agent and agent.acts_for_members and agent.status == "active"):
         raise forbidden("only an active agent whose profile has `actsForMembers: true` may use `onBehalfOf`")
     member = await directory.get(services.db, caller.tenant, Member, member_id)
     if not member or not member.on_duty or member.role == "guest":
         raise forbidden(f'`onBehalfOf` must name a member who is on duty and is no guest, and "{member_id}" is not one')
-    return Actor(type="member", id=member.id)
 
 
 async def start(services: Services, origin: Origin, request: RunRequest, guard: runs.Guard | None = None) -> RunRecord:
@@ -143,6 +140,9 @@ async def _version_to_start(services: Services, origin: Origin, request: RunRequ
 
 
 async def _new_run(services: Services, origin: Origin, request: RunRequest, request_digest: str | None) -> RunRecord:
+    # Only a new run is checked, so that a retry finds its run even if the member has gone off duty since.
+    if origin.caller and origin.caller.actor == origin.via:
+        await _check_may_act_for(services, origin.caller, origin.actor.id)
     published = await _version_to_start(services, origin, request)
     try:
         plan_input = conform_fields(published.plan.input, request.input)
