@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from loopplan.base import clock, jsontext
+from loopplan.base import clock, jsontext, limits
 from loopplan.base.errors import ApiError
 from loopplan.base.retries import read_retry_after
 from loopplan.base.shapes import Failure, JsonObject
@@ -20,6 +20,7 @@ _IDEMPOTENT_METHODS = ("GET", "HEAD", "PUT", "DELETE")
 _NOT_REPEATED = "it may have been carried out, so it is not repeated"
 _INTERRUPTED = Failure(code="http.interrupted", message=f"the worker was lost during the request; {_NOT_REPEATED}")
 _BODY_SHOWN = 500
+_TOO_LARGE = "the response is larger than the limit of 1 MiB"
 
 
 async def perform(attempt: Attempt, request: HttpCall) -> JobResult:
@@ -87,7 +88,7 @@ def _bad_status(
 
 def _output(request: HttpCall, response: Response, redactor: Redactor) -> JsonObject:
     if response.is_cut_off:
-        raise ApiError(502, "http.output_invalid", "the response's body is larger than the limit of 1 MiB")
+        raise ApiError(502, "http.output_invalid", _TOO_LARGE)
     body: Any = ""
     if response.body and (response.says_json or request.output is not None):
         try:
@@ -98,6 +99,10 @@ def _output(request: HttpCall, response: Response, redactor: Redactor) -> JsonOb
     elif response.body:
         body = redactor.text(response.text())
     if request.output is not None:
-        body = declared_fields(request.output, body or {}, "http.output_invalid", "the response")
+        body = declared_fields(request.output, body if response.body else {}, "http.output_invalid", "the response")
     headers = {name: value for name, value in response.headers.items() if name != "set-cookie"}
-    return {"status": response.status, "headers": redactor.value(headers), "body": "" if body is None else body}
+    output = {"status": response.status, "headers": redactor.value(headers), "body": "" if body is None else body}
+    # Escaping makes a body that is not text up to six times as large.
+    if jsontext.size(output) > limits.VALUE_BYTES:
+        raise ApiError(502, "http.output_invalid", _TOO_LARGE)
+    return output

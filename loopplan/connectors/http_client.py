@@ -52,6 +52,8 @@ def _is_public(address: IPv4Address | IPv6Address) -> bool:
 
 
 _CONNECT_SECONDS = 10
+_HEADER_BYTES = 32 * limits.KIB
+"""Of one header of a response. A Content-Security-Policy can be longer than aiohttp's default of 8 KiB."""
 
 
 class _AddressRefused(OSError):
@@ -67,7 +69,9 @@ class GuardedHttpClient:
         self._session = aiohttp.ClientSession(
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
+            max_field_size=_HEADER_BYTES,
+            # aiohttp would call an empty POST `application/octet-stream`, which many services refuse.
+            skip_auto_headers=["content-type"],
             headers={"user-agent": "loopplan", "accept-encoding": "identity"},
         )
         platform.closing.push_async_callback(self._session.close)
@@ -81,14 +85,13 @@ class GuardedHttpClient:
 
     async def fetch(self, method: str, url: str, headers: Pairs, body: bytes | None, seconds: float) -> Response:
         """Send a request to a URL that has been encoded already, and read up to 1 MiB of the response."""
-        async with self.request(method, URL(url, encoded=True), headers, body, seconds) as response:
+        async with self.request(method, URL(url, encoded=True), headers, body, seconds, unpack=True) as response:
             content = bytearray()
             while len(content) <= limits.VALUE_BYTES and (chunk := await response.content.readany()):
                 content += chunk
             try:
                 encoding = response.get_encoding()
-                b"".decode(encoding)
-            except (RuntimeError, LookupError):
+            except RuntimeError:
                 encoding = "utf-8"
         received: dict[str, str] = {}
         for raw_name, raw_value in response.raw_headers:
@@ -98,7 +101,14 @@ class GuardedHttpClient:
 
     @asynccontextmanager
     async def request(
-        self, method: str, url: str | URL, headers: Mapping[str, str] | Pairs, body: bytes | None, seconds: float
+        self,
+        method: str,
+        url: str | URL,
+        headers: Mapping[str, str] | Pairs,
+        body: bytes | None,
+        seconds: float,
+        *,
+        unpack: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises DeliveryFailed, also while the response is read. `seconds` bounds the whole exchange."""
         # A connection that times out is told apart from a response that does, because nothing has been sent.
@@ -107,7 +117,7 @@ class GuardedHttpClient:
         )
         try:
             async with self._session.request(
-                method, url, headers=headers, data=body, allow_redirects=False, timeout=timeout
+                method, url, headers=headers, data=body, allow_redirects=False, timeout=timeout, auto_decompress=unpack
             ) as response:
                 yield response
         except (aiohttp.ClientError, OSError, UnicodeError) as error:

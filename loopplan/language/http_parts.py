@@ -10,6 +10,7 @@ from loopplan.language.evaluation import EvaluationFailed
 HEADER_NAME_PATTERN = r"^[A-Za-z0-9_!#$%&'*+.^`|~-]+$"
 RESERVED_HEADERS = ("host", "idempotency-key", "content-length", "transfer-encoding", "connection", "upgrade", "expect")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 Pairs = list[tuple[str, str]]
 
@@ -28,7 +29,7 @@ def checked_path(text: str) -> str:
         raise ValueError("a path cannot have a fragment; write %23 for the character #")
     if {".", ".."} & {unquote(part) for part in text.partition("?")[0].split("/")}:
         raise ValueError('a path cannot have a "." or ".." segment')
-    return quote(text, safe="/?%:@!$&'()*+,;=")
+    return quote(_LONE_PERCENT.sub("%25", text), safe="/?%:@!$&'()*+,;=")
 
 
 def pairs(value: Any, key: str) -> Pairs:

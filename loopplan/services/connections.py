@@ -34,6 +34,15 @@ if TYPE_CHECKING:
 _CONNECTIONS_KEPT = 1000
 _TOKEN_SECONDS = 3600
 """For a token that does not say when it expires."""
+_OAUTH2_ERRORS = (
+    "invalid_scope",
+    "unauthorized_client",
+    "unsupported_grant_type",
+    "invalid_grant",
+    "invalid_client",
+    "invalid_request",
+)
+"""Those of RFC 6749, the most telling first. Nothing else of a refusal is shown, because it may quote the secret."""
 
 
 @dataclass(slots=True)
@@ -133,7 +142,7 @@ class OpenConnection:
     async def _token(self, http: "GuardedHttpClient", oauth2: OAuth2, secret: str) -> Credentials:
         form = [("grant_type", "client_credentials"), *([("scope", " ".join(oauth2.scopes))] if oauth2.scopes else [])]
         pair = _basic(quote_plus(oauth2.client_id), quote_plus(secret))
-        response = await self._ask_for_token(http, oauth2, form, [("authorization", f"Basic {pair}")])
+        response = first = await self._ask_for_token(http, oauth2, form, [("authorization", f"Basic {pair}")])
         if response.status in (400, 401):
             # RFC 6749 requires servers to take the header, but many take the client's secret only in the body.
             form += [("client_id", oauth2.client_id), ("client_secret", secret)]
@@ -144,9 +153,10 @@ class OpenConnection:
             if response.status == 200 and token and token.isascii() and token.isprintable():
                 expires = time.monotonic() + seconds - min(seconds / 2, 60)
                 return Credentials({"authorization": f"Bearer {token}"}, Redactor([token, secret, pair]), expires)
+        reason = next((f" ({name})" for name in _OAUTH2_ERRORS if name.encode() in first.body + response.body), "")
         raise DeliveryFailed(
             "connection.auth_failed",
-            f'the token endpoint of "{self.declared.id}" answered {response.status}, and gave no access token',
+            f'the token endpoint of "{self.declared.id}" answered {response.status}{reason}, and gave no access token',
             retryable=response.status == 429 or response.status >= 500,
             retry_after=read_retry_after(response.headers.get("retry-after"), clock.now()),
             sent=False,

@@ -97,10 +97,11 @@ async def encrypt_stored_secrets(services: Services) -> None:
     def rewrite(kind: str, body: str) -> str | None:
         if kind not in kinds:
             return body
+        stored = kinds[kind].from_stored(body)
         try:
-            document = services.cipher.encrypted(kinds[kind].from_stored(body), was_stored=True)
+            document = services.cipher.encrypted(stored, was_stored=True)
         except DeliveryFailed as error:
-            log.warning("%s", error.message)
+            log.warning('%s "%s": %s', kind, stored.id, error.message)
             return None
         return document.model_dump_json(exclude_unset=True)
 
