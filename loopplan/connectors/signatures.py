@@ -13,7 +13,7 @@ from loopplan.model.channels import signing_key
 _TOLERANCE_SECONDS = 300
 
 Headers = Mapping[str, str]
-"""By their names in lower case."""
+"""By their names in lower case. Each character of a value stands for one byte, as in Latin-1."""
 
 
 def delivery_id(scheme: str, secret: str, headers: Headers, body: bytes, now: float) -> str:
@@ -31,17 +31,18 @@ def _stripe(secret: str, headers: Headers, body: bytes, now: float) -> str | Non
     """Stripe signs each repeat anew, and the body's `id` stays the same."""
     parts = [part.strip().partition("=")[::2] for part in headers.get("stripe-signature", "").split(",")]
     sent_at = dict(parts).get("t", "")
-    expected = hmac.digest(secret.encode(), f"{sent_at}.".encode() + body, "sha256").hex()
+    expected = hmac.digest(secret.encode(), f"{sent_at}.".encode("latin-1") + body, "sha256").hex()
     _require_match(expected, [value for name, value in parts if name == "v1"], "Stripe-Signature")
     _require_recent(sent_at, now)
     with suppress(ValueError, LookupError, TypeError):
-        return str(jsontext.parse(body)["id"])
+        if isinstance(event_id := jsontext.parse(body)["id"], str):
+            return event_id
     return None
 
 
 def _standard(secret: str, headers: Headers, body: bytes, now: float) -> str:
     message_id, sent_at = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
-    mac = hmac.digest(signing_key(secret), f"{message_id}.{sent_at}.".encode() + body, "sha256")
+    mac = hmac.digest(signing_key(secret), f"{message_id}.{sent_at}.".encode("latin-1") + body, "sha256")
     _require_match(f"v1,{b64encode(mac).decode()}", headers.get("webhook-signature", "").split(), "webhook-signature")
     _require_recent(sent_at, now)
     return message_id
@@ -49,7 +50,7 @@ def _standard(secret: str, headers: Headers, body: bytes, now: float) -> str:
 
 def _bearer(secret: str, headers: Headers, body: bytes, now: float) -> str | None:
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    _require_match(secret, [token.strip()] if scheme.lower() == "bearer" else [], "Authorization")
+    _require_match(secret, [token.strip(" ")] if scheme.lower() == "bearer" else [], "Authorization")
     return headers.get("idempotency-key")
 
 
@@ -62,7 +63,7 @@ _SCHEMES: dict[str, Callable[[str, Headers, bytes, float], str | None]] = {
 
 
 def _require_match(expected: str, given: list[str], header: str) -> None:
-    if not any(hmac.compare_digest(expected.encode(), one.encode()) for one in given):
+    if not any(hmac.compare_digest(expected.encode(), one.encode("latin-1")) for one in given):
         raise ApiError(401, "hook.signature_invalid", f"the header {header} is missing, or does not match the secret")
 
 

@@ -105,11 +105,15 @@ def check_hook_test(test: str, info: ValidationInfo) -> str:
     return test
 
 
-def check_hook_path(text: str) -> str:
+def check_hook_path(text: str, info: ValidationInfo) -> str:
+    if is_stored(info):
+        return text
     with _checking():
         environment(root="body").check_text(text)
-    if paths.segments(hook_pattern(text))[0] == paths.ONE:
+    if paths.segments(pattern := hook_pattern(text))[0] == paths.ONE:
         raise ValueError("the first segment cannot be a placeholder, because only the hook may write under its path")
+    if paths.owner(pattern) is not None:
+        raise ValueError("the path is in an agent's folder, where only that agent may write")
     return text
 
 

@@ -38,12 +38,9 @@ async def receive(services: Services, tenant: str, name: str, headers: Headers, 
         raise ApiError(422, "request.invalid", message) from None
     if not event_values.hook_accepts(hook.when, value):
         return Delivered(outcome="ignored")
-    write = writer.Write(event_values.hook_path(hook.path, value), value, idempotency_key=key)
-    try:
-        [receipt] = await writer.write(services, tenant, Actor(type="hook", id=hook.id), [write])
-    except ApiError as error:
-        # A repeat may differ from the first delivery, as Stripe's do in `pending_webhooks`. The first stands.
-        if error.code != "state.key_reused":
-            raise
-        return Delivered(outcome="stored")
+    path = event_values.hook_path(hook.path, value)
+    # A signed repeat may differ from the first delivery, as Stripe's do in `pending_webhooks`. A bearer's key is
+    # chosen by the user's own code, where a second body under one key is a mistake that must not pass in silence.
+    write = writer.Write(path, value, idempotency_key=key, repeats_may_differ=hook.verify != "bearer")
+    [receipt] = await writer.write(services, tenant, Actor(type="hook", id=hook.id), [write])
     return Delivered(outcome="stored", event_id=receipt.event_id)

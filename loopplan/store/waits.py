@@ -4,7 +4,7 @@ A namespace in which a step has ever waited is flagged on its counter, which eve
 write elsewhere costs nothing more, and a write here costs one indexed query, however many steps wait for other paths.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from pymongo import IndexModel, ReturnDocument
 
@@ -12,8 +12,8 @@ from loopplan.base import clock
 from loopplan.base.shapes import Model
 from loopplan.model import paths
 from loopplan.model.runs import StepRecord, step_digest
-from loopplan.model.state import StateEvent
-from loopplan.store import steps
+from loopplan.model.state import StateEntry, StateEvent
+from loopplan.store import state, steps
 from loopplan.store.database import Database, Document, Transaction
 
 INDEXES = {
@@ -21,6 +21,7 @@ INDEXES = {
     "awaited_writes": [IndexModel(["tenant", "at", "seq"])],
 }
 OUTBOX_TOPIC = "awaited writes"
+_EVENTS_AT_ONCE = 100
 
 
 class AwaitedWrite(Model):
@@ -43,6 +44,21 @@ async def register(db: Database, tx: Transaction, step: StepRecord, path: str) -
     first_time = {"_id": step_digest(step.run_id, step.step_id), "status": "waiting", "awaits": None}
     change = {"$set": {"awaits": {"place": step.tenant + path, "after": counter["seq"]}}}
     await db["steps"].update_one(first_time, change, session=tx.session)
+
+
+async def replaced_since_start(db: Database, step: StepRecord, entry: StateEntry) -> AsyncIterator[StateEvent]:
+    """The writes that came after the step was stored and before this entry, newest first."""
+    place = {"tenant": step.tenant, "namespace": paths.namespace(entry.path)}
+    if entry.version == 1 or entry.updated_at <= step.created_at:
+        return
+    # No index has the path, so this goes back through the namespace, but only as far as the step's start.
+    earlier = db["state_events"].find(place | {"seq": {"$lt": entry.seq}}, ["path", "at"], sort=[("seq", -1)])
+    async with earlier.batch_size(_EVENTS_AT_ONCE):
+        async for found in earlier:
+            if found["at"] <= step.created_at:
+                return
+            if found["path"] == entry.path and (event := await state.event(db, step.tenant, found["_id"])):
+                yield event
 
 
 async def queue(db: Database, tx: Transaction, tenant: str, events: Sequence[StateEvent]) -> None:

@@ -25,6 +25,7 @@ from loopplan.store.waits import AwaitedWrite
 
 _AT_ONCE = 32
 _LEASE = timedelta(seconds=10)
+_LONGEST_MESSAGE = 4000
 
 
 async def begin(services: Services, step: StepRecord, path: str) -> JsonObject | None:
@@ -36,26 +37,44 @@ async def begin(services: Services, step: StepRecord, path: str) -> JsonObject |
 
     # The entry is tested first, so that a write which replaces it meanwhile cannot make the step miss it.
     early = await state.entry(services.db, step.tenant, path)
-    if early and (output := await _output(services, step, early.value)) is not None:
+    if early and (output := await _first_output(services, step, early)) is not None:
         return output
     entry = await writer.in_turn(services, step.tenant, [path], register)
-    return await _output(services, step, entry.value) if entry and entry != early else None
+    return await _first_output(services, step, entry) if entry and entry != early else None
 
 
-async def _output(services: Services, step: StepRecord, value: Any) -> JsonObject | None:
+async def _first_output(services: Services, step: StepRecord, entry: StateEntry) -> JsonObject | None:
+    """From the first value that passes the test, of the entry and those that it has replaced since the step began.
+
+    A step is shown as waiting once it is stored, but it is registered only when a worker gets to it. If that worker
+    is lost, many seconds lie between the two, and a value may come and go in them.
+    """
+    first = entry if await _passes(services, step, entry.value) else None
+    async for event in waits.replaced_since_start(services.db, step, entry):
+        if await _passes(services, step, event.value):
+            first = event.entry()
+    return _output(step, first.value) if first else None
+
+
+async def _passes(services: Services, step: StepRecord, value: Any) -> bool:
     request = step.request
     assert isinstance(request, StateWaitRequest)
-    if request.when is not None:
-        published = await services.plans.get(step.tenant, step.plan, request.version)
-        environment = with_value(published.signatures.at(published.plan.nodes[step.node_id]))
-        try:
-            if not environment.test(request.when, request.data | {"value": value}, Meter()):
-                return None
-        except EvaluationFailed as error:
-            message = f"`when` could not be worked out for a value at {request.path}, so the step waits on: {error}"
-            event = Event(type="state.ignored", step_id=step.step_id, node_id=step.node_id, message=message)
-            await services.journal.note(step.run_id, f"ignored {step_digest(step.run_id, step.step_id)}", event)
-            return None
+    if request.when is None:
+        return True
+    published = await services.plans.get(step.tenant, step.plan, request.version)
+    environment = with_value(published.signatures.at(published.plan.nodes[step.node_id]))
+    try:
+        return environment.test(request.when, request.data | {"value": value}, Meter())
+    except EvaluationFailed as error:
+        message = f"`when` could not be worked out for a value at {request.path}, so the step waits on: {error}"
+        event = Event(type="state.ignored", step_id=step.step_id, node_id=step.node_id, message=message)
+        await services.journal.note(step.run_id, f"ignored {step_digest(step.run_id, step.step_id)}", event)
+        return False
+
+
+def _output(step: StepRecord, value: Any) -> JsonObject:
+    request = step.request
+    assert isinstance(request, StateWaitRequest)
     if not request.output:
         return {}
     return declared_fields(request.output, value, "state.value_invalid", f"the entry at {request.path}")
@@ -110,13 +129,14 @@ class WaitOutbox:
                 await wakes.take_lease(self._db, lane, self._holder, _LEASE)
 
     async def _callback(self, step: StepRecord, value: Any) -> Callback | None:
+        if not await _passes(self._services, step, value):
+            return None
         try:
-            output = await _output(self._services, step, value)
+            return Callback(output=_output(step, value), idempotency_key="state")
         except ApiError as error:
-            if error.status != 422:
-                raise
-            return Callback(error=ReportedError(code=error.code, message=error.message), idempotency_key="state")
-        return None if output is None else Callback(output=output, idempotency_key="state")
+            # A message that is too long for a callback would raise, and hold up the tenant's outbox for ever.
+            reported = ReportedError(code=error.code, message=error.message[:_LONGEST_MESSAGE])
+            return Callback(error=reported, idempotency_key="state")
 
     async def _send(self, step: StepRecord, callback: Callback) -> None:
         await self._services.fair_share.wait_turn(step.tenant)

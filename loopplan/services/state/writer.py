@@ -29,6 +29,8 @@ class Write:
     idempotency_key: str | None = None
     may_enter_hooks: bool = False
     """Whether it may go under a hook's path, as an admin's write or an error entry may."""
+    repeats_may_differ: bool = False
+    """Whether another value under a used key counts as a repeat of the first, instead of being refused."""
 
 
 async def write(
@@ -154,7 +156,7 @@ def _event_id(tenant: str, actor: Actor, path: str, key: str | None) -> str:
 
 def _check_replay(path: str, item: Write, first: Any) -> None:
     # Not ==, to which true and 1 are the same.
-    if jsontext.digest(first) != jsontext.digest(item.value):
+    if not item.repeats_may_differ and jsontext.digest(first) != jsontext.digest(item.value):
         raise ApiError(409, "state.key_reused", f"this idempotency key has already written another value at {path}")
 
 
