@@ -31,12 +31,17 @@ def counts(evidence):
         "runs that clients started": len(ledger.starts),
         "runs that continued as new": sum(history.executions > 1 for history in evidence.histories.values()),
         "runs with a model call cut off": causes.count("agent.interrupted"),
+        "runs with an HTTP call cut off": causes.count("http.interrupted"),
         "answers": tally(answer.outcomes[0] for answer in ledger.answers if answer.outcomes),
         "messages": sum(map(len, records.messages.values())),
         "acknowledged writes": len(ledger.writes),
         "wakes": tally(wake["status"] for wake in records.wakes),
         "dialogue turns": len(ledger.turns),
         "model calls": len(evidence.prompts),
+        "HTTP calls": tally("turned away" if call.receipt is None else "carried out" for call in evidence.calls),
+        "commits made in stretches": sum("turn" in batch for found in records.batches.values() for batch in found),
+        "hook deliveries": len(ledger.deliveries),
+        "claims": tally(claim.fate for claim in ledger.claims),
         "requests that got no answer": ledger.retries,
     }
 

@@ -1,8 +1,9 @@
-"""Compares what the clients were told with what MongoDB, Temporal and the model's provider have."""
+"""Compares what the clients were told with what MongoDB, Temporal, the model's provider and the bank have."""
 
 from dataclasses import dataclass
 
-from tests.chaos import run_checks, state_checks
+from tests.chaos import outside_checks, run_checks, state_checks
+from tests.chaos.bank import Call
 from tests.chaos.faults import Fault
 from tests.chaos.histories import History
 from tests.chaos.ledger import Ledger
@@ -16,6 +17,7 @@ class Evidence:
     records: Records
     histories: dict[str, History]
     prompts: list[str]
+    calls: list[Call]
 
 
 def nothing_else_went_wrong(evidence):
@@ -32,6 +34,11 @@ CHECKS = [
     state_checks.each_wake_ends_once,
     state_checks.every_acknowledged_turn_is_there,
     state_checks.no_model_call_is_repeated,
+    outside_checks.no_unsafe_call_is_repeated,
+    outside_checks.no_call_is_lost,
+    outside_checks.every_call_has_a_stored_step,
+    outside_checks.each_delivery_is_written_once,
+    outside_checks.no_two_claims_overlap,
     run_checks.nothing_is_left_over,
     run_checks.mongodb_agrees_with_the_histories,
     nothing_else_went_wrong,

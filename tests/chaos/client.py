@@ -16,7 +16,7 @@ class Surprised(Exception):
 class Client:
     def __init__(self, session, urls, key, ledger, chance):
         self._session, self._urls, self._ledger, self._chance = session, urls, ledger, chance
-        self._headers = {"Authorization": f"Bearer {key}"}
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
 
     async def once(self, method, path, body=None, headers=None, refusals=()):
         """The response's body, or None if it may or may not have been carried out. A refusal has a `code`."""

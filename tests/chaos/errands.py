@@ -1,25 +1,33 @@
-"""What users do: start and cancel runs, answer, write state and chat. What they are told goes in the ledger."""
+"""What users do: start and cancel runs, answer, claim, deliver to hooks, write state and chat.
+
+What they are told goes in the ledger.
+"""
 
 import asyncio
 import itertools
-from datetime import timedelta
+import json
+from datetime import datetime, timedelta
 
 from temporalio.service import RPCError
 
 from tests.chaos import plans
-from tests.chaos.ledger import Answer, Start, Turn, Write
+from tests.chaos.ledger import Answer, Claim, Delivery, Start, Turn, Write
 from tests.chaos.model import ASKING
+from tests.events.senders import SENDERS
 from tests.support.dialogue import SESSIONS
 
 COUNTER = "/counters/shared"
+LEASE_SECONDS = 2
 _NAMESPACES = 8
 
 
 class Errands:
     """Each errand takes a name that no other has, and its own source of chance."""
 
-    def __init__(self, admin, temporal, ledger):
-        self._admin, self._temporal, self._ledger = admin, temporal, ledger
+    def __init__(self, admin, sender, tenant, temporal, ledger):
+        """`sender` is a client without a key."""
+        self._admin, self._sender, self._tenant = admin, sender, tenant
+        self._temporal, self._ledger = temporal, ledger
 
     async def run(self, name, chance, plan):
         self._ledger.starts.append(start := Start(name))
@@ -31,6 +39,10 @@ class Errands:
             await asyncio.sleep(chance.uniform(0, 2))
             start.cancel = chance.choice(["REST", "REST", "Temporal"])
             await self._cancel(start, run_id)
+        if plan == "awaiting":
+            # If a repeated start has wrongly made a second run, that one must end too, or the trial would never rest.
+            for started in sorted(start.run_ids):
+                await self._report_build(started, chance)
         while (run := await self._admin.ask("GET", f"/api/runs/{run_id}?wait=20"))["status"] == "running":
             pass
         start.end = run
@@ -62,6 +74,56 @@ class Errands:
         while len(answer.outcomes) < wanted or answer.outcomes[-1] == "pending":
             told = await user.ask("POST", path, answer.body, refusals=["step.conflict", "step.fenced"])
             answer.outcomes.append(told.get("outcome") or told["code"])
+
+    async def pack(self, user, item, chance):
+        """Work on a claimed item. Some are dropped, some need a heartbeat, and some outlast their lease without one."""
+        until = datetime.fromisoformat(item["claimedUntil"])
+        claim = Claim(item["runId"], item["stepId"], until - timedelta(seconds=LEASE_SECONDS), until)
+        self._ledger.claims.append(claim)
+        [claim.fate] = chance.choices(["answered", "dropped", "extended", "late"], [4, 2, 2, 1])
+        if claim.fate == "dropped":
+            return
+        if claim.fate == "extended":
+            await asyncio.sleep(LEASE_SECONDS * 0.6)
+            path, beat = f"/api/runs/{claim.run_id}/steps/{claim.step_id}/heartbeat", {"claimId": item["claimId"]}
+            # It is not repeated, because a first try that arrived after the second would shorten the lease again.
+            told = await user.once("POST", path, beat, refusals=["step.fenced", "claim.lost"])
+            if told and "code" not in told:
+                claim.until = datetime.fromisoformat(told["claimedUntil"])
+        await asyncio.sleep(LEASE_SECONDS * {"answered": 0, "extended": 0.7, "late": 1.3}[claim.fate])
+        await self._answer(user, item, item["claimId"], chance)
+
+    async def pay(self, name, chance):
+        """A delivery that triggers a plan."""
+        lane = chance.randrange(_NAMESPACES)
+        await self._deliver("payments", f"/payments/{lane}/{name}", {"id": name, "lane": lane}, chance)
+
+    async def _report_build(self, run_id, chance):
+        """Deliveries of which one ends a run's wait. They may come before the step has begun."""
+        statuses = ["queued", "passed"]
+        if chance.random() < 0.5:
+            # Once the step is waiting, it must also see a value that is replaced at once.
+            while (run := await self._admin.ask("GET", f"/api/runs/{run_id}"))["status"] == "running":
+                if run["waiting"]:
+                    break
+                await asyncio.sleep(0.3)
+            statuses.append("archived")
+        for status in statuses:
+            body = {"id": f"{run_id} {status}", "run": run_id, "status": status}
+            await self._deliver("builds", f"/builds/{run_id}/status", body, chance)
+
+    async def _deliver(self, hook, path, body, chance):
+        sign = SENDERS[plans.HOOKS[hook]["verify"]]
+
+        async def until_acknowledged():
+            while True:
+                headers = sign(json.dumps(body).encode(), body["id"])
+                if told := await self._sender.once("POST", f"/hooks/{self._tenant}/{hook}", body, headers):
+                    return told["eventId"]
+
+        event_ids = await asyncio.gather(*(until_acknowledged() for _ in range(chance.choice([1, 1, 2]))))
+        event_ids += [await until_acknowledged() for _ in range(_times(chance) - 1)]
+        self._ledger.deliveries.append(Delivery(path, body, set(event_ids)))
 
     async def write(self, name, chance):
         """A batch of requests that wake a facade, and orders that trigger a plan."""

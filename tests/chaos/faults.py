@@ -3,6 +3,7 @@
 import itertools
 import signal
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -24,7 +25,7 @@ class Fault:
     seconds: float
     """How long its targets stay away, start-up aside."""
     aim_seconds: float = 0
-    """How long to wait for a worker to be in the middle of a model call."""
+    """How long to wait for a worker to be in the middle of a model call and of an unsafe HTTP call."""
 
     def __str__(self):
         return f"{self.kind} {' and '.join(self.targets)} for {self.seconds:.1f} s"
@@ -45,8 +46,8 @@ def schedule(seed, count):
 class Dealer:
     """Runs in the thread that started the cluster, since a process does not outlive the thread that starts it."""
 
-    def __init__(self, cluster, script, load, deadline, say):
-        self._members, self._script, self._load = cluster.members, script, load
+    def __init__(self, cluster, gates, load, deadline, say):
+        self._members, self._gates, self._load = cluster.members, gates, load
         self._deadline, self._say = deadline, say
         self._away = {}
         self.dealt = []
@@ -78,8 +79,12 @@ class Dealer:
         return self._load.begun >= share and standing and alone and len(self._away) < _MOST_AT_ONCE
 
     def _strike(self, fault):
-        with self._script.holding():
-            self._script.caught.wait(fault.aim_seconds)
+        with ExitStack() as holding:
+            for gate in self._gates:
+                holding.enter_context(gate.holding())
+            give_up_at = time.monotonic() + fault.aim_seconds
+            for gate in self._gates:
+                gate.caught.wait(give_up_at - time.monotonic())
             for name in fault.targets:
                 self._members[name].daemon.send(SIGNALS[fault.kind])
                 self._away[name] = fault, time.monotonic() + fault.seconds

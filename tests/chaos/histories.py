@@ -5,12 +5,13 @@ import json
 from dataclasses import dataclass, field
 
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Replayer
 
 import worker
+from loopplan.infra.payloads import data_converter
 from loopplan.model.messages import Commit
+from loopplan.store.schema import open_database
 from tests.support.replay import CommitListener
 
 
@@ -31,7 +32,7 @@ async def any_running(address):
     return (await client.count_workflows("ExecutionStatus = 'Running'")).count > 0
 
 
-async def read_histories(address, workflow_ids):
+async def read_histories(address, mongo_uri, workflow_ids):
     """Those of the named workflows that exist, and any others that Temporal lists."""
     client, room = await Client.connect(address), asyncio.Semaphore(8)
     listed = {found.id async for found in client.list_workflows()}
@@ -48,16 +49,18 @@ async def read_histories(address, workflow_ids):
             for execution in chain:
                 yield execution
 
-    replayer = Replayer(
-        workflows=worker.WORKFLOWS,
-        workflow_runner=worker.workflow_runner(),
-        data_converter=pydantic_data_converter,
-        interceptors=[CommitListener(lambda name, commit: histories[name].commits.append(commit))],
-    )
-    async with replayer.workflow_replay_iterator(in_order()) as results:
-        async for result in results:
-            if result.replay_failure:
-                histories[result.history.workflow_id].replay_failure = str(result.replay_failure)
+    # A large payload, such as the turns of a long stretch, is kept in MongoDB.
+    async with open_database(mongo_uri) as db:
+        replayer = Replayer(
+            workflows=worker.WORKFLOWS,
+            workflow_runner=worker.workflow_runner(),
+            data_converter=data_converter(db),
+            interceptors=[CommitListener(lambda name, commit: histories[name].commits.append(commit))],
+        )
+        async with replayer.workflow_replay_iterator(in_order()) as results:
+            async for result in results:
+                if result.replay_failure:
+                    histories[result.history.workflow_id].replay_failure = str(result.replay_failure)
     return histories
 
 

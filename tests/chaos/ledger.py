@@ -1,6 +1,7 @@
 """What the clients asked, and what they were told."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 
 @dataclass
@@ -40,11 +41,32 @@ class Turn:
 
 
 @dataclass
+class Delivery:
+    path: str
+    body: dict
+    event_ids: set[str]
+    """What the delivery and its repeats were acknowledged with."""
+
+
+@dataclass
+class Claim:
+    """Its times are the API's own."""
+
+    run_id: str
+    step_id: str
+    since: datetime
+    until: datetime
+    fate: str = "answered"
+
+
+@dataclass
 class Ledger:
     starts: list[Start] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)
     """What no fault excuses: a 500, a refusal of a sound request, a process that ended by itself."""
     retries: int = 0

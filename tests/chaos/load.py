@@ -11,11 +11,12 @@ from temporalio.client import Client as Temporal
 
 from tests.chaos import plans
 from tests.chaos.client import Client
-from tests.chaos.errands import Errands
+from tests.chaos.errands import LEASE_SECONDS, Errands
 from tests.chaos.ledger import Ledger
 
 AT_ONCE = 80
-_EVERY_SO_MANY_RUNS = {"write": 8, "count": 20, "chat": 20}
+_EVERY_SO_MANY_RUNS = {"write": 8, "count": 20, "chat": 20, "pay": 10}
+_CLAIMERS = 3
 
 
 class Load(threading.Thread):
@@ -45,12 +46,14 @@ class Load(threading.Thread):
     async def _run(self):
         timeout, unlimited = aiohttp.ClientTimeout(total=30), aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(timeout=timeout, connector=unlimited) as session:
-            admin, ana, bot = (
-                Client(session, self._urls, user.key, self.ledger, Random(self._seed))
-                for user in (self._team.admin, self._team.ana, self._team.bot)
+            team = self._team
+            admin, ana, bot, packer, sender = (
+                Client(session, self._urls, key, self.ledger, Random(self._seed))
+                for key in (team.admin.key, team.ana.key, team.bot.key, team.packer.key, None)
             )
-            errands = Errands(admin, await Temporal.connect(self._address), self.ledger)
+            errands = Errands(admin, sender, team.admin.tenant, await Temporal.connect(self._address), self.ledger)
             work = [self._hand_out(errands), *(self._attend(errands, user) for user in (ana, bot))]
+            work += [self._claim(errands, packer, number) for number in range(_CLAIMERS)]
             tasks = [asyncio.create_task(self._noting(part)) for part in work]
             while not self._leaving:
                 await asyncio.sleep(0.05)
@@ -82,6 +85,13 @@ class Load(threading.Thread):
                     self._begin(f"answer {name}", errands.settle(user, item, chance))
             # Items stay in the inbox while they are being answered, so the long-poll alone would not wait.
             await asyncio.sleep(0.3)
+
+    async def _claim(self, errands, user, number):
+        chance = Random(f"{self._seed} claimer {number}")
+        while True:
+            wanted = {"wait": 5, "limit": chance.choice([1, 3]), "leaseSeconds": LEASE_SECONDS}
+            for item in (await user.ask("POST", "/api/inbox/claim", wanted))["items"]:
+                self._begin(item["claimId"], errands.pack(user, item, chance))
 
     def _begin(self, name, work):
         task = asyncio.create_task(self._noting(work), name=name)

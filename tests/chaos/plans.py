@@ -1,8 +1,12 @@
-"""The tenant that the load works in: its plans, its facades and its trigger."""
+"""The tenant that the load works in: its plans, facades, triggers, connections and hooks."""
+
+from itertools import pairwise
 
 from tests.support.deployment import ok
 from tests.support.dialogue import add_classifier, add_facade
+from tests.support.outside import SECRET
 from tests.support.plans import (
+    COUNT,
     TEXT,
     Team,
     approval,
@@ -23,6 +27,12 @@ from tests.support.plans import (
 
 ITEMS = list(range(4))
 VOTES_NEEDED = 2
+CHAIN = ["reserve", "charge", "ship", "invoice"]
+CONNECTION_OF = {"chain": "unsafe", "payouts": "unsafe", "safe-chain": "idempotent", "safe-payouts": "idempotent"}
+HOOKS = {
+    "payments": {"verify": "standard", "path": "/payments/{{ body.lane }}/{{ body.id }}"},
+    "builds": {"verify": "github", "path": "/builds/{{ body.run }}/status"},
+}
 
 
 def _delegating():
@@ -80,6 +90,30 @@ def _assisted():
     )
 
 
+def _post(name, connection, step_id):
+    """Its path tells the bank which step is calling, so that the checker need not trust the idempotency key."""
+    config = {"connection": connection, "method": "POST", "path": "/{{ run.id }}/" + step_id}
+    return node(name, "http_request", config | {"output": {"receipt": COUNT}})
+
+
+def _chain(connection):
+    edges = [f"{first}.completed > {second}" for first, second in pairwise(CHAIN)]
+    last = edge(f"{CHAIN[-1]}.completed > done", receipt=ref("output.body.receipt"))
+    return plan([_post(name, connection, name) for name in CHAIN], [*edges, last], output={"receipt": COUNT})
+
+
+def _payouts(connection):
+    written = fan_out(takes(_post("pay", connection, "each.{{ input.index }}.pay"), index=COUNT), 3)
+    written["graph"]["edges"][0] = edge("each.item > pay", index=ref("output.index"))
+    return written
+
+
+def _awaiting():
+    config = {"path": "/builds/{{ run.id }}/status", "when": "value.status == 'passed'", "output": {"id": TEXT}}
+    edges = [edge("build.completed > done", id=ref("output.id"))]
+    return plan([node("build", "wait_for_state", config)], edges, output={"id": TEXT})
+
+
 PLANS = {
     "review": review(),
     "close-race": race("PT1.5S"),
@@ -89,9 +123,15 @@ PLANS = {
     "delegating": _delegating(),
     "rounds": _rounds(),
     "assisted": _assisted(),
+    "chain": _chain("unsafe"),
+    "payouts": _payouts("unsafe"),
+    "safe-chain": _chain("idempotent"),
+    "safe-payouts": _payouts("idempotent"),
+    "awaiting": _awaiting(),
+    "packing": fan_out(callback("pack", "packer"), len(ITEMS)),
 }
 SHARES = {"review": 4, "close-race": 4, "long-race": 2, "votes": 2, "broadcast": 4, "delegating": 1, "rounds": 1}
-SHARES["assisted"] = 2
+SHARES |= {"assisted": 2, "chain": 3, "payouts": 2, "safe-chain": 1, "safe-payouts": 1, "awaiting": 2, "packing": 1}
 
 
 def input_for(name):
@@ -112,16 +152,32 @@ def messages_of(name, output):
             return [(f"round.{index}.{step}", text) for index in range(3) for step, text in texts.items()]
         case "assisted":
             return [("ask", "Look into RUN")]
+        case "packing":
+            return [(f"each.{item}.pack", "Please check") for item in ITEMS]
     return []
 
 
-def set_up(admin):
+def calls_of(name):
+    """The HTTP steps of a run that succeeded."""
+    if name not in CONNECTION_OF:
+        return []
+    return CHAIN if name.endswith("chain") else [f"each.{item}.pay" for item in ITEMS]
+
+
+def set_up(admin, bank_url):
     team = Team(admin)
+    team.packer = admin.agent("packer")
     add_facade(admin)
     add_classifier(admin)
-    ok(admin.put("/api/scopes/ops", json={"members": ["ana"], "agents": ["bot", "helper"]}))
+    ok(admin.put("/api/scopes/ops", json={"members": ["ana"], "agents": ["bot", "helper", "packer"]}))
+    for name in ("unsafe", "idempotent"):
+        connection = {"baseUrl": f"{bank_url}/{name}", "idempotent": name == "idempotent"}
+        ok(admin.put(f"/api/connections/{name}", json=connection))
+    for name, hook in HOOKS.items():
+        ok(admin.put(f"/api/hooks/{name}", json=hook | {"secret": SECRET}))
     for name, written in PLANS.items():
         team.publish(written, name)
     trigger = {"plan": "broadcast", "source": {"state": "/orders/*/*"}, "input": {"items": literal(ITEMS)}}
     ok(admin.put("/api/triggers/orders", json=trigger))
+    ok(admin.put("/api/triggers/payments", json={"plan": "chain", "source": {"state": "/payments/*/*"}}))
     return team

@@ -50,6 +50,7 @@ def still_held(db):
         *(f"a slot for {lease['subject']}" for lease in slots),
         *(f"the lane {lease['_id']}" for lease in db.wake_leases.find({"until": {"$gt": now}})),
         *(f"the outbox entry of {run['_id']}" for run in db.runs.find({"due": {"$exists": True}}, ["_id"])),
+        *(f"the awaited write at {write['path']}" for write in db.awaited_writes.find()),
     ]
 
 

@@ -28,7 +28,7 @@ def every_accepted_run_ends(evidence):
 
 
 def no_run_is_lost_to_a_fault(evidence):
-    """A run fails or is cancelled only for a reason that the load gave it, or because a paid call was cut off."""
+    """A run fails or is cancelled only for a reason that the load gave it, or because an unsafe call was cut off."""
     records = evidence.records
     asked = {run_id for start in evidence.ledger.starts if start.cancel for run_id in start.run_ids}
     rejected = {run_id for (run_id, _), step in records.steps.items() if step.get("port") == "rejected"}
@@ -43,7 +43,7 @@ def no_run_is_lost_to_a_fault(evidence):
         elif error["code"] == "refused" or cause == "join.unsatisfiable":
             excused = run_id in rejected
         else:
-            excused = cause == "agent.interrupted"
+            excused = cause in ("agent.interrupted", "http.interrupted")
         if not excused:
             yield f"{run_id} is {run['status']}: {error}"
 
@@ -96,6 +96,10 @@ def _follows_its_winners(run, winners, records):
         case "votes":
             votes = [won(f"each.{item}.vote").get("decision") for item in plans.ITEMS]
             return votes.count("approved") == run["output"]["count"] == plans.VOTES_NEEDED
+        case "awaiting":
+            return run["output"] == {"id": f"{run['_id']} passed"}
+        case "packing":
+            return all(won(f"each.{item}.pack") for item in plans.ITEMS)
         case "delegating":
             call = records.steps[run["_id"], "call"]
             child = records.runs[call["actor"]["id"]]
@@ -120,7 +124,7 @@ def each_message_once(evidence):
 def nothing_is_left_over(evidence):
     yield from (f"{what} is still held" for what in evidence.records.held)
     for place, step in evidence.records.steps.items():
-        if step["status"] == "waiting" or "inbox" in step:
+        if step["status"] == "waiting" or "inbox" in step or "awaits" in step:
             yield f"{' '.join(place)} is still waiting, or in an inbox"
     yield from (
         f"the workflow {name} still runs" for name, one in evidence.histories.items() if one.status == "running"

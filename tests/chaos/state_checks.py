@@ -41,7 +41,7 @@ def each_wake_ends_once(evidence):
             kind, event_id = event["path"].split("/")[-2:]
             ends[event_id].append(kind)
     for event_id, event in records.state_events.items():
-        subscribed = "/requests/" in event["path"] or event["path"].startswith("/orders/")
+        subscribed = "/requests/" in event["path"] or event["path"].startswith(("/orders/", "/payments/"))
         if len(wakes[event_id]) != subscribed:
             yield f"the write at {event['path']} has {len(wakes[event_id])} wakes"
     workflows = set()

@@ -1,6 +1,8 @@
 """A short trial, and proof that each check can fail."""
 
 import copy
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -12,9 +14,9 @@ from tests.chaos.faults import Fault, schedule
 from tests.chaos.trial import hold_trial
 
 SEED = 6
-"""Among its first 20 runs, some starts are repeated, and none that calls a model is cancelled."""
+"""Among its first 30 runs, some starts and deliveries are repeated, and none that calls a model is cancelled."""
 PATIENCE = 240
-KILL_IN_A_MODEL_CALL = Fault("kill", WORKERS, 0, aim_seconds=60)
+KILL_IN_CALLS = Fault("kill", WORKERS, 0, aim_seconds=60)
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +36,27 @@ def test_the_promises_hold_through_a_few_faults(evidence):
     ledger = evidence.ledger
     assert (len(evidence.faults), len(ledger.starts)) == (5, 40)
     assert ledger.answers and ledger.writes and ledger.turns and evidence.prompts
+    assert ledger.deliveries and ledger.claims and evidence.calls
+
+
+def test_the_replay_sees_the_commits_that_a_stretch_makes(evidence):
+    run_id = paid(evidence).run_id
+    stored = [batch for batch in evidence.records.batches[run_id] if "receipt" in batch]
+    assert any("turn" in batch for batches in evidence.records.batches.values() for batch in batches)
+    assert [commit.number for commit in evidence.histories[run_id].commits] == list(range(len(stored)))
 
 
 def test_the_checker_fails_when_guards_are_taken_out(tmp_path):
     unguarded = Path(__file__).with_name("unguarded.py")
-    found = breaches(hold_trial(tmp_path, SEED, 20, [KILL_IN_A_MODEL_CALL], PATIENCE, unguarded))
+    found = breaches(hold_trial(tmp_path, SEED, 30, [KILL_IN_CALLS], PATIENCE, unguarded))
     assert found.keys() == {
         "no_model_call_is_repeated",
         "one_winner_a_step",
         "every_acknowledged_answer_is_there",
         "nothing_is_left_over",
         "every_accepted_run_ends",
+        "no_unsafe_call_is_repeated",
+        "each_delivery_is_written_once",
     }
 
 
@@ -111,6 +123,94 @@ def keep_a_lease(records):
 def test_the_checker_fails_when_the_records_are_damaged(evidence, damage, check):
     damaged = copy.deepcopy(evidence)
     damage(damaged.records)
+    assert check in breaches(damaged)
+
+
+def paid(evidence, plan="chain"):
+    """The last call that the bank carried out for a run which succeeded."""
+    runs = {name for name, run in evidence.records.runs.items() if (run["plan"], run["status"]) == (plan, "succeeded")}
+    return next(call for call in reversed(evidence.calls) if call.run_id in runs and call.receipt is not None)
+
+
+def repeat_an_unsafe_call(evidence):
+    evidence.calls.append(paid(evidence))
+
+
+def repeat_a_safe_call_under_another_key(evidence):
+    evidence.calls.append(replace(paid(evidence, "safe-chain"), key="another"))
+
+
+def lose_a_call(evidence):
+    evidence.calls.remove(paid(evidence))
+
+
+def answer_with_another_receipt(evidence):
+    paid(evidence).receipt = -1
+
+
+def fail_a_call(evidence, plan, code):
+    call = paid(evidence, plan)
+    evidence.records.steps[call.run_id, call.step_id]["port"] = "failed"
+    for event in evidence.records.events(call.run_id):
+        event["code"] = code
+
+
+def fail_an_unsafe_call_with_another_code(evidence):
+    fail_a_call(evidence, "chain", "http.status")
+
+
+def interrupt_a_safe_call(evidence):
+    fail_a_call(evidence, "safe-chain", "http.interrupted")
+
+
+def call_for_no_step(evidence):
+    evidence.calls.append(replace(paid(evidence), step_id="never"))
+
+
+def call_before_the_step_is_stored(evidence):
+    paid(evidence).at -= timedelta(hours=1)
+
+
+def write_a_delivery_twice(evidence):
+    events = evidence.records.state_events
+    events["again"] = events[min(evidence.ledger.deliveries[0].event_ids)] | {"_id": "again"}
+
+
+def lose_a_delivery(evidence):
+    del evidence.records.state_events[min(evidence.ledger.deliveries[0].event_ids)]
+
+
+def claim_a_step_that_is_held(evidence):
+    claim = evidence.ledger.claims[0]
+    evidence.ledger.claims.append(replace(claim, since=claim.until - timedelta(milliseconds=1)))
+
+
+def store_another_port_in_a_stretch(evidence):
+    batches = (batch for found in evidence.records.batches.values() for batch in found)
+    ended = (batch for batch in batches if evidence.records.runs[batch["runId"]]["status"] == "succeeded")
+    next(batch for batch in ended if "turn" in batch and batch["items"])["items"][0]["port"] = "another"
+
+
+@pytest.mark.parametrize(
+    ("damage", "check"),
+    [
+        (repeat_an_unsafe_call, "no_unsafe_call_is_repeated"),
+        (repeat_a_safe_call_under_another_key, "no_unsafe_call_is_repeated"),
+        (lose_a_call, "no_call_is_lost"),
+        (answer_with_another_receipt, "no_call_is_lost"),
+        (fail_an_unsafe_call_with_another_code, "no_call_is_lost"),
+        (interrupt_a_safe_call, "no_call_is_lost"),
+        (call_for_no_step, "every_call_has_a_stored_step"),
+        (call_before_the_step_is_stored, "every_call_has_a_stored_step"),
+        (write_a_delivery_twice, "each_delivery_is_written_once"),
+        (lose_a_delivery, "each_delivery_is_written_once"),
+        (claim_a_step_that_is_held, "no_two_claims_overlap"),
+        (store_another_port_in_a_stretch, "mongodb_agrees_with_the_histories"),
+    ],
+)
+def test_the_checker_fails_when_calls_deliveries_or_claims_go_wrong(evidence, damage, check):
+    damaged = copy.deepcopy(evidence)
+    damage(damaged)
     assert check in breaches(damaged)
 
 

@@ -3,6 +3,7 @@
 import time
 
 from tests.chaos import model, plans
+from tests.chaos.bank import Bank
 from tests.chaos.checker import Evidence
 from tests.chaos.cluster import running_cluster
 from tests.chaos.faults import Dealer
@@ -11,15 +12,21 @@ from tests.chaos.load import Load
 from tests.chaos.records import at_rest, read_records
 from tests.support.deployment import LOOPPLAN, run_async
 from tests.support.model_server import ModelServer
+from tests.support.outside import serving
 
 
 def hold_trial(folder, seed, runs, faults, seconds, launcher=LOOPPLAN, say=print):
     """`launcher` stands for the `loopplan` command. What is unfinished after `seconds` is a breach."""
-    with ModelServer() as provider, running_cluster(folder, launcher, provider.env()) as cluster:
+    bank = Bank(seed)
+    with (
+        ModelServer() as provider,
+        serving(bank.app) as bank_url,
+        running_cluster(folder, launcher, provider.env()) as cluster,
+    ):
         provider.default = script = model.Script()
         db, address = cluster.deployment.mongo, cluster.temporal_address
-        load = Load(seed, runs, plans.set_up(cluster.deployment.new_tenant()), cluster.urls, address)
-        dealer = Dealer(cluster, script, load, time.monotonic() + seconds, say)
+        load = Load(seed, runs, plans.set_up(cluster.deployment.new_tenant(), bank_url), cluster.urls, address)
+        dealer = Dealer(cluster, [script.gate, bank.gate], load, time.monotonic() + seconds, say)
 
         def rested():
             return load.finished and at_rest(db) and not run_async(any_running(address))
@@ -34,5 +41,5 @@ def hold_trial(folder, seed, runs, faults, seconds, launcher=LOOPPLAN, say=print
             load.leave()
         say("reading the records and replaying the histories")
         records = read_records(db)
-        histories = run_async(read_histories(address, records.runs))
-        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider))
+        histories = run_async(read_histories(address, cluster.deployment.env["LOOPPLAN_MONGO_URI"], records.runs))
+        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider), bank.calls)
