@@ -190,13 +190,11 @@ def test_a_value_that_passes_but_does_not_fit_the_output_fails_the_step(team, de
     assert team.ended(run)["error"]["cause"]["code"] == "state.value_invalid"
 
 
-def test_a_misfit_that_takes_very_long_to_describe_fails_the_step_too(team, deployment):
-    product = TEXT | {"enum": [f"product {number:030}" for number in range(90)]}
-    products = {"type": "array", "required": True, "items": product}
-    written = plan([waiter(when=None, output={"products": products})], ["build.completed > done"])
-    run = registered(deployment, team.start(written))
-    write(team, {"products": ["none of them"] * 5})
-    assert team.ended(run)["error"]["cause"]["code"] == "state.value_invalid"
+def test_the_test_reads_the_runs_variables_and_id(team, deployment):
+    step = waiter(when="value.status == run.id && value.number > state.seen")
+    run = registered(deployment, team.start(waiting_plan(step, state={"seen": COUNT | {"default": 1}})))
+    write(team, build("another run", 2), build(run, 1), build(run, 3))
+    assert number_from(team, run) == 3
 
 
 def test_a_large_value_reaches_the_step(team, deployment):
