@@ -42,7 +42,10 @@ async def mark(db: Database, record: AttemptRecord) -> bool:
         return True
     abandoned = {"heldUntil": {"$lte": clock.now()}, "ifInterrupted": None}
     free = {"_id": document["_id"], "result": None, "$or": [{"holder": record.holder}, abandoned]}
-    return bool((await db["attempts"].replace_one(free, document)).matched_count)
+    # Whatever comes of the repeat, the request that was lost may have acted.
+    lost_one_acted = {"$or": ["$actedBefore", {"$and": ["$acts", {"$ne": ["$holder", record.holder]}]}]}
+    take_over = [{"$replaceWith": {"$mergeObjects": [{"$literal": document}, {"actedBefore": lost_one_acted}]}}]
+    return bool((await db["attempts"].update_one(free, take_over)).matched_count)
 
 
 async def hold_until(db: Database, records: Sequence[AttemptRecord], until: datetime) -> None:
@@ -73,4 +76,5 @@ async def finish(db: Database, finished: Sequence[FinishedJob]) -> list[None]:
 
 
 async def any_acted(db: Database, run_ids: Collection[str]) -> bool:
-    return bool(run_ids) and await db["attempts"].find_one(of_runs(run_ids) | {"acts": True}, ["_id"]) is not None
+    acted = {"$and": [of_runs(run_ids), {"$or": [{"acts": True}, {"actedBefore": True}]}]}
+    return bool(run_ids) and await db["attempts"].find_one(acted, ["_id"]) is not None

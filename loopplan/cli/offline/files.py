@@ -22,6 +22,8 @@ from loopplan.language.steps.call_plan import CallPlan
 PLAN = "PlanVersion"
 SUFFIXES = (".yaml", ".yml", ".json")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_ALSO_FILLED = ("auth.basic.username", "auth.oauth2.clientId")
+"""These are no secrets, but they are issued with one, and kept in the same place."""
 # Imported when met, so that checking a plan does not wait for the rest.
 _MODULES = {
     PLAN: "loopplan.language.document",
@@ -152,7 +154,7 @@ def _fill_secrets(source: Source, model: type[StrictModel], environment: Mapping
     """Replace `${NAME}` in secret fields. With no environment, such a secret is given a stand-in that is valid."""
     from loopplan.model.secrets import secrets_in
 
-    for holder, key, path in secrets_in(source.value, getattr(model, "secret_paths", ())):
+    for holder, key, path in secrets_in(source.value, (*getattr(model, "secret_paths", ()), *_ALSO_FILLED)):
         names = _VARIABLE.findall(holder[key])
         unset = [name for name in names if not (environment or {}).get(name)]
         if environment is not None and unset:
