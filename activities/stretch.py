@@ -26,6 +26,7 @@ from loopplan.store import attempts, commits
 from workflows.kernel.engines import ENGINES
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.machine import Program, load_program
+from workflows.kernel.state import RunState
 from workflows.kernel.stretch import JOBS_AT_ONCE, Stretch, StretchResult, StretchState, can_go_on, feed
 
 # A stretch holds its workflow task open, and a worker has few of those. So it gives up on calls that are slow.
@@ -58,7 +59,9 @@ async def _run(services: Services, stretch: Stretch, seconds: float) -> StretchR
     while True:
         driver = _Driver(services, stretch, program, time.monotonic() + seconds)
         turns = await driver.drive(stored)
-        if turns[-1][1].refused != "diverged":
+        if not (refused := turns[-1][1].refused):
+            return StretchResult(turns=turns, final=driver.final_state())
+        if refused == "closed":
             return StretchResult(turns=turns)
         replayed, stored = len(stored), await commits.turns(services.db, run.id, driver.first_commit)
         if len(stored) <= replayed:
@@ -87,6 +90,9 @@ class _Driver:
         finally:
             for job in list(self._running):
                 self._let_go(job, committed=False)
+
+    def final_state(self) -> RunState | None:
+        return self._kernel.state if self._kernel.state.ending else None
 
     async def _commit(self, turn: StretchTurn | None) -> Receipt:
         services, commit, pending, receipt = self._services, self._kernel.take_commit(turn), PendingCommit(), None

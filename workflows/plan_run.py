@@ -42,6 +42,7 @@ from workflows.kernel.stretch import (
     JOBS_AT_ONCE,
     LARGEST_STATE_BYTES,
     Stretch,
+    StretchEnd,
     StretchResult,
     StretchState,
     can_go_on,
@@ -199,11 +200,17 @@ class PlanRun:
         state = StretchState(input=start.input, state=kernel.state).model_dump_json()
         summary = _listed("run from", list(kernel.state.batch.opened or kernel.state.waiting))
         stretch = Stretch(run=start.run, engine=start.engine, state=state)
-        result = await self._store(messages.RUN_STRETCH, stretch, summary, StretchResult, local=True)
-        for turn, receipt in result.turns:
+        result = (await self._store(messages.RUN_STRETCH, stretch, summary, RawValue, local=True)).payload.data
+        if final := self._final_state(result):
+            return kernel.skip_to_end(final)
+        for turn, receipt in StretchResult.from_stored(result).turns:
             if turn:
                 feed(kernel, turn.finished, turn.at)
             await self._take_receipt(kernel.take_commit(), receipt)
+        return None
+
+    def _final_state(self, result: bytes) -> RunState | None:
+        return StretchEnd.from_stored(result).final
 
     def _take_inputs(self, possible: int) -> bool:
         """Feed the kernel the inputs that may go into the next commit, and say whether any concerned a step."""

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from api.console import chat, dashboard, inbox, pages, plans, runs, sign_in, state
+from api.console import chat, connections, dashboard, inbox, pages, plans, runs, sign_in, state
 
 router = APIRouter()
-for module in (pages, sign_in, inbox, runs, plans, chat, state, dashboard):
+for module in (pages, sign_in, inbox, runs, plans, chat, state, connections, dashboard):
     router.include_router(module.router)

@@ -35,6 +35,8 @@ class CommitListener(Interceptor):
                 return take_receipt(commit, receipt)
 
             run._take_receipt = noting
+            # The workflow would skip the turns of a stretch that ends its run.
+            run._final_state = lambda _: None
 
         class Outbound(WorkflowOutboundInterceptor):
             def start_activity(self, input):

@@ -5,6 +5,7 @@ A driver calls `advance`, takes the commit if there is one, stores it and hands 
 """
 
 import heapq
+from dataclasses import fields
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -241,6 +242,11 @@ class Kernel:
         self._machine.finish(waiting.step, waiting.port_on_time or "completed")
         return True
 
+    def skip_to_end(self, final: RunState) -> None:
+        """Take the state in which another kernel has ended this run."""
+        for field in fields(final):
+            setattr(self.state, field.name, getattr(final, field.name))
+
     def abandon(self, ending: RunResult) -> None:
         """Stop a run whose record has been closed by other means, so that there is nothing to commit."""
         self._machine.end(ending)
@@ -257,9 +263,9 @@ def _complete(
 ) -> None:
     if error:
         return machine.fail(step, Failure(code=error.code, message=error.message), answer)
-    fields = machine.output_fields(step)
+    declared = machine.output_fields(step)
     try:
-        output = output if fields is None else conform_fields(fields, output or {})
+        output = output if declared is None else conform_fields(declared, output or {})
     except Nonconforming as problem:
         return machine.fail(step, Failure(code="output.invalid", message=str(problem)), answer)
     machine.size_of(output)

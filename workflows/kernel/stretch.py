@@ -40,7 +40,12 @@ class Stretch(Model):
     """A `StretchState`, as text, so that each try at the stretch gets a copy of its own."""
 
 
-class StretchResult(Model):
+class StretchEnd(Model):
+    final: RunState | None = None
+    """The kernel's state, if the stretch has ended the run. The workflow then has no need to read the turns."""
+
+
+class StretchResult(StretchEnd):
     turns: list[tuple[StretchTurn | None, Receipt]]
 
 
