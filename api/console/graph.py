@@ -125,7 +125,7 @@ _ROW = 92
 _MARGIN = 16
 _LOOP_GAP = 20
 _FAILURES = ("failed", "timed_out", "exhausted")
-_BRANCHING = ("parallel", "fan_out", "loop")
+_BRANCHING = ("parallel", "fan_out", "loop", "branches", "for_each", "repeat")
 _DRAWINGS_REMEMBERED = 64
 
 

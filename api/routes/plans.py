@@ -32,7 +32,7 @@ async def validate_plan(services: AppServices, caller: CurrentCaller, request: R
 
 
 @router.put("/plans/{name}", openapi_extra=_TAKES_A_SOURCE)
-async def publish_plan(services: AppServices, caller: CurrentCaller, name: Name, request: Request) -> VersionSummary:
+async def publish_plan(services: AppServices, caller: CurrentCaller, name: Name, request: Request) -> plans.Publication:
     return await plans.publish(services, caller, name, await request.body())
 
 

@@ -56,15 +56,18 @@ class McpTools:
             wanted[server].append(tool)
         return [tool for server, tools in wanted.items() for tool in await self._of_server(tenant, server, tools)]
 
+    def serves(self, tenant: str, server: str) -> bool:
+        entry = self._entries.get(server)
+        return entry is not None and (entry.tenants is None or tenant in entry.tenants)
+
     async def connect(self, tenant: str, server: str, names: list[str]) -> tuple["Connection", dict[str, "McpTool"]]:
         """A connection that has just answered, and the tools that it offers, which include the named ones."""
-        entry = self._entries.get(server)
-        if entry is None or (entry.tenants is not None and tenant not in entry.tenants):
+        if not self.serves(tenant, server):
             raise ApiError(503, "mcp.not_configured", f'there is no MCP server "{server}": add it to loopplan.toml')
         await lazy_imports.preload("loopplan.agents.mcp_client")
         from loopplan.agents.mcp_client import Connection
 
-        connection = self._connections.setdefault(server, Connection(self._platform, server, entry))
+        connection = self._connections.setdefault(server, Connection(self._platform, server, self._entries[server]))
         offered = await connection.tools()
         if missing := [name for name in names if name not in offered]:
             raise ApiError(503, "mcp.tool_missing", f'the MCP server "{server}" has no tool "{missing[0]}"')

@@ -21,6 +21,7 @@ _PATTERNS_IN_WORDS = {
     ID_PATTERN: "an id is ASCII letters, digits, `_` and `-`, and starts with a letter or `_`",
     FIELD_NAME_PATTERN: "a field's name is letters, digits, `_` and `-`, with no spaces or dots",
     CODE_PATTERN: "a code is letters, digits and `_ . -`, with no spaces",
+    r"^[A-Za-z_][A-Za-z0-9_]*$": "expected ASCII letters, digits and `_`, and no digit at the start",
     r"\S": "it cannot be blank",
     r"^[\w-]+$": "expected letters, digits, `_` and `-` only",
     r"^[^\x00-\x1f\x7f]+$": "expected one line of text, which cannot be empty",

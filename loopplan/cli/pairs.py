@@ -6,7 +6,7 @@ from typing import Any
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 
-_JSON_TYPES = ("integer", "number", "boolean", "object", "array")
+_JSON_TYPES = ("integer", "number", "boolean", "object", "array", "any")
 
 
 def read_json(text: str, what: str) -> Any:

@@ -9,11 +9,12 @@ from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.cli.client import segment
-from loopplan.cli.offline.files import PLAN, Document, FileChecker, are_sound
-from loopplan.language.diagnostics import CompileError
+from loopplan.cli.offline.files import NAMED_KINDS, PLAN, Document, FileChecker, are_sound, names_declared
+from loopplan.language.compiler import warn_of_unknown_names
+from loopplan.language.diagnostics import CompileError, format_path
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan
-from loopplan.language.steps.call_plan import CallPlan
+from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
 from loopplan.model.agents import Agent
 from loopplan_client.transport import Transport
 
@@ -40,7 +41,46 @@ class Publisher:
                 document.source.report(("id",), CompileError("graph.duplicate_id", message, "keep one of the two"))
         for document in self._documents:
             self._check_references(document)
+        self._check_names()
         self.sound = are_sound(documents)
+
+    def _check_names(self) -> None:
+        """A name counts if it is among the documents or on the server. Tools are checked when a plan is published."""
+        known = names_declared(self._documents)
+        used = [one for document in self._documents for one in document.names_used]
+        for kind in map(str.lower, NAMED_KINDS):
+            if any(one.kind == kind and one.name not in known.get(kind, ()) for one in used):
+                found = self._client.items(f"/api/{kind}s", limit=1000)
+                known.setdefault(kind, set()).update(n for one in found for n in (one["id"], *one.get("aliases", ())))
+        for document in self._documents:
+            warn_of_unknown_names(document.source, document.names_used, known)
+
+    def rehearse(self) -> Iterator[tuple[JsonObject, list[str]]]:
+        """Like `publish`, but it only says what it would send."""
+        for document in self._documents:
+            word = "plan" if document.kind == PLAN else document.kind.lower()
+            action = "replace" if self._fetch(document.kind, document.name) else "create"
+            yield (
+                {"kind": document.kind, "id": document.name, "action": action},
+                [f"would {action} {word} {document.name}"],
+            )
+
+    def _about_version(self, document: Document, version: JsonObject) -> Iterator[str]:
+        yield f"plan {document.name}: version {version['version']}"
+        tools = {format_path(one.path) for one in document.names_used if one.kind == "tool"}
+        for found in version["warnings"]:
+            if found["path"] in tools:
+                yield f"{document.path}:{found['line']}:{found['column']} warning {found['code']}: {found['message']}"
+        for caller in version["pinnedBy"]:
+            if not self._will_follow(caller["plan"], document.name):
+                yield f"  {caller['plan']} still calls version {caller['version']} of {document.name}"
+
+    def _will_follow(self, caller: str, callee: str) -> bool:
+        """Whether the caller is among the documents, and so is about to be pinned to the callee's new version."""
+        if not (document := self._named.get((PLAN, caller))):
+            return False
+        calls = [node.call_plan for node in document.parsed.nodes.values() if isinstance(node, CallPlanNode)]
+        return not any(call.plan == callee and call.version for call in calls)
 
     def publish(self) -> Iterator[tuple[JsonObject, list[str]]]:
         """For each document, what happened: as data, and as lines for a person."""
@@ -49,7 +89,7 @@ class Publisher:
             try:
                 if kind == PLAN:
                     version = self._client.call("PUT", address, content=document.text())
-                    yield {"kind": kind, **version}, [f"plan {name}: version {version['version']}"]
+                    yield {"kind": kind, **version}, list(self._about_version(document, version))
                     continue
                 url = self._client.call("PUT", address, document.source.value).get("url")
                 contract = self._apply_contract(address) if kind == "Agent" else None

@@ -1,12 +1,16 @@
 """Source in; a compiled plan or diagnostics out. It needs no server, and raises on no input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from loopplan.language.configs import ConfigCheck
-from loopplan.language.diagnostics import Diagnostic, has_errors
+from pydantic.alias_generators import to_camel
+
+from loopplan.base.shapes import JsonObject
+from loopplan.language.configs import ConfigCheck, UsedName
+from loopplan.language.diagnostics import CompileError, Diagnostic, Path, has_errors, suggest
 from loopplan.language.draft import Draft, read_draft
-from loopplan.language.edges import EdgeCheck, Link
+from loopplan.language.edges import EdgeCheck
 from loopplan.language.plan import Callee, Plan, Route
 from loopplan.language.signatures import Signatures
 from loopplan.language.source import Source
@@ -21,6 +25,8 @@ class Compiled:
     diagnostics: list[Diagnostic]
     plan: Plan | None = None
     name: str | None = None
+    names_used: Sequence[UsedName] = ()
+    source: Source | None = None
 
 
 def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, offline: bool = False) -> Compiled:
@@ -28,51 +34,58 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     if not source.readable:
         return Compiled(source.diagnostics)
     draft = read_draft(source)
-    callees = _find_callees(draft, find_callee, offline)
-    signatures = Signatures(draft.input, draft.output, draft.state, draft.nodes, callees)
     _check_state(draft)
-    edge_check = EdgeCheck(draft, signatures)
-    for node in draft.nodes.values():
-        node.check(ConfigCheck(draft, signatures, edge_check, node))
-    structure = Structure(draft, signatures, edge_check)
+    find = partial(_find_callee, draft, find_callee, offline)
+    if draft.steps is None:
+        parts, names = _compile_graph(draft, find)
+    else:
+        # Imported here, so that checking a graph does not wait for it.
+        from loopplan.language.step_lists import StepListCompiler
+
+        parts, names = StepListCompiler(draft, find).compile()
     diagnostics = source.in_order()
     if has_errors(diagnostics) or not (header := draft.header):
-        return Compiled(diagnostics)
-
-    def route(link: Link) -> Route:
-        left = structure.loops_left.get(link, 0)
-        return Route(node=link.target, port=link.entrance, bindings=link.bindings, loops_left=left)
-
-    entry, *edges = edge_check.links
-    routes: dict[str, dict[str, Route]] = {name: {} for name in draft.nodes}
-    for link in edges:
-        routes[link.source or ""][link.port] = route(link)
-    plan = Plan.model_construct(
-        description=header.description,
-        input=header.input,
-        output=header.output,
-        state=header.state,
-        startable_by=header.startable_by,
-        entry=route(entry),
-        nodes=draft.nodes,
-        routes=routes,
-        callees=callees,
-    )
-    return Compiled(diagnostics, plan, header.name)
+        return Compiled(diagnostics, names_used=names)
+    own = {name: getattr(header, name) for name in ("description", "input", "output", "state", "startable_by")}
+    return Compiled(diagnostics, Plan.model_construct(**own | parts), header.name, names, source)
 
 
-def _find_callees(draft: Draft, find_callee: FindCallee, offline: bool) -> dict[str, Callee]:
-    callees = {}
+def _compile_graph(draft: Draft, find: Callable[[CallPlan, Path], Callee | None]) -> tuple[JsonObject, list[UsedName]]:
+    """The parts of the plan that do not come from its header, and the names that it uses."""
+    calls = ((node.id, node.call_plan) for node in draft.nodes.values() if isinstance(node, CallPlanNode))
+    found = ((name, find(call, draft.places[name])) for name, call in calls)
+    callees = {name: callee.model_copy(update={"may_wait": None}) for name, callee in found if callee}
+    signatures = Signatures(draft.input, draft.output, draft.state, draft.nodes, callees)
+    edge_check = EdgeCheck(draft, signatures)
     for node in draft.nodes.values():
-        if not isinstance(node, CallPlanNode):
-            continue
-        if callee := find_callee(call := node.call_plan):
-            callees[node.id] = callee
-        elif not offline:
-            wanted = f'version {call.version} of "{call.plan}"' if call.version else f'plan "{call.plan}"'
-            at = (*draft.places[node.id], "callPlan", "plan")
-            draft.report(at, "ref.unknown", f"there is no {wanted}", "publish it first, or apply the two together")
-    return callees
+        environment = signatures.at(node).knowing(edge_check.presence.at(node.id))
+        node.check(ConfigCheck(edge_check.checks, node, (*draft.places[node.id], to_camel(node.type)), environment))
+    structure = Structure(draft, signatures, edge_check)
+    routes: dict[str | None, dict[str, Route]] = {name: {} for name in (None, *draft.nodes)}
+    for link in edge_check.links:
+        left = structure.loops_left.get(link, 0)
+        routes[link.source][link.port] = Route(
+            node=link.target, port=link.entrance, bindings=link.bindings, loops_left=left
+        )
+    parts = {"entry": routes.pop(None).get(""), "nodes": draft.nodes, "routes": routes, "callees": callees}
+    return parts, edge_check.checks.names
+
+
+def _find_callee(draft: Draft, find_callee: FindCallee, offline: bool, call: CallPlan, at: Path) -> Callee | None:
+    if not (callee := find_callee(call)) and not offline:
+        wanted = f'version {call.version} of "{call.plan}"' if call.version else f'plan "{call.plan}"'
+        hint = "publish it first, or apply the two together"
+        draft.report((*at, "callPlan", "plan"), "ref.unknown", f"there is no {wanted}", hint)
+    return callee
+
+
+def warn_of_unknown_names(source: Source, names: Iterable[UsedName], known: Mapping[str, Collection[str]]) -> None:
+    """`known` has the names that exist, for the kinds that can be checked. A member's may be in any letter case."""
+    members = {name.casefold() for name in known.get("member", ())}
+    for kind, name, path in names:
+        if kind in known and name not in known[kind] and not (kind == "member" and name.casefold() in members):
+            hint = suggest(name, known[kind], f"{kind}s") if known[kind] else None
+            source.report(path, CompileError("name.unknown", f'there is no {kind} "{name}"', hint), severity="warning")
 
 
 def _check_state(draft: Draft) -> None:

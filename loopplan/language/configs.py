@@ -1,43 +1,80 @@
 """The checks that a type of node can apply to its config. Paths are relative to that config."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from pydantic.alias_generators import to_camel
-
-from loopplan.language.diagnostics import CompileError, Path
-from loopplan.language.fields import Field
+from loopplan.language.diagnostics import CompileError, Path, suggest
+from loopplan.language.fields import DIRECTORY_TYPES, Field, Fields
 from loopplan.language.signatures import Signatures
+from loopplan.language.source import Source
 from loopplan.language.steps.base import Node
-from loopplan.language.values import Value
+from loopplan.language.values import Environment, Value
 
-if TYPE_CHECKING:
-    # These read whole plans, so they import every type of node, and each of those imports this module.
-    from loopplan.language.draft import Draft
-    from loopplan.language.edges import EdgeCheck
+
+class UsedName(NamedTuple):
+    """A name that a plan spells out, and that must exist when a run gets there."""
+
+    kind: str
+    name: str
+    path: Path
+
+
+@dataclass
+class PlanChecks:
+    """What the checks of all of a plan's nodes share."""
+
+    source: Source
+    signatures: Signatures
+    find_node: Callable[[str, Path], Node | None] = lambda _name, _at: None
+    names: list[UsedName] = field(default_factory=list)
+
+    def bindings(
+        self, target: str, wanted: Fields | None, given: Mapping[str, Value], at: Path, where: Environment
+    ) -> None:
+        """Check the values that are given to a node against the fields that it takes."""
+        for name, value in given.items():
+            try:
+                if wanted is not None and name not in wanted:
+                    mistake = CompileError("binding.unknown", f'{target} takes no input "{name}"')
+                    mistake.hint = suggest(name, wanted, "inputs")
+                    self.source.report((*at, name), mistake, at_key=True)
+                where.check(value, wanted.get(name) if wanted else None)
+            except CompileError as mistake:
+                self.source.report((*at, name, *self.key_of(value)), mistake)
+        for name, declared in (wanted or {}).items():
+            if declared.must_be_given and name not in given:
+                hint = f"bind it here: {name}: {{ref: …}}" if self.signatures.steps is None else f'add "{name}" here'
+                self.source.report(at, CompileError("binding.missing", f'{target} requires the input "{name}"', hint))
+
+    def key_of(self, value: Value) -> Path:
+        """In a graph, a value is written under `value`, `ref` or `expr`."""
+        return tuple(value.model_fields_set) if self.signatures.steps is None else ()
 
 
 class ConfigCheck:
-    def __init__(self, draft: "Draft", signatures: Signatures, edges: "EdgeCheck", node: Node) -> None:
-        self._draft, self.signatures, self._edges, self._node = draft, signatures, edges, node
-        self._at = (*draft.places[node.id], to_camel(node.type))
-        self._known = edges.presence.at(node.id)
-        self.environment = signatures.at(node).knowing(self._known)
+    def __init__(self, checks: PlanChecks, node: Node, at: Path, environment: Environment) -> None:
+        self._checks, self._node, self._at = checks, node, at
+        self.signatures, self.environment = checks.signatures, environment
 
     def report(self, path: Path, code: str, message: str, hint: str | None = None) -> None:
-        self._draft.report((*self._at, *path), code, message, hint)
+        self._checks.source.report((*self._at, *path), CompileError(code, message, hint))
 
     def report_input(self, code: str, message: str, hint: str) -> None:
-        self._draft.report((*self._at[:-1], "input"), code, message, hint)
+        self._checks.source.report((*self._at[:-1], "input"), CompileError(code, message, hint))
 
     def assume_false(self, test: str) -> None:
         """Let later checks read the optional fields that must be present if this test is false."""
-        self._known = self._edges.presence.after_false(self._known, test)
-        self.environment = self.environment.knowing(self._known)
+        self.environment = self.environment.assuming(test, False)
+
+    def name(self, kind: str, name: object, *path: str | int) -> None:
+        """Note the name of a member, an agent or the like, unless only a run can know it."""
+        if isinstance(name, str) and "{{" not in name:
+            self._checks.names.append(UsedName(kind, name.strip(), (*self._at, *path)))
 
     def own_join(self, join: str) -> None:
-        if (closer := self._edges.node(join, (*self._at, "join"))) and closer.type != "join":
+        if (closer := self._checks.find_node(join, (*self._at, "join"))) and closer.type != "join":
             self.report(("join",), "field.invalid", f'"{join}" is not a `join`')
         elif closer and (other := self.signatures.openers[join]) is not self._node:
             self.report(("join",), "field.invalid", f'"{other.id}" ends at "{join}" too', "give each its own join")
@@ -61,8 +98,10 @@ class ConfigCheck:
 
     def value(self, value: Value | None, wanted: Field, *path: str | int) -> None:
         if value is not None:
-            with self.checking(*path, *value.model_fields_set):
+            with self.checking(*(path := (*path, *self._checks.key_of(value)))):
                 self.environment.check(value, wanted)
+            if wanted.type in DIRECTORY_TYPES:
+                self.name(wanted.type, value.value, *path)
 
     def text(self, key: str, text: str) -> None:
         with self.checking(key):
@@ -73,6 +112,6 @@ class ConfigCheck:
         try:
             yield
         except CompileError as mistake:
-            self._draft.source.report((*self._at, *path), mistake)
+            self._checks.source.report((*self._at, *path), mistake)
         except ValueError as error:
             self.report(path, "field.invalid", str(error))

@@ -28,6 +28,8 @@ class CompileError(Exception):
     code: str
     message: str
     hint: str | None = None
+    below: Path = ()
+    """Where it is, inside the value that was being checked."""
 
     def __str__(self) -> str:
         return f"{self.message} ({self.hint})" if self.hint else self.message

@@ -1,12 +1,13 @@
 """How a plan is written."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, field_validator
+from pydantic import Field as Constraint
 
 from loopplan.base.shapes import Actor, Name, StrictModel
 from loopplan.language.fields import FieldName, Fields, Id
-from loopplan.language.steps.registry import TaggedNode
+from loopplan.language.steps.registry import GraphNode
 from loopplan.language.values import Value
 
 Bindings = dict[FieldName, Value]
@@ -59,7 +60,8 @@ class Header(StrictModel):
     output: Fields = {}
     state: Fields = {}
     startable_by: Starters | None = None
-    graph: Outline
+    graph: Outline | None = None
+    steps: Annotated[list[Any], Constraint(min_length=1)] | None = None
 
     @field_validator("startable_by", mode="before", json_schema_input_type=list[Name] | Starters | None)
     @classmethod
@@ -70,13 +72,5 @@ class Header(StrictModel):
 class Graph(Outline):
     model_config = ConfigDict(defer_build=True)
 
-    nodes: list[TaggedNode]
+    nodes: list[GraphNode]
     edges: list[Edge]
-
-
-class PlanDocument(Header):
-    """A loopplan plan."""
-
-    model_config = ConfigDict(defer_build=True)
-
-    graph: Graph

@@ -13,7 +13,7 @@ from loopplan.language.fields import Fields
 from loopplan.language.shape import parse
 from loopplan.language.source import Source
 from loopplan.language.steps.base import Node
-from loopplan.language.steps.registry import NODE_TYPES
+from loopplan.language.steps.registry import GRAPH_TYPES
 
 
 @dataclass
@@ -32,6 +32,8 @@ class Draft:
     edges_lost: bool = False
     """An edge is broken, so a port or node that seems to have none may only seem so."""
     nodes_lost: bool = False
+    steps: list[Any] | None = None
+    """If the plan is a list of steps: that list, yet to be read."""
 
     def report(self, path: Path, code: str, message: str, hint: str | None = None) -> None:
         self.source.report(path, CompileError(code, message, hint))
@@ -39,19 +41,28 @@ class Draft:
 
 def read_draft(source: Source) -> Draft:
     draft, written = Draft(source), source.value
-    graph = written.get("graph") if isinstance(written, dict) else None
-    if not isinstance(graph, dict):
-        parse(Header, written, source)
+    header = draft.header = parse(Header, written, source)
+    if not isinstance(written, dict):
         return draft
-    lists = {key: graph[key] for key in ("nodes", "edges") if isinstance(graph.get(key), list)}
-    draft.header = parse(Header, written, source)
-    if header := draft.header:
+    if header:
         draft.input, draft.output, draft.state = header.input, header.output, header.state
-        draft.entry, draft.on_failure = header.graph.entry, header.graph.on_failure
     else:
         draft.input, draft.output, draft.state = (
             _if_sound(Fields, written.get(key, {})) for key in ("input", "output", "state")
         )
+    graph, steps = written.get("graph"), written.get("steps")
+    if graph is None and steps is None:
+        draft.report(("steps",), "field.missing", 'a plan needs "steps" or "graph"', 'add "steps" here')
+    elif graph is not None and steps is not None:
+        draft.report(("steps",), "field.invalid", 'a plan has either "steps" or "graph"', "keep one of the two")
+    elif isinstance(steps, list):
+        draft.steps = steps
+    if not isinstance(graph, dict):
+        return draft
+    lists = {key: graph[key] for key in ("nodes", "edges") if isinstance(graph.get(key), list)}
+    if header and header.graph:
+        draft.entry, draft.on_failure = header.graph.entry, header.graph.on_failure
+    else:
         draft.entry, draft.on_failure = _if_sound(Entry, graph.get("entry")), _if_sound(str, graph.get("onFailure"))
     draft.nodes_lost, draft.edges_lost = "nodes" not in lists, "edges" not in lists
     if len(lists.get("nodes", ())) > limits.NODES:
@@ -75,12 +86,14 @@ def _read_node(draft: Draft, written: Any, at: Path) -> None:
         draft.nodes_lost = True
         return
     node, kind, name = None, written.get("type"), written.get("id")
-    if isinstance(kind, str) and kind in NODE_TYPES:
-        node = parse(NODE_TYPES[kind], written, draft.source, at)
+    if isinstance(kind, str) and kind in GRAPH_TYPES:
+        node = parse(GRAPH_TYPES[kind], written, draft.source, at)
     elif "type" in written:
-        draft.report((*at, "type"), "field.invalid", "this is not a node type", suggest(str(kind), NODE_TYPES, "types"))
+        draft.report(
+            (*at, "type"), "field.invalid", "this is not a node type", suggest(str(kind), GRAPH_TYPES, "types")
+        )
     else:
-        draft.report((*at, "type"), "field.missing", '"type" is missing', suggest("", NODE_TYPES, "types"))
+        draft.report((*at, "type"), "field.missing", '"type" is missing', suggest("", GRAPH_TYPES, "types"))
     if not isinstance(name, str):
         draft.nodes_lost = True
     elif name in draft.places:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from loopplan.language.diagnostics import CompileError, Path, suggest
+from loopplan.language.configs import PlanChecks
+from loopplan.language.diagnostics import Path, suggest
 from loopplan.language.document import Bindings, Entrance
 from loopplan.language.draft import Draft
 from loopplan.language.presence import Presence
@@ -32,6 +33,7 @@ class EdgeCheck:
     def __init__(self, draft: Draft, signatures: Signatures) -> None:
         self._draft, self._signatures = draft, signatures
         self.presence = Presence(draft)
+        self.checks = PlanChecks(draft.source, signatures, self.node)
         self.links: list[Link] = []
         self.whole = not (draft.edges_lost or draft.nodes_lost) and len(draft.nodes) == len(draft.places)
         """Every way through the plan is among the links."""
@@ -117,19 +119,7 @@ class EdgeCheck:
 
     def _check_bindings(self, link: Link, at: Path, environment: Environment) -> None:
         wanted = self._signatures.takes(self._draft.nodes[link.target], link.entrance)
-        for name, value in link.bindings.items():
-            try:
-                if wanted is not None and name not in wanted:
-                    mistake = CompileError("binding.unknown", f'"{link.target}" takes no input "{name}"')
-                    mistake.hint = suggest(name, wanted, "inputs")
-                    self._draft.source.report((*at, name), mistake, at_key=True)
-                environment.check(value, wanted.get(name) if wanted else None)
-            except CompileError as mistake:
-                self._draft.source.report((*at, name, *value.model_fields_set), mistake)
-        for name, field in (wanted or {}).items():
-            if field.must_be_given and name not in link.bindings:
-                message = f'"{link.target}" requires the input "{name}"'
-                self._draft.report(at, "binding.missing", message, f"bind it here: {name}: {{ref: …}}")
+        self.checks.bindings(f'"{link.target}"', wanted, link.bindings, at, environment)
 
 
 def _is_failure(node: Node, port: str) -> bool:

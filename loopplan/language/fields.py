@@ -1,15 +1,16 @@
 """Fields: how a plan declares data, and how a value is held to a declaration."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import Field as Constraint
-from pydantic import StringConstraints, ValidationInfo, field_validator
+from pydantic import GetJsonSchemaHandler, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import FIELD_NAME_PATTERN, ID_PATTERN, JsonObject, Model, StrictModel
+from loopplan.language.diagnostics import suggest
 from loopplan.language.evaluation import Meter, TooCostly
-from loopplan.language.times import parse_duration, parse_timestamp
+from loopplan.language.times import parse_date, parse_duration, parse_timestamp
 
 T = TypeVar("T")
 
@@ -17,12 +18,11 @@ Id = Annotated[str, StringConstraints(pattern=ID_PATTERN, max_length=64)]
 FieldName = Annotated[str, StringConstraints(pattern=FIELD_NAME_PATTERN, max_length=128)]
 
 FieldType = Literal[
-    "string", "integer", "number", "boolean", "object", "array", "duration", "timestamp", "member", "agent", "scope"
-]
+    "string", "integer", "number", "boolean", "object", "array", "any",
+    "date", "duration", "timestamp", "member", "agent", "scope",
+]  # fmt: skip
 DIRECTORY_TYPES = ("member", "agent", "scope")
-TEXT_TYPES = ("string", "duration", "timestamp", *DIRECTORY_TYPES)
-_UNCHECKED = ("any",)
-"""The type that the compiler gives to a value which only a run can know. An author cannot declare it."""
+TEXT_TYPES = ("string", "date", "duration", "timestamp", *DIRECTORY_TYPES)
 _MOST_PROBLEMS = 50
 _ITEM_COST = 3
 _SURE_TYPES: dict[str, tuple[type, ...]] = {
@@ -36,6 +36,22 @@ _SURE_TYPES: dict[str, tuple[type, ...]] = {
 """The Python types that conform to a type of field with no further look."""
 
 
+def _in_long_form(written: Any) -> Any:
+    """`string` is a required field, `string?` an optional one, and `[string]` a list."""
+    if isinstance(written, list):
+        if len(written) != 1:
+            raise ValueError("a list is declared by the one type of its items, as in [string]")
+        return {"type": "array", "required": True, "items": written[0]}
+    if not isinstance(written, str):
+        return written
+    name = written.removesuffix("?")
+    if name[:1] + name[-1:] == "[]":
+        return {"type": "array", "required": name == written, "items": name[1:-1].strip()}
+    if name not in get_args(FieldType):
+        raise ValueError(f'"{name[:64]}" is not a type ({suggest(name, get_args(FieldType), "types")})')
+    return {"type": name, "required": name == written}
+
+
 class Field(StrictModel):
     type: FieldType
     required: bool = False
@@ -44,6 +60,22 @@ class Field(StrictModel):
     properties: "dict[FieldName, Field] | None" = None
     enum: Annotated[list[Any], Constraint(min_length=1)] | None = None
     default: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_short(cls, written: Any) -> Any:
+        return _in_long_form(written)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> JsonObject:
+        described = handler(schema)
+        if handler.mode == "validation" and "anyOf" not in (long_form := handler.resolve_ref_schema(described)):
+            names = [name + mark for name in get_args(FieldType) for mark in ("", "?")]
+            short = [{"enum": names}, {"type": "string", "pattern": r"^\[.+\]\??$"}]
+            forms = [*short, {"type": "array", "minItems": 1, "maxItems": 1}, dict(long_form)]
+            long_form.clear()
+            long_form["anyOf"] = forms
+        return described
 
     @property
     def always_there(self) -> bool:
@@ -119,7 +151,7 @@ class _Walk:
             value = self.object(field.properties, value, path)
         elif field.items is not None and isinstance(value, list):
             value = self._list(field.items, value, path)
-        elif field.type not in _UNCHECKED and type(value) not in _SURE_TYPES.get(field.type, ()):
+        elif field.type != "any" and type(value) not in _SURE_TYPES.get(field.type, ()):
             self._charge(_ITEM_COST, path)
             try:
                 value = _plain(field.type, value)
@@ -204,6 +236,8 @@ def _plain(wanted: FieldType, value: Any) -> Any:
         raise ValueError(f"expected {wanted}, got {found}" + ("; put it in quotes" if quotable else ""))
     if wanted == "duration":
         parse_duration(value)
+    elif wanted == "date":
+        parse_date(value)
     elif wanted == "timestamp":
         parse_timestamp(value)
     return value
@@ -232,6 +266,8 @@ def _field_schema(field: Field) -> JsonObject:
         return json_schema(field.properties) | own
     if field.items is not None:
         own["items"] = _field_schema(field.items)
-    if text_format := {"duration": "duration", "timestamp": "date-time"}.get(field.type):
+    if text_format := {"date": "date", "duration": "duration", "timestamp": "date-time"}.get(field.type):
         own["format"] = text_format
+    if field.type == "any":
+        return own
     return {"type": "string" if field.type in TEXT_TYPES else field.type} | own

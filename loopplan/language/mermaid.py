@@ -1,10 +1,21 @@
 """A plan as a Mermaid flowchart."""
 
+from pydantic.alias_generators import to_camel
+
 from loopplan.language.plan import Plan
 from loopplan.language.steps.base import Node
 from loopplan.language.steps.end import EndNode
 
-_SHAPES = {"condition": "{{%s}}", "end": "([%s])", "parallel": "[/%s\\]", "fan_out": "[/%s\\]", "join": "[\\%s/]"}
+_SHAPES = {
+    "condition": "{{%s}}",
+    "end": "([%s])",
+    "parallel": "[/%s\\]",
+    "fan_out": "[/%s\\]",
+    "for_each": "[/%s\\]",
+    "branches": "[/%s\\]",
+    "join": "[\\%s/]",
+}
+_KEYS_IN_STEPS = {"condition": "if", "branches": "parallel"}
 
 
 def flowchart(plan: Plan) -> str:
@@ -12,7 +23,7 @@ def flowchart(plan: Plan) -> str:
     names = {node: f"n{number}" for number, node in enumerate(plan.nodes)}
     lines = ["flowchart TD", f"  start((start)) --> {names[plan.entry.node]}"]
     for node in plan.nodes.values():
-        lines.append(f"  {names[node.id]}" + _SHAPES.get(node.type, "[%s]") % f'"{node.id}<br/>{_caption(node)}"')
+        lines.append(f"  {names[node.id]}" + _SHAPES.get(node.type, "[%s]") % f'"{node.id}<br/>{_caption(plan, node)}"')
     for source, routes in plan.routes.items():
         for port, route in routes.items():
             label = port if route.port == "in" else f"{port} → {route.port}"
@@ -21,5 +32,7 @@ def flowchart(plan: Plan) -> str:
     return "\n".join(lines)
 
 
-def _caption(node: Node) -> str:
-    return (node.end.code or node.end.outcome) if isinstance(node, EndNode) else node.type
+def _caption(plan: Plan, node: Node) -> str:
+    if isinstance(node, EndNode):
+        return node.end.code or node.end.outcome
+    return node.type if plan.steps is None else _KEYS_IN_STEPS.get(node.type, to_camel(node.type))

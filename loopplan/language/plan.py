@@ -15,10 +15,12 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.language.document import Bindings, Starters
 from loopplan.language.fields import Fields
-from loopplan.language.signatures import Signatures
+from loopplan.language.signatures import Signatures, StepInfo
+from loopplan.language.steps.call_plan import CallPlanNode
 from loopplan.language.steps.registry import TaggedNode
 
-FORMAT = 2
+FORMAT = 3
+"""Format 3 adds `steps`. A plan that was written as a graph has no need of it, and stays in format 2."""
 _ONE_ATTEMPT = {"maxAttempts": 1, "backoff": "PT1S"}
 """Format 1 differs from format 2 only in that it has this wherever a `retry` was left out."""
 
@@ -40,12 +42,14 @@ class Callee(Model):
     input: Fields
     output: Fields
     depth: int
+    may_wait: bool | None = None
+    """Whether it may wait for a person, a timer or an event. Only a list of steps needs to know."""
 
 
 class Plan(Model):
     model_config = ConfigDict(defer_build=True)
 
-    format: int = FORMAT
+    format: int = 2
     description: str | None = None
     input: Fields
     output: Fields
@@ -56,13 +60,22 @@ class Plan(Model):
     routes: dict[str, dict[str, Route]]
     """By node, then by port."""
     callees: dict[str, Callee] = {}
+    steps: dict[str, StepInfo] | None = None
+    """If it was written as a list of steps: what each of its nodes has besides. A body comes before its loop."""
 
     def as_callee(self, version: int) -> Callee:
         depth = max((callee.depth for callee in self.callees.values()), default=0) + 1
-        return Callee(version=version, input=self.input, output=self.output, depth=depth)
+        waits = any(node.type in ("request_approval", "wait", "wait_for_state") for node in self.nodes.values())
+        may_wait = waits or any(callee.may_wait is not False for callee in self.callees.values())
+        return Callee(version=version, input=self.input, output=self.output, depth=depth, may_wait=may_wait)
+
+    def calls(self) -> list[tuple[str, int]]:
+        """The name and the version of each plan that it calls."""
+        nodes = (node for node in self.nodes.values() if isinstance(node, CallPlanNode) and node.id in self.callees)
+        return [(node.call_plan.plan, self.callees[node.id].version) for node in nodes]
 
     def signatures(self) -> Signatures:
-        return Signatures(self.input, self.output, self.state, self.nodes, self.callees)
+        return Signatures(self.input, self.output, self.state, self.nodes, self.callees, self.steps)
 
     def text(self) -> str:
         return self.model_dump_json(exclude_none=True)

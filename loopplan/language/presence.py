@@ -4,30 +4,15 @@ After a case `has(plan.input.note)`, for instance, no later expression on that w
 """
 
 from collections import defaultdict
-from contextlib import suppress
 
-from loopplan.language.cel.checker import Known, known_if
-from loopplan.language.cel.parser import parse
-from loopplan.language.diagnostics import CompileError
+from loopplan.language.cel.checker import Known
 from loopplan.language.draft import Draft
 from loopplan.language.steps.base import Node
 from loopplan.language.steps.condition import ConditionNode
 from loopplan.language.steps.loop import LoopNode
+from loopplan.language.values import shown_by, together
 
 NOTHING: Known = frozenset()
-_MOST_REMEMBERED = 200
-
-
-def shown_by(test: str, outcome: bool) -> Known:
-    with suppress(CompileError):
-        if "has" in test or " in " in test:
-            return known_if(parse(test), outcome)
-    return NOTHING
-
-
-def together(known: Known, more: Known) -> Known:
-    """Bounded, so that a plan with thousands of tests costs no more than their number."""
-    return known | more if more and len(known) < _MOST_REMEMBERED else known
 
 
 class Presence:
@@ -36,10 +21,6 @@ class Presence:
         self._at_nodes: dict[str, Known] = {}
         if draft.entry and any(any(ports.values()) for ports in self._by_ports.values()):
             self._spread(draft, draft.entry.node_id)
-
-    @staticmethod
-    def after_false(known: Known, test: str) -> Known:
-        return together(known, shown_by(test, False))
 
     def at(self, node: str, port: str | None = None) -> Known:
         """In a node's config, or with a port, on the edge from that port."""

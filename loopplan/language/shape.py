@@ -3,6 +3,8 @@
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import ErrorDetails
 
 from loopplan.base.shapes import describe_problem
@@ -14,7 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _RACE = (
     "only `wait` has a timeout. For a deadline, race this node against a `wait`: put the two in the branches of a "
-    "`parallel` whose `join` has `mode: any`"
+    "`parallel` whose `join` has `mode: any`. In `steps`, write `timeout` beside the action, and not inside it"
 )
 _EXPECTED = {
     "model_type": "an object",
@@ -79,7 +81,13 @@ def _keys_at(model: type[BaseModel], path: Path) -> list[str]:
         fields = {f.alias: f.annotation for m in inner if _is_model(m) for f in m.model_fields.values()}
         containers = [get_args(arm)[-1] for arm in inner if get_origin(arm) in (list, dict)]
         annotation = fields.get(str(part)) or next(iter(containers), None)
-    return [f.alias or name for m in _arms(annotation) if _is_model(m) for name, f in m.model_fields.items()]
+    return [
+        f.alias or name
+        for m in _arms(annotation)
+        if _is_model(m)
+        for name, f in m.model_fields.items()
+        if _is_public(f)
+    ]
 
 
 def _arms(annotation: Any) -> list[Any]:
@@ -91,3 +99,7 @@ def _arms(annotation: Any) -> list[Any]:
 
 def _is_model(annotation: Any) -> bool:
     return get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+def _is_public(field: FieldInfo) -> bool:
+    return not any(isinstance(note, SkipJsonSchema) for note in field.metadata)  # type: ignore[misc]

@@ -61,7 +61,7 @@ class Source:
         severity: Literal["error", "warning"] = "error",
     ) -> None:
         """Note a mistake at a path, or at the nearest place above it that exists."""
-        (line, column), value = self.start, self.value
+        (line, column), value, path = self.start, self.value, (*path, *mistake.below)
         for index, part in enumerate(path):
             if not (found := self.positions.get(id(value), {}).get(part)):
                 break

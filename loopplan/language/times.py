@@ -1,13 +1,14 @@
 """ISO 8601 durations and RFC 3339 times."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 _NUMBER = r"([0-9]{1,12}(?:[.,][0-9]{1,9})?)"
 _DURATION = re.compile(rf"P(?!$)(?:{_NUMBER}W)?(?:{_NUMBER}D)?(?:T(?!$)(?:{_NUMBER}H)?(?:{_NUMBER}M)?(?:{_NUMBER}S)?)?")
 _UNIT_SECONDS = (604_800, 86_400, 3_600, 60, 1)
 _MONTHS_OR_YEARS = re.compile(r"P[^T]*[YM]")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d{1,9})?([Zz]|[+-]\d\d:\d\d)", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 LONGEST = timedelta(days=36_500)
 
 
@@ -31,6 +32,12 @@ def parse_timestamp(text: str) -> datetime:
         return datetime.fromisoformat(text.upper()).astimezone(UTC)
     except OverflowError:
         raise ValueError("the time is out of range") from None
+
+
+def parse_date(text: str) -> date:
+    if not _DATE.fullmatch(text):
+        raise ValueError("expected a date such as 2030-01-31")
+    return date.fromisoformat(text)
 
 
 def parse_until(text: str) -> timedelta | datetime:

@@ -1,11 +1,10 @@
 """What the compiler knows of a value before a run: where a path leads, and what may be bound to what."""
 
+from collections.abc import Collection
 from typing import Any, cast
 
 from loopplan.language.diagnostics import CompileError, suggest
 from loopplan.language.fields import DIRECTORY_TYPES, TEXT_TYPES, Field, Fields, FieldType, type_name
-
-_ANY = cast(FieldType, "any")
 
 
 def required(kind: FieldType, **more: Any) -> Field:
@@ -21,7 +20,7 @@ def optional(field: Field) -> Field:
     return field.model_copy(update={"required": False, "default": None})
 
 
-ANY = required(_ANY)
+ANY = required("any")
 """A value that only a run can know, such as one inside an object without `properties`. It is checked on arrival."""
 STRING = required("string")
 INTEGER = required("integer")
@@ -29,11 +28,11 @@ BOOLEAN = required("boolean")
 
 
 def is_any(field: Field) -> bool:
-    return field.type == _ANY
+    return field.type == "any"
 
 
-def resolve(scope: Fields, path: list[str]) -> Field:
-    """What is at a path. It is optional if anything on the way is."""
+def resolve(scope: Fields, path: list[str], known: Collection[tuple[object, ...]] = ()) -> Field:
+    """What is at a path. It is optional if anything on the way is, and is not `known` to be there."""
     field, there = record(scope), True
     for depth, name in enumerate(path):
         so_far = ".".join(path[:depth])
@@ -46,8 +45,10 @@ def resolve(scope: Fields, path: list[str]) -> Field:
         else:
             message = f'"{so_far}" has no "{name}"' if so_far else f'no path starts with "{name}" here'
             raise CompileError("ref.unknown", message, suggest(name, field.properties, "names"))
-        there = there and field.always_there
-    return field if there else optional(field)
+        there = there and (field.always_there or tuple(path[: depth + 1]) in known)
+    if there:
+        return field if field.always_there else field.model_copy(update={"required": True})
+    return optional(field)
 
 
 def literal_type(value: Any) -> Field:
@@ -88,3 +89,18 @@ def _same_kind(found: FieldType, wanted: FieldType) -> bool:
         # A name is resolved at the node that uses it, so any string may be one. A member is still no scope.
         or (found == "string" and wanted in DIRECTORY_TYPES)
     )
+
+
+def common_fields(alternatives: list[Fields]) -> Fields:
+    """The fields of an object that has one of these shapes."""
+    common: Fields = {}
+    for name in dict.fromkeys(name for fields in alternatives for name in fields):
+        found = [fields[name] for fields in alternatives if name in fields]
+        is_sure = len(found) == len(alternatives) and all(field.always_there for field in found)
+        first, *others = (field.model_copy(update={"required": is_sure, "default": None}) for field in found)
+        kinds = {field.type for field in found}
+        if any(other != first for other in others):
+            kind = first.type if len(kinds) == 1 else "number" if kinds == {"integer", "number"} else "any"
+            first = Field(type="string" if len(kinds) > 1 and kinds <= set(TEXT_TYPES) else kind, required=is_sure)
+        common[name] = first
+    return common

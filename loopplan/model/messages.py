@@ -106,6 +106,11 @@ class Cause(Model):
 class RunError(Failure):
     cause: Cause | None = None
 
+    @property
+    def is_rejection(self) -> bool:
+        """Whether it is a rejection that nothing has handled."""
+        return self.code == "rejected" and self.cause is not None and self.cause.port == "rejected"
+
 
 DIVERGED = RunError(
     code="run.diverged",
@@ -260,6 +265,7 @@ class RunFacts(Model):
     version: int
     key: str | None
     started_by: Actor
+    started_at: datetime | None = None
 
 
 class RunStart(Model):

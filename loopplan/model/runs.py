@@ -57,6 +57,7 @@ class RunRecord(RunSummary):
             version=self.version,
             key=self.key,
             started_by=self.started_by,
+            started_at=self.started_at,
         )
 
 

@@ -37,6 +37,12 @@ class CallbackRequest(Post):
     output: Fields
 
 
+class NoticeRequest(Model):
+    kind: Literal["notice"] = "notice"
+    to: list[str]
+    text: str
+
+
 class TimerRequest(Model):
     kind: Literal["timer"] = "timer"
     until: str
@@ -50,7 +56,7 @@ class ChildRunRequest(Model):
     input: JsonObject
 
 
-EngineRequest = ApprovalRequest | MessageRequest | CallbackRequest | TimerRequest | ChildRunRequest
+EngineRequest = ApprovalRequest | MessageRequest | CallbackRequest | NoticeRequest | TimerRequest | ChildRunRequest
 """The requests that the engine serves itself. Any other is an `EffectRequest`, which its type of node defines."""
 
 if TYPE_CHECKING:

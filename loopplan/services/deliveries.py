@@ -16,7 +16,7 @@ from loopplan.model.directory import Member, Scope
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord
-from loopplan.model.step_requests import ApprovalRequest, Post
+from loopplan.model.step_requests import ApprovalRequest, NoticeRequest, Post
 from loopplan.services.container import Services
 from loopplan.services.runs.attempts import Attempt
 from loopplan.services.runs.lookups import GATEWAY
@@ -29,7 +29,7 @@ _LONGEST_NUDGE = 1000
 class Notice(Model):
     """A channel's message. Others may read a channel, so it has neither the step's token nor its input."""
 
-    type: Literal["approval.requested", "member.mentioned", "message.posted"]
+    type: Literal["approval.requested", "member.notified", "member.mentioned", "message.posted"]
     client_message_id: str
     plan: str
     run_id: str
@@ -46,6 +46,8 @@ class Notice(Model):
     def title(self) -> str:
         if self.type == "approval.requested":
             return f"Approval needed: {self.plan}"
+        if self.type == "member.notified":
+            return self.plan
         return f"{self.plan} mentions you in {self.scope}" if self.member else f"{self.plan} in {self.scope}"
 
     @property
@@ -61,17 +63,24 @@ class GatewayItem(InboxItem):
 
 def notice_for(settings: Settings, step: StepRecord, owner: Member | Scope) -> Notice:
     request, member = step.request, owner.id if isinstance(owner, Member) else None
-    assert isinstance(request, ApprovalRequest | Post)
+    assert isinstance(request, ApprovalRequest | NoticeRequest | Post)
+    is_approval = isinstance(request, ApprovalRequest)
     post = request if isinstance(request, Post) else None
     return Notice(
-        type="approval.requested" if not post else "member.mentioned" if member else "message.posted",
+        type=("member.mentioned" if member else "message.posted")
+        if post
+        else "approval.requested"
+        if is_approval
+        else "member.notified",
         client_message_id=step.client_message_id,
         plan=step.plan,
         run_id=step.run_id,
         step_id=step.step_id,
         node_id=step.node_id,
         text=request.text,
-        link=_link(settings, "runs", step.run_id) if post else _link(settings, "inbox", step.run_id, step.step_id),
+        link=_link(settings, "inbox", step.run_id, step.step_id)
+        if is_approval
+        else _link(settings, "runs", step.run_id),
         member=member,
         scope=post.scope if post else None,
         mentions=post.mentions if post else [],
@@ -105,7 +114,7 @@ async def deliver(attempt: Attempt) -> JobResult:
 
 def _is_due(job: Job, step: StepRecord) -> bool:
     """A request for an answer goes out only while one is wanted. News of a message in a scope outlasts its step."""
-    if job.target == GATEWAY or not isinstance(step.request, Post):
+    if job.target == GATEWAY or isinstance(step.request, ApprovalRequest):
         return step.status == "waiting"
     return job.kind == "nudge" or step.status != "fenced"
 

@@ -54,7 +54,8 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
             more = {"_id": f"{tenant}/{name}/{summary.version}", "order": f"{summary.version:010}"}
             record = summary.model_dump() | more | {"tenant": tenant, "source": source, "compiled": compiled}
             await versions.insert_one(record, session=tx.session)
-        await db["plans"].replace_one(head, summary.model_dump() | {"tenant": tenant}, upsert=True, session=tx.session)
+        links = {"tenant": tenant, "calls": sorted({callee for callee, _ in plan.calls()})}
+        await db["plans"].replace_one(head, summary.model_dump() | links, upsert=True, session=tx.session)
         return summary
 
     return await db.transact(work)
@@ -63,6 +64,12 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
 async def current(db: Database, tenant: str, name: str) -> VersionSummary | None:
     head = await db.by_id("plans", f"{tenant}/{name}")
     return VersionSummary.model_validate(head) if head else None
+
+
+async def possible_callers(db: Database, tenant: str, name: str) -> list[str]:
+    """Release 0.1.0 did not note which plans a plan calls, so any that it published may be one."""
+    query = {"tenant": tenant, "retiredAt": None, "$or": [{"calls": name}, {"calls": {"$exists": False}}]}
+    return [head["name"] async for head in db["plans"].find(query, ["name"], sort=[("name", 1)])]
 
 
 async def retire(db: Database, tenant: str, name: str, by: Actor) -> None:

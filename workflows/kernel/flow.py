@@ -1,23 +1,29 @@
 """Follows edges and enters nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from loopplan.base.shapes import Failure
+from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.evaluation import EvaluationFailed
 from loopplan.language.fields import Nonconforming
 from loopplan.language.plan import Route
+from loopplan.language.steps.base import Node
 from loopplan.language.steps.join import JoinNode
 from loopplan.language.steps.loop import LoopNode
 from loopplan.language.steps.registry import NODE_TYPES
-from loopplan.language.values import Data, Environment
-from loopplan.model.messages import Cause
+from loopplan.language.values import Data, Environment, Value
+from loopplan.model.messages import Cause, RunError
+from workflows.kernel import unhandled
 from workflows.kernel.machine import Machine, RunFailed, StepFailed
-from workflows.kernel.state import Leave, Place, Step
+from workflows.kernel.state import Frame, Leave, Place, Step
 from workflows.steps import (
+    branches,
+    for_each,
     join,
     loop,
+    repeat,
 )
 
 ENTER: dict[str, Callable[[Machine, Step, Any], None]] = {
@@ -26,11 +32,27 @@ ENTER: dict[str, Callable[[Machine, Step, Any], None]] = {
 """What begins a step of each type. A join is not among them, because each branch arrives at it separately."""
 
 
+_END_OF_BODY: dict[str, Callable[[Machine, Frame, Any, Place], None]] = {
+    "for_each": for_each.end_item,
+    "repeat": repeat.end_pass,
+    "branches": branches.end_branch,
+}
+
+
 def begin(machine: Machine) -> None:
-    _arrive(machine, machine.plan.entry, machine.signatures.at_entry, machine.everywhere, Place(), None)
+    if machine.plan.steps is None:
+        _arrive(machine, machine.plan.entry, machine.signatures.at_entry, machine.everywhere, Place(), None)
+    else:
+        _begin_step(machine, machine.plan.nodes[machine.plan.entry.node], Place(), None)
+
+
+def spawn(machine: Machine, frame: Frame) -> None:
+    (for_each.spawn if machine.plan.nodes[frame.step.node].type == "for_each" else join.spawn)(machine, frame)
 
 
 def follow(machine: Machine, leave: Leave) -> None:
+    if machine.plan.steps is not None:
+        return _follow_in_steps(machine, leave)
     step, place = leave.step, leave.place
     route = machine.plan.routes[step.node][leave.port]
     if machine.watcher:
@@ -38,7 +60,7 @@ def follow(machine: Machine, leave: Leave) -> None:
     for _ in range(route.loops_left):
         place = loop.escape(machine, machine.state.frames[place.frame or ""])
     environment = machine.signatures.at(machine.plan.nodes[step.node], leave.port)
-    _arrive(
+    return _arrive(
         machine, route, environment, machine.everywhere | {"input": step.input, "output": leave.output}, place, leave
     )
 
@@ -63,16 +85,80 @@ def _arrive(
         cause = _origin(leave)
     step = Step(place.prefix + node.id, node.id, place, bound, cause)
     machine.state.batch.effort += 1
-    try:
+    with _failing(machine, step):
         if isinstance(node, JoinNode):
             join.arrive(machine, step, node, route.port)
         elif isinstance(node, LoopNode) and route.port == "next":
-            step = machine.state.frames[place.frame or ""].step
-            loop.again(machine, step, node, bound)
+            with _failing(machine, opener := machine.state.frames[place.frame or ""].step):
+                loop.again(machine, opener, node, bound)
         else:
-            if machine.watcher:
-                machine.watcher.entered(step)
-            ENTER[node.type](machine, step, node)
+            _enter(machine, step, node)
+    return None
+
+
+def _follow_in_steps(machine: Machine, leave: Leave) -> None:
+    step, place, port = leave.step, leave.place, leave.port
+    try:
+        machine.keep_output(leave)
+    except (StepFailed, EvaluationFailed) as error:
+        failure = error.failure if isinstance(error, StepFailed) else Failure(code="expr.failed", message=str(error))
+        cause = Cause(node_id=step.node, step_id=step.id, **failure.model_dump())
+        return unhandled.pass_up(machine, place, RunError(code=failure.code, message=failure.message, cause=cause))
+    if (route := machine.plan.routes[step.node].get(port)) is None:
+        return unhandled.pass_up(machine, place, unhandled.error_of(machine, leave))
+    if machine.watcher:
+        machine.watcher.left(step, port)
+    node = machine.plan.nodes[route.node]
+    if route.port != "next":
+        return _begin_step(machine, node, place, leave)
+    frame = machine.state.frames[place.frame or ""]
+    machine.add_effort(1)
+    with _failing(machine, frame.step):
+        _END_OF_BODY[node.type](machine, frame, node, place)
+    return None
+
+
+def _begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None) -> None:
+    assert machine.plan.steps is not None
+    info, state = machine.plan.steps[node.id], machine.state
+    step = Step(place.prefix + node.id, node.id, place, {}, leave.step.cause if leave else None)
+    callee = machine.plan.callees.get(node.id)
+    is_call = bool(place.frame) and (node.is_call or bool(callee and not callee.may_wait))
+    state.batch.effort += 1
+    with _failing(machine, step):
+        if info.when is not None and not machine.test(step, info.when):
+            machine.record("step.skipped", step)
+            return state.agenda.appendleft(Leave(step, "skipped", {}, place))
+        if leave and is_call and (full := for_each.full_frame(machine, place)):
+            return full.queue.append(leave)
+        step.input = _input_of(machine, step, node, info.given or {})
+        _enter(machine, step, node)
+        if is_call and step.id in state.waiting:
+            state.waiting[step.id].is_call = True
+            machine.count_call(step, 1)
+        if info.timeout and machine.open_step(step.id):
+            state.batch.timeouts[step.id] = info.timeout
+    return None
+
+
+def _input_of(machine: Machine, step: Step, node: Node, given: dict[str, Value]) -> JsonObject:
+    if (fields := machine.signatures.takes(node)) is not None:
+        return machine.signatures.at(node).bind(given, fields, machine.data(step), machine.meter)
+    built: JsonObject = machine.evaluate(step, Value.model_construct(entries=given)) if given else {}
+    return built
+
+
+def _enter(machine: Machine, step: Step, node: Node) -> None:
+    if machine.watcher:
+        machine.watcher.entered(step)
+    ENTER[node.type](machine, step, node)
+
+
+@contextmanager
+def _failing(machine: Machine, step: Step) -> Iterator[None]:
+    """Turns what goes wrong in the block into the step's failure."""
+    try:
+        yield
     except RunFailed as error:
         machine.fail_run(error.failure, Cause(node_id=step.node, step_id=step.id, **error.failure.model_dump()))
     except StepFailed as error:
@@ -81,7 +167,6 @@ def _arrive(
         machine.fail(step, Failure(code="expr.failed", message=str(error)))
     except Nonconforming as error:
         machine.fail(step, Failure(code="value.invalid", message=str(error)))
-    return None
 
 
 def _origin(leave: Leave, failure: Failure | None = None) -> Cause:

@@ -10,12 +10,12 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from loopplan.base import jsontext
-from loopplan.base.retries import NO_RETRY, RetryPolicy
+from loopplan.base.retries import DEFAULT_RETRY, NO_RETRY, RetryPolicy
 from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.language.steps.base import EffectRequest, policy_or_default
 from loopplan.language.steps.registry import EFFECT_TYPES
-from loopplan.language.times import format_timestamp
+from loopplan.language.times import format_timestamp, parse_duration
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import (
     ENGINE,
@@ -39,7 +39,7 @@ from workflows.kernel import flow
 from workflows.kernel.engines import ENGINES, Engine
 from workflows.kernel.machine import Machine, Program, Watcher
 from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Step, Timer, Waiting
-from workflows.steps import join, request_approval, wait
+from workflows.steps import request_approval, wait
 
 EFFORT_PER_COMMIT = 1000
 """About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
@@ -74,7 +74,7 @@ class Kernel:
             task = state.agenda.popleft()
             if isinstance(task, Spawn):
                 if frame := state.frames.get(task.frame):
-                    join.spawn(machine, frame)
+                    flow.spawn(machine, frame)
             elif task.place.frame is None or task.place.frame in state.frames:
                 flow.follow(machine, task)
                 machine.settle_meter()
@@ -104,7 +104,7 @@ class Kernel:
         requests = [opened.request for opened in self.state.batch.opened.values()]
         if not all(isinstance(request, EffectRequest | MessageRequest) for request in requests):
             return False
-        return bool(self.state.jobs or requests) and not self.state.ending
+        return bool(self.state.jobs or requests) and not (self.state.ending or self.state.batch.timeouts)
 
     def take_commit(self, turn: StretchTurn | None = None) -> Commit:
         state, facts = self.state, self._machine.facts
@@ -131,6 +131,10 @@ class Kernel:
             self.state.agenda.appendleft(Leave(leave.step, leave.port, output, leave.place))
         for step_id, opened in self._committing.opened.items():
             self._opened(self.state.waiting[step_id], opened, receipt.lookups.get(step_id), receipt.at)
+        for step_id, timeout in self._committing.timeouts.items():
+            if step := self._machine.open_step(step_id):
+                self._machine.set_timer(receipt.at + parse_duration(timeout), step_id)
+                step.deadline_timer = self.state.timers_set
         self._committing = Batch()
         # Closing the steps that storing has completed must not use up the effort meant for what follows them.
         self.state.batch.effort = min(self.state.batch.effort, 1)
@@ -155,7 +159,7 @@ class Kernel:
     def _delivered(self, waiting: Waiting) -> None:
         if waiting.work:
             self._machine.add_job(waiting.work, waiting.step)
-        elif waiting.kind == "message":
+        elif waiting.kind in ("message", "notice"):
             self._machine.finish(waiting.step, "completed")
 
     def answer(self, signal: Signal) -> bool:
@@ -219,6 +223,8 @@ class Kernel:
             return policy_or_default(node.declared_retry() if node.type == job.kind else None)
         if written := node.declared_retry():
             return written.policy()
+        if self.plan.steps is not None:
+            return DEFAULT_RETRY
         return self._machine.engine.notice_retry if job.kind == "nudge" else NO_RETRY
 
     def _record_retry(self, step: Step, retry: PendingRetry) -> None:
@@ -234,12 +240,18 @@ class Kernel:
 
     def fire_timer(self) -> bool:
         """Fire the `next_timer`, and say whether a step was waiting for it."""
-        _, _, step_id, job = heapq.heappop(self.state.timers)
+        _, number, step_id, job = heapq.heappop(self.state.timers)
         if job:
             self.state.jobs[job.key] = job
             return job.key not in self.state.detached
-        waiting = self.state.waiting[step_id]
-        self._machine.finish(waiting.step, waiting.port_on_time or "completed")
+        step = self._machine.open_step(step_id)
+        assert step is not None
+        if number == step.deadline_timer:
+            # Its record is fenced, so that a late answer is refused, and a child run is cancelled.
+            self._machine.close(step, None)
+            self._machine.finish(step, "timed_out")
+        else:
+            self._machine.finish(step, self.state.waiting[step_id].port_on_time or "completed")
         return True
 
     def skip_to_end(self, final: RunState) -> None:

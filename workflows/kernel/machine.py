@@ -1,28 +1,32 @@
 """The operations that nodes are made of: read a value, wait, take a port, open and close a frame, end the run."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
 from loopplan.base import jsontext, limits
 from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Failure, JsonObject
+from loopplan.language.evaluation import check_nesting
 from loopplan.language.fields import Field, Fields, conform
 from loopplan.language.plan import Plan
+from loopplan.language.times import format_timestamp
 from loopplan.language.typing_rules import STRING
-from loopplan.language.values import Environment, Escape, Value
+from loopplan.language.values import Data, Environment, Escape, Value
 from loopplan.model.jobs import Job, JobKind, job_key
 from loopplan.model.messages import Accepted, Cause, Event, RunError, RunFacts, RunResult, StepClosed, StepOpened
 from loopplan.model.step_requests import StepRequest
 from workflows.kernel.engines import Engine
-from workflows.kernel.state import Frame, Leave, Place, RunState, Spawn, Step, Timer, Waiting
+from workflows.kernel.state import Frame, Leave, Place, RunState, Scope, Spawn, Step, Timer, Waiting
 
 
 class Program:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.signatures = plan.signatures()
+        infos = (plan.steps or {}).values()
+        self.outputs_read = {key for info in infos for key in (*(info.reads or ()), *(info.reads_at_end or ()))}
 
 
 _programs = LruCache[str, Program](limits.CACHED_PLAN_BYTES)
@@ -72,6 +76,10 @@ class Machine:
         self.plan, self.signatures, self.facts, self.state = program.plan, program.signatures, facts, state
         run = {"id": facts.id, "key": facts.key or "", "startedBy": facts.started_by.id}
         self.everywhere = {"plan": {"input": plan_input}, "state": state.variables, "run": run}
+        if self.plan.steps is not None and facts.started_at:
+            run["startedAt"] = format_timestamp(facts.started_at)
+            self.everywhere["input"] = plan_input
+        self._outputs_read = program.outputs_read
         self.meter = engine.meter()
         """Shared by an edge's bindings and the node that they lead to."""
 
@@ -103,14 +111,51 @@ class Machine:
         return names
 
     def evaluate(self, step: Step, value: Value) -> Any:
-        return self._environment(step).evaluate(value, self.everywhere | {"input": step.input}, self.meter)
+        return self._environment(step).evaluate(value, self.data(step), self.meter)
 
     def text(self, step: Step, text: str, *, exact: bool = False, escape: Escape | None = None) -> str:
-        data = self.everywhere | {"input": step.input}
+        data = self.data(step)
         return self._environment(step).render(text, data, self.meter, exact=exact, escape=escape)
 
     def test(self, step: Step, test: str) -> bool:
-        return self._environment(step).test(test, self.everywhere | {"input": step.input}, self.meter)
+        return self._environment(step).test(test, self.data(step), self.meter)
+
+    def data(self, step: Step) -> Data:
+        """What a step's config can read."""
+        if self.plan.steps is None:
+            return self.everywhere | {"input": step.input}
+        return self.data_at(step.place, self.plan.steps[step.node].reads)
+
+    def data_at(self, place: Place, reads: list[str] | None) -> Data:
+        data, outputs = dict(self.everywhere), dict[str, JsonObject]()
+        for scope in reversed(self.scopes_around(place)):
+            data |= scope.names
+            outputs |= {key.partition(".")[0]: scope.outputs[key] for key in reads or () if key in scope.outputs}
+        return data | {"steps": outputs}
+
+    def frames_around(self, place: Place) -> Iterator[tuple[Frame, int]]:
+        """From the inside out, each with the index of the item, pass or branch that the place is in."""
+        while place.frame:
+            frame = self.state.frames[place.frame]
+            yield frame, place.index
+            place = frame.step.place
+
+    def scopes_around(self, place: Place) -> list[Scope]:
+        inner = [frame.scopes[index] for frame, index in self.frames_around(place) if index in frame.scopes]
+        return [*inner, self.state.scope]
+
+    def keep_output(self, leave: Leave) -> None:
+        """Keep a step's output for the later steps that read it."""
+        node = self.plan.nodes[leave.step.node]
+        key = node.id if leave.port == node.success_port else f"{node.id}.{leave.port}"
+        if key in self._outputs_read and key not in (scope := self.scopes_around(leave.place)[0]).outputs:
+            check_nesting(leave.output, self.meter)
+            self.hold(size := self.size_of(leave.output))
+            scope.outputs[key] = leave.output
+            scope.size += size
+
+    def drop_scope(self, frame: Frame, index: int) -> None:
+        self.state.held -= frame.scopes.pop(index).size
 
     def output_fields(self, step: Step) -> Fields | None:
         return self.signatures.ports(self.plan.nodes[step.node])["completed"]
@@ -195,33 +240,56 @@ class Machine:
     def fail(
         self, step: Step, failure: Failure, answer: Accepted | None = None, more: JsonObject | None = None
     ) -> None:
-        if self.plan.nodes[step.node].type in ("parallel", "end"):
+        if self.plan.nodes[step.node].type in ("parallel", "end") and self.plan.steps is None:
             self.fail_run(failure, Cause(node_id=step.node, step_id=step.id, **failure.model_dump()))
         else:
+            if self.plan.nodes[step.node].type == "for_each":
+                more = {"results": [], "failures": []}
             self.finish(step, "failed", {"error": failure.model_dump(), **(more or {})}, answer)
+
+    def fail_because_of(self, step: Step, failures: list[RunError], summary: str, output: JsonObject) -> None:
+        """Fail a loop or a `parallel`. A rejection inside it has its own port, so no handler of failures takes it."""
+        first = next((one for one in failures if one.is_rejection), failures[0])
+        error = {"code": first.code, "message": f"{summary}; {first.message}"[:2000]}
+        self.finish(step, "rejected" if first.is_rejection else "failed", output | {"error": error})
+        step.cause = first.cause
 
     def close(self, step: Step, port: str | None, answer: Accepted | None = None) -> None:
         """Forget a step, if it is open, and fence whatever is open inside it."""
         state = self.state
         if frame := state.frames.get(step.id):
             self._fence(frame.members)
+            state.held -= sum(scope.size for scope in frame.scopes.values())
             del state.frames[step.id]
         elif waiting := state.waiting.pop(step.id, None):
             # What has not been committed yet is withdrawn, so it never shows.
             if state.batch.opened.pop(step.id, None) is None and waiting.recorded:
                 state.batch.closed.append(StepClosed(step_id=step.id, port=port, answer=answer))
             self._drop_jobs(waiting, fenced=port is None, answered=answer is not None)
+            if waiting.is_call:
+                self.count_call(step, -1)
         else:
             return
         state.held -= step.size
         if step.place.frame:
             del state.frames[step.place.frame].members[step.id]
 
+    def count_call(self, step: Step, change: int) -> None:
+        for frame, _ in self.frames_around(step.place):
+            if self.plan.nodes[frame.step.node].type == "for_each":
+                frame.calls += change
+                if change < 0:
+                    self.spawn(frame)
+
+    def open_step(self, step_id: str) -> Step | None:
+        opened = self.state.waiting.get(step_id) or self.state.frames.get(step_id)
+        return opened.step if opened else None
+
     def _fence(self, step_ids: Iterable[str]) -> None:
         for step_id in list(step_ids):
-            if opened := self.state.waiting.get(step_id) or self.state.frames.get(step_id):
-                self.close(opened.step, None)
-                self.record("step.fenced", opened.step)
+            if step := self.open_step(step_id):
+                self.close(step, None)
+                self.record("step.fenced", step)
 
     def add_job(self, kind: JobKind, step: Step, target: str = "", *, detached: bool = False) -> None:
         job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target)
@@ -253,7 +321,7 @@ class Machine:
 
     def counts(self, timer: Timer) -> bool:
         _, _, step_id, job = timer
-        return step_id in self.state.waiting or (job is not None and job.key in self.state.detached)
+        return bool(self.open_step(step_id)) or (job is not None and job.key in self.state.detached)
 
     def fail_run(self, failure: Failure, cause: Cause | None) -> None:
         self.end(RunResult(status="failed", error=RunError(code=failure.code, message=failure.message, cause=cause)))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from loopplan.base.shapes import Actor, JsonObject
 from loopplan.model.jobs import Job, JobKind
-from loopplan.model.messages import Cause, Event, PendingRetry, RunResult, StepClosed, StepOpened
+from loopplan.model.messages import Cause, Event, PendingRetry, RunError, RunResult, StepClosed, StepOpened
 
 _BYTES_PER_OPEN_STEP = 64
 Input = Literal["answer", "job", "timer", "unknown"]
@@ -34,6 +34,8 @@ class Step:
     cause: Cause | None = None
     """The last thing that went wrong on the way here."""
     size: int = 0
+    deadline_timer: int | None = None
+    """The number of the timer for its `timeout`."""
 
 
 @dataclass(slots=True)
@@ -48,6 +50,8 @@ class Waiting:
     deliveries: list[str] = field(default_factory=list)
     work: JobKind | None = None
     port_on_time: str | None = None
+    is_call: bool = False
+    """It counts against the `maxConcurrency` of each `forEach` around it."""
 
     @property
     def inputs(self) -> list[Input]:
@@ -61,20 +65,12 @@ class Waiting:
 
 
 @dataclass(slots=True)
-class Frame:
-    """An open parallel, fan-out or loop."""
+class Scope:
+    """What the steps of a run, an item or a pass can read. Only an output that some step reads is kept."""
 
-    step: Step
-    members: dict[str, None] = field(default_factory=dict)
-    """The waiting steps and frames directly inside it, in order. A set's order would break replay."""
-    items: list[Any] = field(default_factory=list)
-    """A fan-out's items, or a parallel's branch names."""
-    at_once: int = 1
-    started: int = 0
-    ended: int = 0
-    spawning: bool = False
-    results: dict[int, JsonObject] = field(default_factory=dict)
-    counted: dict[str, None] = field(default_factory=dict)
+    names: JsonObject = field(default_factory=dict)
+    outputs: JsonObject = field(default_factory=dict)
+    size: int = 0
 
 
 @dataclass(slots=True)
@@ -95,6 +91,30 @@ class Spawn:
 
 
 @dataclass(slots=True)
+class Frame:
+    """An open parallel, fan-out or loop."""
+
+    step: Step
+    members: dict[str, None] = field(default_factory=dict)
+    """The waiting steps and frames directly inside it, in order. A set's order would break replay."""
+    items: list[Any] = field(default_factory=list)
+    """A fan-out's items, or a parallel's branch names."""
+    at_once: int = 1
+    started: int = 0
+    ended: int = 0
+    spawning: bool = False
+    results: dict[int, Any] = field(default_factory=dict)
+    counted: dict[str, None] = field(default_factory=dict)
+    failures: dict[int, RunError] = field(default_factory=dict)
+    """This and the rest are for a list of steps. The items or branches that have failed, by their index."""
+    scopes: dict[int, Scope] = field(default_factory=dict)
+    """Of the items or the pass that are under way."""
+    calls: int = 0
+    queue: deque[Leave | Spawn] = field(default_factory=deque)
+    """What waits for one of those calls to end."""
+
+
+@dataclass(slots=True)
 class Batch:
     """What has happened since the last commit."""
 
@@ -102,6 +122,8 @@ class Batch:
     opened: dict[str, StepOpened] = field(default_factory=dict)
     closed: list[StepClosed] = field(default_factory=list)
     retries: dict[str, PendingRetry] = field(default_factory=dict)
+    timeouts: dict[str, str] = field(default_factory=dict)
+    """By the step's id. They run from the time of the commit."""
     variables_changed: bool = False
     effort: int = 0
     awaiting_time: Leave | None = None
@@ -118,6 +140,7 @@ class RunState:
     held: int
     """The bytes of users' data in all this."""
     begun: bool = False
+    scope: Scope = field(default_factory=Scope)
     agenda: deque[Leave | Spawn] = field(default_factory=deque)
     waiting: dict[str, Waiting] = field(default_factory=dict)
     frames: dict[str, Frame] = field(default_factory=dict)

@@ -2,8 +2,10 @@
 
 from loopplan.language.steps.end import EndNode
 from loopplan.model.messages import Cause, RunError, RunReply, RunResult
+from workflows.kernel import unhandled
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
+from workflows.steps import repeat
 
 _LONGEST_REPLY = 10_000
 
@@ -15,14 +17,19 @@ def enter(machine: Machine, step: Step, node: EndNode) -> None:
         error = RunError(
             code=node.end.code, message=node.description or _reason(machine, node, step.cause), cause=step.cause
         )
-        machine.end(RunResult(status="failed", error=error, reply=reply))
-        return
+        if machine.plan.steps is None:
+            return machine.end(RunResult(status="failed", error=error, reply=reply))
+        own = Cause(node_id=step.node, step_id=step.id, code=error.code)
+        return unhandled.pass_up(machine, step.place, error.model_copy(update={"cause": step.cause or own}), reply)
+    if machine.plan.steps is not None:
+        step.place = repeat.leave_all(machine, step.place, None)
     # The edge has left any loops, so a frame here is a branch.
     if step.place.frame:
         raise StepFailed("run.invalid_branch_terminal", f'"{node.id}" was reached inside "{step.place.frame}"')
     machine.hold(machine.size_of(step.input))
-    machine.record("step.completed", step)
-    machine.end(RunResult(status="succeeded", output=step.input, reply=reply))
+    if not (machine.plan.steps and machine.plan.steps[node.id].is_implicit):
+        machine.record("step.completed", step)
+    return machine.end(RunResult(status="succeeded", output=step.input, reply=reply))
 
 
 def _reply(machine: Machine, step: Step, node: EndNode) -> RunReply | None:

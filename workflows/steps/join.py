@@ -78,4 +78,4 @@ def _results(machine: Machine, frame: Frame) -> JsonObject:
 
 
 def _is_parallel(machine: Machine, frame: Frame) -> bool:
-    return machine.plan.nodes[frame.step.node].type == "parallel"
+    return machine.plan.nodes[frame.step.node].type in ("parallel", "branches")

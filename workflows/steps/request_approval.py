@@ -24,8 +24,14 @@ def enter(machine: Machine, step: Step, node: ApprovalNode) -> None:
 def decide(machine: Machine, step: Step, decision: Decision, accepted: Accepted) -> None:
     step.cause = None
     machine.finish(step, decision.decision, {"actor": accepted.actor.id, "comment": decision.comment or ""}, accepted)
-    bindings = machine.plan.routes[step.node][decision.decision].bindings.values()
-    if any(_READS_THE_TIME.search(value.ref or value.expr or "") for value in bindings):
+    if _time_is_read(machine, step, decision.decision):
         leave = machine.state.agenda.pop()
         assert isinstance(leave, Leave)
         machine.state.batch.awaiting_time = leave
+
+
+def _time_is_read(machine: Machine, step: Step, port: str) -> bool:
+    if machine.plan.steps is not None:
+        return bool(machine.plan.steps[step.node].needs_time)
+    bindings = machine.plan.routes[step.node][port].bindings.values()
+    return any(_READS_THE_TIME.search(value.ref or value.expr or "") for value in bindings)

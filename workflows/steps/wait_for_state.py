@@ -10,7 +10,7 @@ def enter(machine: Machine, step: Step, node: WaitForStateNode) -> None:
     request = StateWaitRequest(
         path=machine.text(step, config.path, exact=True),
         when=config.when,
-        data=environment.read_by(config.when, machine.everywhere | {"input": step.input}) if config.when else {},
+        data=environment.read_by(config.when, machine.data(step)) if config.when else {},
         output=config.output,
         version=machine.facts.version,
     )

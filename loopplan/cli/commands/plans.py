@@ -38,9 +38,13 @@ def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
 def validate(paths: Paths, as_json: AsJson = False) -> None:
     """Check plans and other documents. Exits with 1 on any error."""
     from loopplan.cli.offline import files
+    from loopplan.language.compiler import warn_of_unknown_names
 
     documents = files.read_documents(paths)
     files.FileChecker(documents)
+    declared = files.names_declared(documents)
+    for document in documents:
+        warn_of_unknown_names(document.source, document.names_used, declared)
     if as_json:
         say_json({"diagnostics": files.as_json(documents)})
     elif files.report(documents):
@@ -99,16 +103,20 @@ def schema(kind: Annotated[str, typer.Argument(help="The kind of document.")] = 
 
 
 def _schema(kind: str) -> dict[str, object]:
-    from loopplan.cli.offline.files import KINDS, model_of
+    from loopplan.cli.offline.files import KINDS, PLAN, model_of
+    from loopplan.language.step_syntax import plan_document
 
     if kind not in KINDS:
         raise ApiError(422, "request.invalid", f"the kinds are {', '.join(KINDS)}")
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | model_of(kind).model_json_schema()
+    model = plan_document() if kind == PLAN else model_of(kind)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | model.model_json_schema()
 
 
 @app.command(rich_help_panel="Write plans")
 def apply(
-    paths: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")], as_json: AsJson = False
+    paths: Paths,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Publish plans, members, connections and all other documents. All are checked before any is sent."""
     from loopplan.cli.offline import files
@@ -121,9 +129,9 @@ def apply(
     if not publisher.sound:
         raise ApiError(422, "documents.invalid", "nothing was applied", files.as_json(documents))
     applied = []
-    for result, lines in publisher.publish():
+    for result, lines in publisher.rehearse() if dry_run else publisher.publish():
         applied.append(result)
         if not as_json:
             say("\n".join(lines))
     if as_json:
-        say_json({"items": applied})
+        say_json({"items": applied, "diagnostics": files.as_json(documents)})

@@ -3,7 +3,7 @@
 import importlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Name, StrictModel
 from loopplan.cli.output import printable, say
 from loopplan.language.compiler import FindCallee, compile_plan
+from loopplan.language.configs import UsedName
 from loopplan.language.diagnostics import CompileError, Diagnostic, has_errors, suggest
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.shape import parse
@@ -20,13 +21,13 @@ from loopplan.language.source import Source, read_all
 from loopplan.language.steps.call_plan import CallPlan
 
 PLAN = "PlanVersion"
+NAMED_KINDS = ("Member", "Scope", "Agent", "Connection")
 SUFFIXES = (".yaml", ".yml", ".json")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _ALSO_FILLED = ("auth.basic.username", "auth.oauth2.clientId")
 """These are no secrets, but they are issued with one, and kept in the same place."""
 # Imported when met, so that checking a plan does not wait for the rest.
 _MODULES = {
-    PLAN: "loopplan.language.document",
     "Member": "loopplan.model.directory",
     "Scope": "loopplan.model.directory",
     "Agent": "loopplan.model.agents",
@@ -36,13 +37,11 @@ _MODULES = {
     "Hook": "loopplan.model.connections",
     "PlanTest": "loopplan.cli.offline.cases",
 }
-KINDS = list(_MODULES)
+KINDS = [PLAN, *_MODULES]
 
 
 def model_of(kind: str) -> type[StrictModel]:
-    model: type[StrictModel] = getattr(
-        importlib.import_module(_MODULES[kind]), "PlanDocument" if kind == PLAN else kind
-    )
+    model: type[StrictModel] = getattr(importlib.import_module(_MODULES[kind]), kind)
     return model
 
 
@@ -58,6 +57,7 @@ class Document:
     source: Source
     parsed: Any = None
     """A Plan or the model of its kind, once checked and if sound."""
+    names_used: Sequence[UsedName] = ()
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -123,7 +123,7 @@ class FileChecker:
         source, kind = document.source, document.kind
         if kind == PLAN:
             compiled = compile_plan(source, lambda call: self._callee(document, call), offline=not self._published)
-            document.parsed = compiled.plan
+            document.parsed, document.names_used = compiled.plan, compiled.names_used
             if compiled.plan and self._published and not compiled.name:
                 parse(_Named, {"name": document.name}, source)
         elif isinstance(kind, str) and kind in _MODULES:
@@ -164,6 +164,16 @@ def _fill_secrets(source: Source, model: type[StrictModel], environment: Mapping
             holder[key] = "https://example.com" if key == "webhook" else "0" * 32
         else:
             holder[key] = _VARIABLE.sub(lambda found: (environment or {})[found[1]], holder[key])
+
+
+def names_declared(documents: Iterable[Document]) -> dict[str, set[str]]:
+    """The names of the members, scopes, agents and connections among the documents, by their kind."""
+    declared: dict[str, set[str]] = {}
+    for document in documents:
+        if document.kind in NAMED_KINDS:
+            names = document.parsed.names() if document.parsed else [document.name]
+            declared.setdefault(document.kind.lower(), set()).update(names)
+    return declared
 
 
 def are_sound(documents: Iterable[Document]) -> bool:

@@ -61,7 +61,15 @@ class Simulation:
         self._answers: list[tuple[datetime, int, str, Scripted]] = []
         self._events = 0
         starter = Actor(type="member", id=case.started_by)
-        facts = RunFacts(id="offline", tenant="offline", plan="offline", version=1, key=case.key, started_by=starter)
+        facts = RunFacts(
+            id="offline",
+            tenant="offline",
+            plan="offline",
+            version=1,
+            key=case.key,
+            started_by=starter,
+            started_at=self.began,
+        )
         try:
             plan_input = conform_fields(program.plan.input, case.input)
         except Nonconforming as error:
@@ -89,7 +97,7 @@ class Simulation:
         if self._events > _MOST_EVENTS:
             raise BadScript(f"the run is still going after {_MOST_EVENTS:,} events")
         for event in commit.events:
-            if event.step_id and event.type in ("step.completed", "step.fenced"):
+            if event.step_id and event.type in ("step.completed", "step.fenced", "step.skipped"):
                 seen = self.steps.setdefault(event.step_id, Seen(self.now))
                 seen.status, seen.port, seen.at = event.type.removeprefix("step."), event.port, self.now
         lookups = {opened.step_id: lookup for opened in commit.opened if (lookup := self._open(opened))}
@@ -102,14 +110,14 @@ class Simulation:
         if found and found.error:
             return found
         if script := steps.get(opened.step_id) or steps.get(opened.node_id):
-            if script.error and request.kind in ("approval", "message", "timer"):
+            if script.error and request.kind in ("approval", "message", "notice", "timer"):
                 return Lookup(error=Failure(**dict(script.error)))
-            if request.kind in ("message", "timer") or (request.kind == "approval") != bool(script.decision):
+            if request.kind in ("message", "notice", "timer") or (request.kind == "approval") != bool(script.decision):
                 given = "a decision" if script.decision else "an output"
                 raise BadScript(f'"{opened.step_id}" does not take {given}')
             due = self.now + parse_duration(script.after)
             heapq.heappush(self._answers, (due, len(self.steps), opened.step_id, script))
-        if request.kind == "message" or not found:
+        if request.kind in ("message", "notice") or not found:
             return None
         return Lookup(actor=found.actor, token_hashes=[hash_token(_TOKEN)], work=None if found.actor else found.work)
 
@@ -208,10 +216,11 @@ def _directory(test: PlanTest, folder: Path) -> Directory | None:
 
 def _unknown_steps(plan: Plan, case: PlanTestCase) -> Iterator[str]:
     """A mistyped id would otherwise read as a step that never answers, or that never ran."""
+    word = "node" if plan.steps is None else "step"
     for step_id in [*case.steps, *case.expect.steps]:
         for part in step_id.split("."):
             if part not in plan.nodes and not part.isdigit():
-                yield f'the plan has no node "{part}": {suggest(part, plan.nodes, "nodes")}'
+                yield f'the plan has no {word} "{part}": {suggest(part, plan.nodes, word + "s")}'
 
 
 def _differences(case: PlanTestCase, simulation: Simulation) -> Iterator[str]:
@@ -226,7 +235,8 @@ def _differences(case: PlanTestCase, simulation: Simulation) -> Iterator[str]:
     for step_id, expected in expect.steps.items():
         seen = simulation.steps.get(step_id)
         if isinstance(expected, str):
-            yield from _compare(step_id, expected, seen.status if seen else "never")
+            status = seen.status if seen else "never"
+            yield from _compare(step_id, expected, "never" if (expected, status) == ("never", "skipped") else status)
         elif seen is None:
             yield f"{step_id}: expected it to run, but it never did"
         else:

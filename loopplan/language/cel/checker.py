@@ -86,6 +86,13 @@ def _arithmetic(operator: str, left: str, right: str) -> Type | None:
     return library.result_type(operator, False, [Type(left), Type(right)])
 
 
+def may_not_have_run(step_id: str) -> CompileError:
+    path = written(Select(Name("steps"), step_id))
+    test = f"has({path})" if path.startswith("steps.") else f"{step_id!r} in steps"
+    hint = f"test it first, with `if: {test}` on this step, or as in `{test} ? … : …`"
+    return CompileError("type.mismatch", f'the step "{step_id}" may not have run, or may not have completed', hint)
+
+
 class Checker:
     def __init__(self, tree: Tree, scope: Fields, source: str, known: Known = frozenset()) -> None:
         self._scope, self._source = scope, source
@@ -158,7 +165,9 @@ class Checker:
             return self._note("ref.unknown", f'"{written(tree.operand)}" has no "{name}"', hint)
         if not (field.always_there or is_tested or (name,) in owner.present or path_of(tree) in known):
             hint = f"test it first, as in `has({written(tree)}) && …`, or give it `required: true` or a `default`"
-            self._note("type.mismatch", f'"{written(tree)}" may be absent', hint)
+            is_step = isinstance(tree.operand, Name) and tree.operand.name == "steps"
+            absent = CompileError("type.mismatch", f'"{written(tree)}" may be absent', hint)
+            self.mistakes.append(may_not_have_run(name) if is_step else absent)
         below = frozenset(path[1:] for path in owner.present if path[0] == name and path[1:])
         kind = of_field(field, owner.is_json)
         return replace(kind, present=below) if below else kind

@@ -62,6 +62,14 @@ class Node(LazyModel):
     waits_for: ClassVar[str] = "its result"
     """Completes the sentence "Step … is waiting for" in the Temporal UI."""
     entrances: ClassVar[tuple[str, ...]] = ("in",)
+    syntaxes: ClassVar[tuple[str, ...]] = ("graph", "steps")
+    """Those in which an author writes this type by its own name."""
+    success_port: ClassVar[str] = "completed"
+    """In a list of steps, the port that leads to the next step."""
+    takes_with: ClassVar[bool] = False
+    """Whether the node's input reaches anyone, so that a step of this type can have `with`."""
+    is_call: ClassVar[bool] = False
+    """Whether an open step of this type counts against the `maxConcurrency` of a `forEach`."""
 
     id: Id
     description: str | None = None
@@ -82,6 +90,10 @@ class Node(LazyModel):
     def cannot_fire(self, port: str) -> bool:
         """Whether the node's config rules this port out, so that it needs no edge."""
         return False
+
+    def names_inside(self, signatures: "Signatures") -> Fields:
+        """What the steps in its body can read, such as `item`, if it is a loop in a list of steps."""
+        return {}
 
     def closing_join(self) -> str | None:
         """The join at which this node's branches end, if it has branches."""
@@ -104,6 +116,7 @@ class EffectRequest(Model):
 class EffectNode(Node):
     """A node whose work is one effect: the function `perform` in `activities/steps/TYPE.py`."""
 
+    is_call = True
     request: ClassVar[builtins.type[EffectRequest]]
     is_irreversible: ClassVar[bool] = True
     """Whether a step of this type changes something outside its run, so that its request can no longer be amended."""

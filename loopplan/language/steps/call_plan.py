@@ -21,6 +21,7 @@ class CallPlan(LazyModel):
 class CallPlanNode(Node):
     label = "Child plan"
     icon = "call_plan"
+    takes_with = True
 
     type: Literal["call_plan"]
     call_plan: CallPlan

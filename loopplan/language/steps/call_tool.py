@@ -45,6 +45,7 @@ class ToolNode(EffectNode):
     def check(self, config: ConfigCheck) -> None:
         if not SERVER_TOOL.fullmatch(self.call_tool.tool):
             config.report(("tool",), "field.invalid", "a tool is named SERVER.TOOL", "for example, crm.find_customer")
+        config.name("tool", self.call_tool.tool, "tool")
         config.value(self.call_tool.arguments, record(None), "arguments")
 
 

@@ -22,6 +22,7 @@ class Condition(LazyModel):
 class ConditionNode(Node):
     label = "Condition"
     icon = "condition"
+    syntaxes = ("graph",)
 
     type: Literal["condition"]
     condition: Condition

@@ -31,6 +31,7 @@ class End(LazyModel):
 class EndNode(Node):
     label = "End"
     icon = "end"
+    syntaxes = ("graph",)
 
     type: Literal["end"]
     end: End

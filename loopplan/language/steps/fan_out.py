@@ -23,6 +23,7 @@ class FanOut(LazyModel):
 class FanOutNode(Node):
     label = "Fan-out"
     icon = "fan_out"
+    syntaxes = ("graph",)
 
     type: Literal["fan_out"]
     fan_out: FanOut

@@ -1,5 +1,6 @@
 """`http_request`: calls a REST API through one of the tenant's connections."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Field as Constraint
@@ -7,7 +8,9 @@ from pydantic import Field as Constraint
 from loopplan.base.shapes import Name
 from loopplan.language import http_parts
 from loopplan.language.configs import ConfigCheck
+from loopplan.language.diagnostics import CompileError
 from loopplan.language.fields import Fields
+from loopplan.language.placeholders import split
 from loopplan.language.signatures import Signatures
 from loopplan.language.steps.base import EffectNode, EffectRequest, LazyModel, Ports, Retry, completed_or_failed
 from loopplan.language.typing_rules import ANY, INTEGER, optional, record
@@ -57,9 +60,10 @@ class HttpNode(EffectNode):
 
     def check(self, config: ConfigCheck) -> None:
         call = self.http_request
+        config.name("connection", call.connection, "connection")
         config.text("path", call.path)
-        with config.checking("path"):
-            http_parts.checked_path(call.path)
+        with config.checking("path"), suppress(CompileError):
+            http_parts.checked_path("x".join(split(call.path)[::2]))
         config.value(call.json_body, optional(ANY), "json")
         for key in ("query", "headers", "form"):
             config.value(value := getattr(call, key), optional(record(None)), key)

@@ -23,6 +23,7 @@ class Join(LazyModel):
 class JoinNode(Node):
     label = "Join"
     icon = "join"
+    syntaxes = ("graph",)
     entrances = ("in", "fail")
 
     type: Literal["join"]

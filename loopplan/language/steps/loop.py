@@ -19,6 +19,7 @@ class Loop(LazyModel):
 class LoopNode(Node):
     label = "Loop"
     icon = "loop"
+    syntaxes = ("graph",)
     entrances = ("in", "next")
 
     type: Literal["loop"]

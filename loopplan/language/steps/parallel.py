@@ -18,6 +18,7 @@ class Parallel(LazyModel):
 class ParallelNode(Node):
     label = "Parallel"
     icon = "parallel"
+    syntaxes = ("graph",)
 
     type: Literal["parallel"]
     parallel: Parallel

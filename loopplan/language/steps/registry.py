@@ -35,12 +35,19 @@ _TYPES = (
     "wait_for_state",
     "http_request",
     "call_tool",
+    "notify",
+    "for_each",
+    "repeat",
+    "branches",
 )
 
 NODE_TYPES: dict[str, type[Node]] = {name: import_module(f"loopplan.language.steps.{name}").NODE for name in _TYPES}
+GRAPH_TYPES = {name: node for name, node in NODE_TYPES.items() if "graph" in node.syntaxes}
 EFFECT_TYPES = {name: node for name, node in NODE_TYPES.items() if issubclass(node, EffectNode)}
 
 if TYPE_CHECKING:
     TaggedNode = Node
+    GraphNode = Node
 else:
     TaggedNode = Annotated[reduce(operator.or_, NODE_TYPES.values()), Field(discriminator="type")]
+    GraphNode = Annotated[reduce(operator.or_, GRAPH_TYPES.values()), Field(discriminator="type")]

@@ -21,6 +21,8 @@ class RequestApproval(LazyModel):
 class ApprovalNode(Node):
     label = "Approval"
     icon = "request_approval"
+    success_port = "approved"
+    takes_with = True
 
     type: Literal["request_approval"]
     request_approval: RequestApproval
@@ -30,6 +32,7 @@ class ApprovalNode(Node):
 
     def check(self, config: ConfigCheck) -> None:
         config.text("assignee", self.request_approval.assignee)
+        config.name("member", self.request_approval.assignee, "assignee")
         config.text("summary", self.request_approval.summary)
         config.values("exclude", self.request_approval.exclude, optional(required("member")))
 

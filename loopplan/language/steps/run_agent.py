@@ -28,6 +28,7 @@ class AgentRequest(EffectRequest):
 class AgentNode(EffectNode):
     label = "Agent"
     icon = "run_agent"
+    takes_with = True
     waits_for = "the agent"
     # A facade marks its run itself, just before it calls an outside tool.
     is_irreversible = False

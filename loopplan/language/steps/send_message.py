@@ -27,6 +27,8 @@ class SendMessage(LazyModel):
 class MessageNode(Node):
     label = "Message"
     icon = "send_message"
+    is_call = True
+    takes_with = True
     waits_for = "its message to be delivered"
 
     type: Literal["send_message"]

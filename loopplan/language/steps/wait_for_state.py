@@ -36,6 +36,7 @@ class WaitForStateNode(EffectNode):
     label = "Wait for state"
     icon = "wait_for_state"
     waits_for = "an entry at"
+    is_call = False
     is_irreversible = False
     request = StateWaitRequest
 

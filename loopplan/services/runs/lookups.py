@@ -15,6 +15,7 @@ from loopplan.model.step_requests import (
     ApprovalRequest,
     CallbackRequest,
     ChildRunRequest,
+    NoticeRequest,
     Post,
     StepRequest,
     TimerRequest,
@@ -33,6 +34,8 @@ def names_in(request: StepRequest) -> list[str]:
             return [request.scope, request.work_scope, request.responder, *request.related_scopes, *request.mentions]
         case Post():
             return [request.scope, *request.mentions]
+        case NoticeRequest():
+            return request.to
     return []
 
 
@@ -62,8 +65,12 @@ class Directory:
             case Post():
                 if not (scope := self._scopes.get(request.scope)):
                     return _failed("message.scope_unresolved", f'there is no scope "{request.scope[:128]}"')
-                deliveries, nudges = _channels([scope]), self._nudges(request)
+                deliveries, nudges = _channels([scope]), self._nudges(request.mentions)
                 return Lookup(deliveries=deliveries, nudges=nudges) if deliveries or nudges else None
+            case NoticeRequest():
+                if unknown := [name for name in request.to if not self._team(name)]:
+                    return _failed("notify.member_unresolved", f'no member goes by "{unknown[0][:256]}"')
+                return Lookup(nudges=self._nudges(request.to))
             case ChildRunRequest():
                 return Lookup(actor=Actor(type="run", id=child_run_id(request.plan, run_id, opened.step_id)))
             case TimerRequest():
@@ -98,13 +105,15 @@ class Directory:
         return Lookup(
             actor=Actor(type="agent", id=agent.id),
             deliveries=_channels([scope]) + ([GATEWAY] if agent.reached_by == "gateway" else []),
-            nudges=self._nudges(request),
+            nudges=self._nudges(request.mentions),
             work=_WORK.get(agent.reached_by),
         )
 
-    def _nudges(self, post: Post) -> list[str]:
-        mentioned = {member.id: member for name in post.mentions for member in self._named(name)}
-        return _channels(member for member in mentioned.values() if member.role != "guest")
+    def _team(self, name: str) -> list[Member]:
+        return [member for member in self._named(name) if member.role != "guest"]
+
+    def _nudges(self, names: list[str]) -> list[str]:
+        return _channels(member for name in names for member in self._team(name))
 
 
 def _channels(owners: Iterable[Member | Scope]) -> list[str]:

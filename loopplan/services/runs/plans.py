@@ -1,14 +1,14 @@
 """Validating, publishing and reading plans."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from loopplan.base import limits
 from loopplan.base.errors import ApiError, not_found
 from loopplan.base.lru_cache import LruCache
-from loopplan.base.shapes import Page
-from loopplan.language.compiler import Compiled, compile_plan
+from loopplan.base.shapes import Model, Page
+from loopplan.language.compiler import Compiled, compile_plan, warn_of_unknown_names
 from loopplan.language.diagnostics import Diagnostic
 from loopplan.language.document import Starters
 from loopplan.language.fields import Fields
@@ -17,9 +17,14 @@ from loopplan.language.signatures import Signatures
 from loopplan.language.source import read_one
 from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.access import Caller
+from loopplan.model.agents import Agent
+from loopplan.model.connections import Connection
+from loopplan.model.directory import Listed, Member, Scope
 from loopplan.services.container import Services
-from loopplan.store import plans
+from loopplan.store import directory, plans
 from loopplan.store.plans import VersionSummary
+
+_NAMED: list[type[Listed]] = [Member, Scope, Agent, Connection]
 
 
 class PlanView(VersionSummary):
@@ -27,6 +32,18 @@ class PlanView(VersionSummary):
     output: Fields
     startable_by: Starters | None = None
     source: str
+
+
+class PinnedCaller(Model):
+    plan: str
+    version: int
+    """Of the plan that it calls."""
+
+
+class Publication(VersionSummary):
+    warnings: list[Diagnostic]
+    pinned_by: list[PinnedCaller]
+    """The plans whose current versions still call another version of this one."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,7 @@ async def validate(services: Services, caller: Caller, source: bytes) -> list[Di
     return (await _compile(services, caller.tenant, source)).diagnostics
 
 
-async def publish(services: Services, caller: Caller, name: str, source: bytes) -> VersionSummary:
+async def publish(services: Services, caller: Caller, name: str, source: bytes) -> Publication:
     caller.require("admin")
     compiled = await _compile(services, caller.tenant, source)
     if not compiled.plan:
@@ -81,9 +98,32 @@ async def publish(services: Services, caller: Caller, name: str, source: bytes) 
         raise ApiError(422, "plan.invalid", message, [found.model_dump() for found in compiled.diagnostics])
     if compiled.name not in (None, name):
         raise ApiError(422, "plan.name_mismatch", f'the plan is named "{compiled.name}", but the URL has "{name}"')
-    return await plans.publish(
-        services.db, caller.tenant, name, compiled.plan, source.decode("utf-8-sig"), caller.actor
-    )
+    db, tenant = services.db, caller.tenant
+    summary = await plans.publish(db, tenant, name, compiled.plan, source.decode("utf-8-sig"), caller.actor)
+    warnings = [*compiled.diagnostics, *await _unknown_names(services, tenant, compiled)]
+    return Publication(**dict(summary), warnings=warnings, pinned_by=await _pinned_by(services, tenant, summary))
+
+
+async def _unknown_names(services: Services, tenant: str, compiled: Compiled) -> list[Diagnostic]:
+    if not (compiled.source and (used := compiled.names_used)):
+        return []
+    known: dict[str, set[str]] = {kind.kind_name().lower(): set() for kind in _NAMED}
+    for document in await directory.named(services.db, tenant, {one.name for one in used}, _NAMED):
+        known[document.kind.lower()].update(document.names())
+    known["tool"] = {one.name for one in used if services.mcp_tools.serves(tenant, one.name.partition(".")[0])}
+    # Only the names that the plan uses have been read, so there is nothing to suggest.
+    places = replace(compiled.source, diagnostics=[])
+    warn_of_unknown_names(places, used, known)
+    return [warning.model_copy(update={"hint": None}) for warning in places.in_order()]
+
+
+async def _pinned_by(services: Services, tenant: str, summary: VersionSummary) -> list[PinnedCaller]:
+    found = []
+    for name in await plans.possible_callers(services.db, tenant, summary.name) if summary.version > 1 else ():
+        plan = (await services.plans.get(tenant, name)).plan
+        pinned = {version for callee, version in plan.calls() if callee == summary.name} - {summary.version}
+        found += [PinnedCaller(plan=name, version=version) for version in sorted(pinned)]
+    return found
 
 
 async def retire(services: Services, caller: Caller, name: str) -> VersionSummary:
