@@ -132,7 +132,7 @@ class Value(StrictModel):
 
     @model_validator(mode="after")
     def _is_one_of_three(self) -> Self:
-        if self.model_fields_set != set(self._as_written()):
+        if len(self.model_fields_set) != 1 or self.model_fields_set != set(self._as_written()):
             raise ValueError("give exactly one of value, ref and expr")
         return self
 

@@ -49,7 +49,10 @@ def test_the_console_can_draw_and_name_a_type(name, node):
 
 @every_type
 def test_the_manual_describes_a_type(name, node):
-    assert any(f"`{name}`" in (ROOT / "docs" / page).read_text() for page in ("plans.md", "control-flow.md"))
+    word = name if node.syntaxes else {"for_each": "forEach", "branches": "parallel"}.get(name, name)
+    assert any(
+        f"`{word}`" in (ROOT / "docs" / page).read_text() for page in ("plans.md", "control-flow.md", "steps.md")
+    )
 
 
 @pytest.mark.parametrize(("name", "node"), EFFECT_TYPES.items())
