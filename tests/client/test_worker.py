@@ -89,7 +89,9 @@ FAILURES = {
 
 
 @pytest.mark.parametrize(("task", "code", "words"), FAILURES.values(), ids=FAILURES)
-def test_a_tasks_failure_is_the_steps_error(team, serve, task, code, words):
+def test_a_tasks_failure_is_the_steps_error(team, serve, task, code, words, caplog):
+    # pytest-xdist cannot pass on a captured log that holds half of a surrogate pair.
+    caplog.set_level("CRITICAL", "loopplan_client")
     serve(task)
     cause = team.ended(team.start(one_step()))["error"]["cause"]
     assert (cause["stepId"], cause["code"]) == ("ask", code)
