@@ -22,6 +22,7 @@ x-loopplan: &loopplan
   environment:
     LOOPPLAN_CONFIG: /etc/loopplan/loopplan.toml
     LOOPPLAN_SECRET: ${LOOPPLAN_SECRET:?put a random one in .env}
+    LOOPPLAN_ENCRYPTION_KEYS: ${LOOPPLAN_ENCRYPTION_KEYS:?put a random one in .env}
     LOOPPLAN_MONGO_URI: mongodb://loopplan:${MONGO_PASSWORD:?put a random one in .env}@mongodb:27017/loopplan?replicaSet=loopplan&authSource=admin
     LOOPPLAN_TEMPORAL_ADDRESS: temporal:7233
     LOOPPLAN_TEMPORAL_UI_URL: ${LOOPPLAN_TEMPORAL_UI_URL:-http://127.0.0.1:8233}

@@ -20,7 +20,7 @@ from tests.support.plans import Team, review
 
 ROOT = Path(__file__).parents[2]
 COMPOSE = Executable("docker-compose", "docker-compose >=2.24", "https://docs.docker.com/compose/install/")
-SECRETS = ("LOOPPLAN_SECRET", "MONGO_PASSWORD", "POSTGRES_PASSWORD")
+SECRETS = ("LOOPPLAN_SECRET", "LOOPPLAN_ENCRYPTION_KEYS", "MONGO_PASSWORD", "POSTGRES_PASSWORD")
 
 
 def configure(folder, names):
@@ -60,6 +60,11 @@ def test_the_settings_file_is_mounted_where_the_api_and_the_worker_look_for_it(c
         [mount] = service["volumes"]
         assert Path(mount["source"]).name == "loopplan.toml" and mount["read_only"]
         assert mount["target"] == service["environment"]["LOOPPLAN_CONFIG"]
+
+
+def test_the_api_and_the_worker_have_the_same_encryption_keys(composed):
+    api, worker = (composed[name]["environment"]["LOOPPLAN_ENCRYPTION_KEYS"] for name in ("api", "worker"))
+    assert api == worker != composed["api"]["environment"]["LOOPPLAN_SECRET"]
 
 
 def test_the_workers_metrics_are_published(composed):
