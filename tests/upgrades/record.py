@@ -1,15 +1,16 @@
-"""Records this release for later ones to open: `make fixtures`.
+"""Records this code for later releases to open: `make fixtures`.
 
-The recording is named after the release. Until that is out it may be made again; after, it never changes.
+The recording is `unreleased.json.gz`, which may be made again. At a release it is renamed after the version, and then
+it never changes.
 """
 
 import asyncio
 import base64
+import json
 import re
 import socket
 import tempfile
 import time
-from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,8 +18,10 @@ from temporalio.client import Client
 
 from loopplan.cli.stack import servers as stack
 from loopplan.language.source import read_one
+from tests.connections.support import Service, Warehouse
 from tests.support.deployment import Deployment, ok
 from tests.support.model_server import ModelServer, envelope
+from tests.support.outside import serving
 from tests.support.plans import Team
 from tests.upgrades import recording, story
 
@@ -28,29 +31,38 @@ OF_THE_MOMENT = {"notices", "runtime_processes", "runtime_counts", "wake_leases"
 
 
 def main():
+    service, warehouse = Service(), Warehouse()
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(stack, "_DYNAMIC_CONFIG", (*stack._DYNAMIC_CONFIG, EARLY)),
         stack.running_services(Path(folder)) as services,
         ModelServer() as model,
+        serving(service.app),
+        serving(lambda _: warehouse.server.streamable_http_app()) as warehouse_url,
     ):
         model.default = envelope({"code": "8518.30"})
-        deployment = Deployment(services, Path(folder), model.env() | {"AGENT_DIALOGUE_IDLE_TTL_MS": str(10**12)})
+        env = {
+            "AGENT_DIALOGUE_IDLE_TTL_MS": str(10**12),
+            "LOOPPLAN_MCP_SERVERS": json.dumps({"warehouse": {"url": f"{warehouse_url}/mcp"}}),
+        }
+        deployment = Deployment(services, Path(folder), model.env() | env)
         try:
-            made = record(deployment.start(), services, model)
+            made = record(deployment.start(), services, model, service)
         finally:
             deployment.close()
     check_for_traces_of_this_machine(made)
-    path = recording.save(version("loopplan"), made)
+    path = recording.save(recording.UNRELEASED, made)
     print(f"{path.name}: {len(made['histories'])} histories, {path.stat().st_size:,} bytes")
 
 
-def record(deployment, services, model):
+def record(deployment, services, model, service):
     team = Team(deployment.new_tenant())
     story.finished_runs(team, services)
+    story.calls(team, service)
+    story.waits(team)
     story.cancelled_runs(team, services)
     chat = story.wakes(team, model)
-    story.open_runs(team)
+    story.open_runs(team, service)
     time.sleep(3)
     deployment.worker.stop()
     histories = asyncio.run(all_histories(services))
@@ -62,6 +74,7 @@ def record(deployment, services, model):
     deployment.api.stop()
     return {
         "secret": deployment.env["LOOPPLAN_SECRET"],
+        "encryptionKeys": deployment.env["LOOPPLAN_ENCRYPTION_KEYS"],
         "keys": {name: user.key for name, user in users.items()},
         "answers": answers,
         "nodeTypes": node_types,
@@ -74,6 +87,7 @@ def record(deployment, services, model):
 def reads(team, chat):
     lists = ["members", "scopes", "agents", "skills", "triggers", "keys", "plans", "scopes/ops/messages"]
     lists += ["state/entries?prefix=/tasks/1", "state/events?namespace=/tasks/1", "state/wakes", "runs?plan=review"]
+    lists += ["connections"]
     plans = [f"plans/{found['name']}" for found in team.all_of("/api/plans")]
     runs = [f"runs/{run['runId']}{part}" for run in team.all_of("/api/runs") for part in ("", "/events")]
     paths = [f"/api/{path}" for path in lists + plans + runs] + [chat.path, f"{chat.path}/result"]

@@ -1,6 +1,7 @@
 """A recording: the database and the histories that one release left behind, and what its API said of them."""
 
 import gzip
+import math
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.support.plans import Team
 from tests.support.query_plans import no_collection_scan
 
 FOLDER = Path(__file__).with_name("recorded")
+UNRELEASED = "unreleased"
 
 
 class RecordedTeam(Team):
@@ -19,8 +21,13 @@ class RecordedTeam(Team):
 
 
 def paths():
-    """Oldest release first."""
-    return sorted(FOLDER.iterdir(), key=lambda path: [int(part) for part in path.name.split(".")[:3]])
+    """Oldest release first, and unreleased code last."""
+
+    def age(path):
+        name = path.name.removesuffix(".json.gz")
+        return [math.inf] if name == UNRELEASED else [int(part) for part in name.split(".")]
+
+    return sorted(FOLDER.iterdir(), key=age)
 
 
 def save(name, recording):
@@ -49,7 +56,11 @@ def restore(recording, database):
 @contextmanager
 def served(recording, services, folder, env=None):
     """An API, and no worker yet, on the recorded database."""
-    with closing(Deployment(services, folder, {"LOOPPLAN_SECRET": recording["secret"], **(env or {})})) as deployment:
+    secrets = {"LOOPPLAN_SECRET": recording["secret"]}
+    # Release 0.1.0 encrypted nothing.
+    if "encryptionKeys" in recording:
+        secrets["LOOPPLAN_ENCRYPTION_KEYS"] = recording["encryptionKeys"]
+    with closing(Deployment(services, folder, secrets | (env or {}))) as deployment:
         restore(recording, deployment.mongo)
         with no_collection_scan(deployment):
             deployment.start_api(deployment.port)

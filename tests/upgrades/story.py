@@ -1,11 +1,15 @@
 """What is done to make a recording: something of every kind, finished and open."""
 
+import threading
+
+from tests.connections.support import connect, request, retries, using
 from tests.state.plans import PRODUCT, read_state, write_state
 from tests.state.support import REQUEST, error_of, put, result_of
 from tests.support.deployment import eventually, ok
 from tests.support.dialogue import Chat, add_classifier
 from tests.support.model_server import Reply, envelope
 from tests.support.plans import (
+    COUNT,
     TEXT,
     approval,
     callback,
@@ -24,6 +28,7 @@ from tests.support.temporal import send_signal, temporal
 
 LARGE = "A product with a long description. " * 3000
 """Too large for a history, so it is kept by reference."""
+TOKEN = "a-token-for-the-recording"
 
 
 def tasks():
@@ -82,6 +87,35 @@ def finished_runs(team, services):
     team.ended(run)
 
 
+def calls(team, service):
+    """A chain of quick requests, which makes a stretch; a retry; a slow request, which outlasts one; and a tool."""
+    connect(team, service.url, auth={"bearer": TOKEN})
+    chain = [request("first", "/first"), request("second", "/second", method="POST"), request("third", "/third")]
+    edges = ["first.completed > second", "second.completed > third"]
+    team.ended(team.start(plan(chain, [*edges, "third.completed > done"]), "chain"))
+
+    service.script("/second", 429)
+    service.script("/third", slow := threading.Event())
+    run = team.start(name="chain")
+    eventually(lambda: len(service.to("/third")) == 2)
+    threading.Timer(2, slow.set).start()
+    team.ended(run)
+
+    team.ended(team.start(using("warehouse.reserve", {"reserved": COUNT}, arguments=literal({"sku": "A-1"})), "tool"))
+
+
+def waits(team):
+    """One run that a hook's delivery ends, and one that finds the entry there already."""
+    hook = {"verify": "bearer", "secret": TOKEN, "path": "/builds/{{ body.sha }}/finished"}
+    url = ok(team.admin.put("/api/hooks/ci", json=hook))["url"]
+    step = node("build", "wait_for_state", {"path": "/builds/{{ plan.input.sha }}/finished", "when": "value.passed"})
+    run = team.start(plan([step], ["build.completed > done"], input={"sha": TEXT}), "build", input={"sha": "a"})
+    eventually(lambda: team.read(run)["waiting"])
+    ok(team.admin.post(url, json={"sha": "a", "passed": True}, headers={"Authorization": f"Bearer {TOKEN}"}))
+    team.ended(run)
+    team.ended(team.start(name="build", input={"sha": "a"}))
+
+
 def cancelled_runs(team, services):
     parent = plan([node("call", "call_plan", {"plan": "review"})], ["call.completed > done"])
     run = team.start(parent, "parent")
@@ -113,7 +147,13 @@ def wakes(team, model):
     return chat
 
 
-def open_runs(team):
+def open_runs(team, service):
+    service.script("/busy", 429)
+    busy = request("call", "/busy", retry={"maxAttempts": 2, "backoff": "P3650D"})
+    retrying = team.start(plan([busy], ["call.completed > done"]), "busy")
+    waiting = team.start(name="build", input={"sha": "b"})
+    eventually(lambda: retries(team, retrying) and team.read(waiting)["waiting"])
+
     team.item(team.ana, team.start(name="race"))
     team.approve(run := team.start(name="review"))
     team.item(team.bot, run)

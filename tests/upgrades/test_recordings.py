@@ -1,6 +1,8 @@
 """What earlier releases stored, this one must open. A failure here is a fault in the change, not in the recording."""
 
+import base64
 import json
+import re
 
 import pytest
 from pydantic_core import to_json
@@ -18,7 +20,7 @@ from tests.state.support import put, result_of
 from tests.support.deployment import loopplan, ok, refusal
 from tests.support.model_server import ModelServer, envelope
 from tests.support.replay import CommitListener
-from tests.upgrades import recording
+from tests.upgrades import recording, story
 
 RECORDINGS = recording.paths()
 POSTED = ("scope", "text", "mentions")
@@ -119,9 +121,11 @@ def test_unchanged_source_keeps_its_version_number(recorded, team):
 
 
 async def test_a_history_that_this_code_would_not_have_made_does_not(recorded, deployment):
-    name, text = next(history for history in recorded["histories"] if '"name": "call_model"' in history[1])
+    # Release 0.1.0 has an activity for each kind of job, and later ones share one.
+    activity = re.compile('"name": "(call_model|run_jobs)"')
+    name, text = next(history for history in recorded["histories"] if activity.search(history[1]))
     with pytest.raises(workflow.NondeterminismError):
-        await replay(deployment, [(name, text.replace('"name": "call_model"', '"name": "run_agent"'))])
+        await replay(deployment, [(name, activity.sub('"name": "run_agent"', text))])
 
 
 def test_the_recordings_have_every_workflow_every_ending_and_a_step_of_every_node_type():
@@ -132,6 +136,26 @@ def test_the_recordings_have_every_workflow_every_ending_and_a_step_of_every_nod
     assert [wanted for wanted in endings + names if wanted not in text] == []
 
     assert set(NODE_TYPES) <= {kind for one in recordings for kind in one["nodeTypes"]}
+
+
+def test_the_newest_recording_has_a_stretch_shared_jobs_and_a_retry():
+    newest = recording.load(RECORDINGS[-1])
+    text = "".join(history for _, history in newest["histories"])
+    # A local activity's name is in the encoded details of its marker.
+    details = b"".join(map(base64.b64decode, re.findall(r'"data": "([\w+/=]+)"', text)))
+    assert b"run_stretch" in details and '"name": "run_jobs"' in text
+    assert "step.retrying" in repr(newest["database"]["run_events"])
+
+
+def test_a_stored_secret_opens_with_the_recordings_key(services, tmp_path):
+    newest = recording.load(RECORDINGS[-1])
+    assert story.TOKEN not in repr(newest)
+    with recording.served(newest, services, tmp_path) as deployment:
+        admin = recording.RecordedTeam(deployment.url, newest["keys"]).admin
+        delivered = admin.post(
+            ok(admin.get("/api/hooks/ci"))["url"], json={"sha": "c"}, headers={"Authorization": f"Bearer {story.TOKEN}"}
+        )
+    assert ok(delivered)["outcome"] == "stored"
 
 
 def test_the_api_says_of_the_stored_database_what_it_said_then(recorded, team):
