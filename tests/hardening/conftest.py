@@ -31,6 +31,7 @@ def things(team, deployment):
     """The ids of what the team has."""
     spare = ok(team.admin.post("/api/keys", json={"actor": {"type": "member", "id": "ana"}}))
     return SimpleNamespace(
+        tenant=ok(team.admin.get("/api/me"))["tenant"],
         key=spare["id"],
         succeeded=team.all_of("/api/runs", key="order-7")[0]["runId"],
         failed=team.all_of("/api/runs", status="failed")[0]["runId"],

@@ -18,6 +18,7 @@ class Route:
     """The path's parameters."""
     sound: tuple[int, ...] = (200,)
     """What the request may get from someone who is allowed to send it, after other routes have been tried."""
+    takes_key: bool = True
 
 
 def expectations(things):
@@ -33,9 +34,11 @@ def expectations(things):
     trigger, event = {"plan": "child", "source": {"state": "/a/*"}}, {"eventId": things.event}
     answer = {"idempotencyKey": "k"}, {"statuses": {"admin": 403}, "id": things.succeeded}
     listed = {"members": "ana", "scopes": "ops", "agents": "classifier", "skills": "classify", "triggers": "orders"}
+    hook = {"verify": "bearer", "secret": "the-hooks-secret", "path": "/builds/{{ body.sha }}/finished"}
+    others = {"connections": ("erp", {"baseUrl": "https://erp.example.com"}), "hooks": ("ci", hook)}
     return {
-        "GET /healthz": Route(dict.fromkeys(CALLERS, 200)),
-        "GET /readyz": Route(dict.fromkeys(CALLERS, 200)),
+        "GET /healthz": Route(dict.fromkeys(CALLERS, 200), takes_key=False),
+        "GET /readyz": Route(dict.fromkeys(CALLERS, 200), takes_key=False),
         "GET /metrics": route(admins),
         "GET /api/me": route(("guest", *workers)),
         **{f"GET /api/{kind}": route(members) for kind in listed},
@@ -47,6 +50,20 @@ def expectations(things):
         },
         "PUT /api/triggers/{id}": route(admins, trigger, statuses={"stranger": 422}, id="orders"),
         "DELETE /api/triggers/{id}": route(admins, id="orders"),
+        **{f"GET /api/{kind}": route(admins) for kind in others},
+        **{
+            f"{method} /api/{kind}/{{id}}": route(admins, id=name)
+            for kind, (name, _) in others.items()
+            for method in ("GET", "DELETE")
+        },
+        **{
+            f"PUT /api/{kind}/{{id}}": route(admins, body, statuses=own, id=name)
+            for kind, (name, body) in others.items()
+        },
+        # Only the hook's own secret opens it, and no API key does.
+        "POST /hooks/{tenant}/{id}": Route(
+            dict.fromkeys(CALLERS, 401), at={"tenant": things.tenant, "id": "ci"}, sound=(401,), takes_key=False
+        ),
         "POST /api/agents/{id}/contract/plan": route(members, id="classifier"),
         "POST /api/agents/{id}/contract/apply": route(admins, id="classifier"),
         "POST /api/keys": route(admins, {"actor": {"type": "member", "id": "ana"}}, statuses=unknown),
@@ -67,6 +84,10 @@ def expectations(things):
         "POST /api/runs/{id}/cancel": route(admins, id=things.running),
         "POST /api/runs/{id}/rerun": route(admins, {"force": False}, id=things.failed),
         "GET /api/inbox": route(workers),
+        "POST /api/inbox/claim": route(("agent",), {"limit": 1}, statuses={"stranger": 403, "admin": 403}),
+        "POST /api/runs/{id}/steps/{stepId}/heartbeat": route(
+            (), {}, statuses={"agent": 410, "admin": 403}, sound=(410,), id=things.succeeded, stepId="ask"
+        ),
         "GET /api/scopes/{id}": route(workers, id="ops"),
         "GET /api/scopes/{id}/messages": route(workers, id="ops"),
         "POST /api/runs/{id}/steps/{stepId}/decision": route(

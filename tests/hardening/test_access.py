@@ -33,12 +33,14 @@ def test_each_caller_gets_what_their_role_allows_and_outsiders_see_and_change_no
     }
     assert operations.keys() == expected.keys(), "every route needs its line in routes.py"
     before = stored(deployment.mongo)
-    private = [*vars(things).values(), "earphones", "classifier", "on-call", "May we?", "Classify goods", "lost-race"]
+    # The guest belongs to the tenant, and so may know its name.
+    ids = [value for name, value in vars(things).items() if name != "tenant"]
+    private = [*ids, "earphones", "classifier", "on-call", "May we?", "Classify goods", "lost-race"]
 
     wrong = []
     for name, route in expected.items():
         method, path = name.split()
-        assert ("security" in operations[name]) == (route.statuses["nobody"] == 401), name
+        assert ("security" in operations[name]) == route.takes_key, name
         for caller, client in callers.items():
             answer = client.request(method, path.format(**route.at), json=route.body, params=route.query)
             if answer.status_code != route.statuses[caller]:

@@ -22,16 +22,17 @@ CHECKS = [
     checks.response_schema_conformance,
 ]
 # These can store an address. They go to a tenant that holds no dialogue, so that nothing ever dials one.
-WITH_ADDRESSES = {"PUT /api/agents/{id}", "PUT /api/members/{id}", "PUT /api/scopes/{id}"}
+WITH_ADDRESSES = {"PUT /api/agents/{id}", "PUT /api/members/{id}", "PUT /api/scopes/{id}", "PUT /api/connections/{id}"}
 
 
 def test_the_answer_to_a_sound_request_is_as_documented_and_to_any_other_too(deployment, team, things):
     schema = schemathesis.openapi.from_url(f"{deployment.url}/openapi.json")
     routes, apart, failures = expectations(things), deployment.new_tenant(), []
     trials = [(trial, found.ok()) for trial in (send_sound, send_generated) for found in schema.get_all_operations()]
+    senders = {"decision": team.ana, "inbox": team.ana} | dict.fromkeys(("callback", "claim", "heartbeat"), team.bot)
     # Deleting comes last, so that the rest has something to work on.
     for trial, operation in sorted(trials, key=lambda pair: pair[1].method == "delete"):
-        by = {"decision": team.ana, "inbox": team.ana, "callback": team.bot}.get(operation.path.split("/")[-1])
+        by = senders.get(operation.path.split("/")[-1])
         user = apart if operation.label in WITH_ADDRESSES else by or team.admin
         try:
             trial(operation, routes[operation.label], {"Authorization": f"Bearer {user.key}"})
@@ -57,9 +58,11 @@ def send_generated(operation, route, headers):
     def generated(case, about_something_real):
         if about_something_real:
             case.path_parameters = dict(route.at)
-        # Only these two make a sound request slow.
+        # Only these make a sound request slow.
         if isinstance(case.query, dict) and is_positive(case.query.get("wait")):
             case.query["wait"] = 0.001
+        if isinstance(case.body, dict) and operation.path.endswith("claim") and is_positive(case.body.get("wait")):
+            case.body["wait"] = 0.001
         if isinstance(case.body, dict) and operation.path.endswith("benchmark") and is_positive(case.body.get("runs")):
             case.body["runs"] = 2
         case.call_and_validate(headers=headers, checks=CHECKS, timeout=90)
