@@ -48,6 +48,8 @@ def _prepare(stack, services, folder, size):
     team.publish(long_plan(197), "long")
     add_facade(team.admin)
     ok(team.admin.put("/api/members/ana", json={"role": "admin"}))
+    ok(team.admin.put("/api/connections/erp", json={"baseUrl": "https://erp.example.com"}))
+    ok(team.admin.put("/api/hooks/ci", json={"verify": "bearer", "secret": "the-hooks-secret", "path": "/builds/last"}))
     pages = {
         "inbox": "/inbox",
         "approval": f"/inbox/{filled.runs['running']}/approve",
@@ -67,6 +69,8 @@ def _prepare(stack, services, folder, size):
         "state entry": f"/state/events/{filled.event_id}",
         "intake requests": "/state/intake",
         "failed wakes": "/state/wakes",
+        "connections": "/connections",
+        "hooks": "/connections/hooks",
         "dashboard": "/dashboard/agent-runtime",
     }
     visitor = signed_in(team.ana)

@@ -15,6 +15,8 @@ from tests.support.plans import Team, review
 
 ROUNDS = 7
 SELF_TIMING = {"POST /api/agent-runtime/benchmark"}
+CONNECTION = {"baseUrl": "https://erp.example.com", "auth": {"bearer": "the-services-token"}}
+HOOK = {"verify": "bearer", "secret": "the-hooks-secret", "path": "/builds/{{ body.sha }}/finished"}
 _numbers = itertools.count()
 
 
@@ -47,7 +49,7 @@ class Site:
         return done.stdout.strip()
 
     def round(self):
-        for part in (self.directory, self.runs, self.state, self.agents, self.commands):
+        for part in (self.directory, self.other_systems, self.runs, self.state, self.agents, self.commands):
             part()
 
     def directory(self):
@@ -75,6 +77,21 @@ class Site:
         self.time("GET /api/plans/{name}", "p")
         self.time("GET /api/plans/{name}/versions", "p")
 
+    def other_systems(self):
+        for kind, body in {"connection": CONNECTION, "hook": HOOK}.items():
+            for name in ("x", "y"):
+                self.time(f"PUT /api/{kind}s/{{id}}", name, json=body)
+            self.time(f"GET /api/{kind}s/{{id}}", "x")
+            self.time(f"GET /api/{kind}s")
+        sender = {"Authorization": f"Bearer {HOOK['secret']}"}
+        self.time(
+            "POST /hooks/{tenant}/{id}", self.team.admin.tenant, "x", json={"sha": next(_numbers)}, headers=sender
+        )
+        for kind in ("connection", "hook"):
+            self.time(f"DELETE /api/{kind}s/{{id}}", "x")
+            self.command(f"{kind} list")
+            self.command(f"{kind} remove", "y")
+
     def runs(self):
         team, long_run = self.team, self.filled.long_run
         first = self.time("POST /api/runs", json={"plan": "p", "key": f"k{next(_numbers)}"})["runId"]
@@ -86,6 +103,11 @@ class Site:
         self.time("GET /api/runs/{id}", run)
         steps, key = "POST /api/runs/{id}/steps/{stepId}", {"idempotencyKey": "k"}
         self.time(f"{steps}/decision", run, "approve", by=team.ana, json=key | {"decision": "approved"})
+        [item] = self.time("POST /api/inbox/claim", by=team.bot, json={"wait": 30})["items"]
+        claim = item["runId"], item["stepId"]
+        self.time(f"{steps}/heartbeat", *claim, by=team.bot, json={"claimId": item["claimId"]})
+        self.command("heartbeat", *claim, item["claimId"], by=team.bot)
+        self.command("claim", by=team.bot)
         self.time(f"{steps}/callback", run, "ask", by=team.bot, json=key | {"output": {"result": "fine"}})
         self.time("GET /api/scopes/{id}/messages", "ops")
         self.time("GET /api/runs/{id}/events", long_run, params={"limit": 20})
