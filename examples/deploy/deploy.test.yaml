@@ -6,7 +6,7 @@ cases:
     steps:
       build: {output: {workflow_run: {conclusion: success}}, after: PT10M}
       release: {output: {}}
-    expect: {status: succeeded, steps: {release: {at: PT10M}, deadline: fenced}}
+    expect: {status: succeeded, steps: {release: {at: PT10M}, build: {port: completed}}}
 
   - name: the build fails
     input: {sha: 4f2a9c1}
@@ -16,7 +16,7 @@ cases:
 
   - name: no build finishes within the hour
     input: {sha: 4f2a9c1}
-    expect: {status: failed, code: no_build, steps: {build: fenced, release: never}}
+    expect: {status: failed, code: no_build, steps: {build: {port: timed_out, at: PT1H}, release: never}}
 
   - name: the hosting service refuses the release
     input: {sha: 4f2a9c1}

@@ -25,6 +25,10 @@ cases:
     expect:
       output: {approved: false, decidedBy: bo}
       steps: {approve: fenced, escalate: {at: PT26H}}
+  - name: nobody approves their own request
+    input: *request
+    startedBy: ana
+    expect: {status: failed, code: approval_impossible, steps: {escalate: never}}
   - name: silence approves nothing
     input: *request
     expect: {status: running, steps: {escalate: waiting}}

@@ -21,3 +21,8 @@ cases:
       draft: {output: {text: A draft.}}
       review: {decision: rejected}
     expect: {status: failed, code: never_approved, steps: {round.2.review: {port: rejected}}}
+  - name: a writer that fails is not taken for three rejections
+    input: *job
+    steps:
+      draft: {error: {code: out_of_ink}}
+    expect: {status: failed, code: out_of_ink, steps: {round.0.review: never}}

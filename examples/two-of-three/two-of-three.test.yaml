@@ -2,31 +2,42 @@ kind: PlanTest
 plan: two-of-three.yaml
 cases:
   - name: two approve, and the third is no longer asked
-    input: {payment: invoice 7, approvers: [ana, bo, cy]}
+    input: {payment: invoice 7, first: ana, second: bo, third: cy}
     steps:
-      each.0.vote: {decision: approved, after: PT1H}
-      each.2.vote: {decision: approved, after: PT2H}
+      first: {decision: approved, after: PT1H}
+      third: {decision: approved, after: PT2H}
     expect:
       status: succeeded
       output: {approvedBy: [ana, cy]}
-      steps: {each.1.vote: fenced}
+      steps: {second: fenced}
   - name: two reject
-    input: {payment: invoice 7, approvers: [ana, bo, cy]}
+    input: {payment: invoice 7, first: ana, second: bo, third: cy}
     steps:
-      vote: {decision: rejected}
+      first: {decision: rejected}
+      second: {decision: rejected}
     expect: {status: failed, code: too_few_approvals}
   - name: the requester has no vote
-    input: {payment: invoice 7, approvers: [ana, bo, cy]}
+    input: {payment: invoice 7, first: ana, second: bo, third: cy}
     startedBy: ana
     steps:
-      vote: {decision: approved}
+      first: {decision: approved}
+      second: {decision: approved}
+      third: {decision: approved}
     expect:
       status: succeeded
       output: {approvedBy: [bo, cy]}
-      steps: {each.0.vote: {port: failed}}
+      steps: {first: {port: failed}}
   - name: one person named twice counts once
-    input: {payment: invoice 7, approvers: [ana, ana, bo]}
+    input: {payment: invoice 7, first: ana, second: ana, third: bo}
     steps:
-      vote: {decision: approved}
-      each.2.vote: {decision: rejected, after: PT1H}
+      first: {decision: approved}
+      second: {decision: approved}
+      third: {decision: rejected, after: PT1H}
     expect: {status: failed, code: too_few_approvals}
+  - name: one person named twice still needs only one other
+    input: {payment: invoice 7, first: ana, second: ana, third: bo}
+    steps:
+      first: {decision: approved}
+      second: {decision: approved}
+      third: {decision: approved, after: PT1H}
+    expect: {status: succeeded, output: {approvedBy: [ana, bo]}}
