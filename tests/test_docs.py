@@ -46,6 +46,11 @@ def test_the_tutorial_prints_what_it_says(admin, tmp_path):
     assert [line for line in lines if not line.startswith("$ ") and line not in printed] == []
 
 
+def test_the_tutorial_shows_the_plan_that_init_writes():
+    [shown] = blocks((ROOT / "docs/tutorial.md").read_text(), "yaml")
+    assert (ROOT / "loopplan/cli/offline/starter/expense.yaml").read_text().partition("\n")[2] == shown
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -30,21 +30,25 @@ def test_every_example_is_sound_and_passes_its_tests():
 
 
 def test_init_writes_a_folder_that_passes_and_never_overwrites(starter):
-    assert "ports: 3 of 5; not reached: approve.failed, tell.failed" in loopplan("test", starter).stdout
+    assert loopplan("test", starter).stdout.endswith("  ports: 3 of 3\n2 passed, 0 failed\n")
     (starter / "team.yaml").write_text("mine")
     assert "file.exists" in loopplan("init", starter).stderr
     assert (starter / "team.yaml").read_text() == "mine"
 
 
+def test_the_ports_that_no_case_reached_are_named():
+    assert "ports: 7 of 9; not reached: keep.failed, cool_off.failed" in loopplan("test", EXAMPLES / "release").stdout
+
+
 def test_validate_shows_the_line_with_a_caret_under_wide_characters_too(starter):
-    edit(starter / "expense.yaml", "scope: {value: finance}", 'scope: {value: 财务, rfe: "\\e[2J"}')
+    edit(starter / "expense.yaml", "  what: string", '  what: {description: 财务, type: string, requried: "\\e[2J"}')
     done = loopplan("validate", "expense.yaml", cwd=starter)
     assert done.returncode == 1
     assert done.stdout.splitlines() == [
-        'expense.yaml:31:28 error field.unknown: "rfe" is not a key here',
-        '    31 |         scope: {value: 财务, rfe: "\\e[2J"}',
-        "       |                              ^",
-        '  hint: did you mean "ref"?',
+        'expense.yaml:6:41 error field.unknown: "requried" is not a key here',
+        '     6 |   what: {description: 财务, type: string, requried: "\\e[2J"}',
+        "       |                                           ^",
+        '  hint: did you mean "required"?',
     ]
 
 
@@ -76,7 +80,7 @@ def test_a_failing_case_prints_what_differed_and_the_path_it_took(starter):
 def test_a_call_is_type_checked_against_the_plan_beside_it(tmp_path):
     for name in ("purchase.yaml", "chased-approval.yaml"):
         (tmp_path / name).write_text((EXAMPLES / "escalation" / name).read_text())
-    edit(tmp_path / "purchase.yaml", "output.decidedBy", "output.decider")
+    edit(tmp_path / "purchase.yaml", "sign_off.decidedBy", "sign_off.decider")
     assert "ref.unknown" in loopplan("validate", tmp_path / "purchase.yaml").stdout
 
 
@@ -89,8 +93,8 @@ def test_the_schema_accepts_a_plan_and_refuses_a_typo(starter):
 
 def test_graph_draws_every_route(starter):
     lines = loopplan("graph", starter / "expense.yaml").stdout.splitlines()
-    assert lines[:3] == ["flowchart TD", "  start((start)) --> n0", '  n0["approve<br/>request_approval"]']
-    assert '  n0 -->|"rejected"| n3' in lines
-    assert sum("|" in line for line in lines) == 5
+    assert lines[:3] == ["flowchart TD", "  start((start)) --> n0", '  n0["approve<br/>requestApproval"]']
+    assert '  n0 -->|"rejected"| n1' in lines
+    assert sum("|" in line for line in lines) == 3
     edit(starter / "expense.yaml", "kind: PlanVersion", "kind: planVersion")
     assert 'did you mean "PlanVersion"?' in loopplan("graph", starter / "expense.yaml").stdout
