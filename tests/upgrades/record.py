@@ -17,6 +17,7 @@ from unittest.mock import patch
 from temporalio.client import Client
 
 from loopplan.cli.stack import servers as stack
+from loopplan.language.compiler import compile_plan
 from loopplan.language.source import read_one
 from tests.connections.support import Service, Warehouse
 from tests.support.deployment import Deployment, ok
@@ -58,6 +59,7 @@ def main():
 def record(deployment, services, model, service):
     team = Team(deployment.new_tenant())
     story.finished_runs(team, services)
+    story.step_lists(team)
     story.calls(team, service)
     story.waits(team)
     story.cancelled_runs(team, services)
@@ -95,9 +97,11 @@ def reads(team, chat):
 
 
 def types_of_steps(team, run):
-    nodes = read_one(ok(team.admin.get(f"/api/plans/{run['plan']}"))["source"].encode()).value["graph"]["nodes"]
+    written = read_one(ok(team.admin.get(f"/api/plans/{run['plan']}"))["source"].encode())
     taken = {event["nodeId"] for event in team.events(run["runId"])}
-    return [node["type"] for node in nodes if node["id"] in taken]
+    if "graph" in written.value:
+        return [node["type"] for node in written.value["graph"]["nodes"] if node["id"] in taken]
+    return [node.type for node in compile_plan(written).plan.nodes.values() if node.id in taken]
 
 
 async def all_histories(services):

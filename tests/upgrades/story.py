@@ -29,6 +29,36 @@ from tests.support.temporal import send_signal, temporal
 LARGE = "A product with a long description. " * 3000
 """Too large for a history, so it is kept by reference."""
 TOKEN = "a-token-for-the-recording"
+STEP_LIST = """
+apiVersion: loop.plan/v1
+kind: PlanVersion
+input: {items: [integer]}
+state: {refused: {type: array, items: {type: integer}, default: []}}
+steps:
+  - id: each
+    forEach: "{{ input.items }}"
+    do:
+      - id: approve
+        if: item > 1
+        requestApproval: {assignee: ana, summary: "Accept {{ item }}?"}
+        with: {position: "{{ index }}"}
+        on:
+          rejected:
+            - setVariable: {refused: "{{ state.refused + [item] }}"}
+            - continue: true
+    result: "{{ has(steps.approve) }}"
+  - id: both
+    parallel:
+      told:
+        - notify: {to: admin, text: "{{ size(state.refused) }} refused"}
+      rested:
+        - {id: twice, repeat: [{wait: PT0.05S}], until: index == 1, max: 3}
+  - id: late
+    wait: P3650D
+    timeout: PT0.5S
+    on: {timed_out: [{continue: true}]}
+  - return: {approved: "{{ steps.each.results }}", passes: "{{ steps.twice.passes }}", inTime: "{{ has(steps.late) }}"}
+"""
 
 
 def tasks():
@@ -85,6 +115,15 @@ def finished_runs(team, services):
     for _ in range(8):
         team.work(run)
     team.ended(run)
+
+
+def step_lists(team):
+    """A list of steps that goes through a handler and a timeout."""
+    ok(team.admin.put("/api/plans/listed", content=STEP_LIST))
+    team.item(team.ana, run := team.start(name="listed", input={"items": [1, 2, 3]}))
+    ok(team.decide(run, "each.1.approve", "rejected"))
+    team.approve(run)
+    assert team.ended(run)["output"] == {"approved": [False, False, True], "passes": 2, "inTime": False}
 
 
 def calls(team, service):
@@ -158,6 +197,7 @@ def open_runs(team, service):
     team.approve(run := team.start(name="review"))
     team.item(team.bot, run)
     team.approve(team.start(fan_out(approval("approve"), 2, "approved"), "several", input={"items": [1, 2, 3]}))
+    team.approve(team.start(name="listed", input={"items": [2, 3]}))
 
 
 def owed(team):
