@@ -26,7 +26,9 @@ def blocks(text, language):
 
 
 def test_every_yaml_document_is_sound(tmp_path):
-    shutil.copy(ROOT / "loopplan/cli/offline/starter/expense.yaml", tmp_path)
+    for name in ("expense.yaml", "team.yaml"):
+        shutil.copy(ROOT / "loopplan/cli/offline/starter" / name, tmp_path)
+    (tmp_path / "admin.yaml").write_text("kind: Member\nid: admin\n")
     for page in PAGES:
         for number, block in enumerate(blocks(page.read_text(), "yaml")):
             if re.search(r"^kind:", block, re.MULTILINE):
