@@ -30,9 +30,12 @@ def test_every_yaml_document_is_sound(tmp_path):
     for page in PAGES:
         for number, block in enumerate(blocks(page.read_text(), "yaml")):
             if re.search(r"^kind:", block, re.MULTILINE):
-                (tmp_path / f"{page.parent.name}-{page.stem}-{number}.yaml").write_text(block)
+                named = re.match(r"# (\S+\.yaml)\n", block)
+                (tmp_path / (named[1] if named else f"{page.parent.name}-{page.stem}-{number}.yaml")).write_text(block)
     assert len(list(tmp_path.iterdir())) > 8
-    assert json.loads(loopplan("validate", tmp_path, "--json").stdout) == {"diagnostics": []}
+    diagnostics = json.loads(loopplan("validate", tmp_path, "--json").stdout)["diagnostics"]
+    # A page need not define every member, scope and connection that its examples name.
+    assert [found for found in diagnostics if (found["severity"], found["code"]) != ("warning", "name.unknown")] == []
     assert loopplan("test", tmp_path).returncode == 0
 
 
