@@ -9,7 +9,7 @@ from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, Visit, pag
 from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.model.messages import Decision
-from loopplan.services.runs import answers, overview, queries
+from loopplan.services.runs import answers, inbox, overview
 
 router = page_router()
 _KEY = "console"
@@ -19,7 +19,7 @@ _KEY = "console"
 @router.get("/inbox")
 async def list_items(visit: TheVisit, cursor: Cursor = None, seen: str = "") -> Response:
     glance = await overview.glance_at_inbox(visit.services, visit.caller, seen, LIVE_SECONDS if seen else 0)
-    items = await queries.read_inbox(visit.services, visit.caller, None, cursor, ROWS)
+    items = await inbox.read_inbox(visit.services, visit.caller, None, cursor, ROWS)
     return await visit.page("inbox", items=items, cursor=cursor, inbox=glance)
 
 

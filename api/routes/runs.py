@@ -14,10 +14,11 @@ from loopplan.model.messages import Callback, Decision, Status
 from loopplan.model.runs import MessageRecord, RunSummary, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
-from loopplan.services.runs import answers, claims, queries, start
+from loopplan.services.runs import answers, claims, inbox, queries, start
 from loopplan.services.runs.answers import Outcome
 from loopplan.services.runs.claims import Claimed, ClaimRequest, Extended, Heartbeat
-from loopplan.services.runs.queries import InboxItem, RunFilter, RunView
+from loopplan.services.runs.inbox import InboxItem
+from loopplan.services.runs.queries import RunFilter, RunView
 from loopplan.services.runs.start import RunRequest
 from loopplan.services.runs.tokens import TOKEN_PREFIX
 from loopplan.store.database import StoreError
@@ -133,7 +134,7 @@ async def read_inbox(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[InboxItem]:
-    return await queries.read_inbox(services, caller, run_id, cursor, limit, wait)
+    return await inbox.read_inbox(services, caller, run_id, cursor, limit, wait)
 
 
 @router.post("/inbox/claim")

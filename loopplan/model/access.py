@@ -4,9 +4,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopplan.base.errors import forbidden
-from loopplan.base.shapes import Actor
+from loopplan.base.shapes import Actor, Model
 
 Role = Literal["admin", "member", "agent", "guest"]
+
+
+class Credential(Model):
+    """How a caller proved who they are. The audit trail keeps it, so that a key made for someone else shows."""
+
+    type: Literal["key", "invitation", "oidc", "token"]
+    id: str | None = None
+    issued_by: Actor | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +22,7 @@ class Caller:
     tenant: str
     actor: Actor
     role: Role
+    credential: Credential | None = None
 
     def require(self, *roles: Role) -> None:
         """Let the named roles pass. An admin always does."""

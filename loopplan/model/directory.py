@@ -1,8 +1,9 @@
 """Members and scopes, and what every document in the directory has."""
 
+from datetime import datetime
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import AwareDatetime, Field, StringConstraints
 
 from loopplan.base.shapes import JsonObject, Name, StrictModel
 from loopplan.model.channels import Channel, public_part
@@ -40,6 +41,13 @@ class Listed(StrictModel):
         return document
 
 
+class Away(StrictModel):
+    """Until this time, the delegate may decide the member's approvals, in the delegate's own name."""
+
+    until: Annotated[AwareDatetime, Field(strict=False)]
+    delegate: Name
+
+
 class Member(Listed):
     secret_paths = _CHANNEL_SECRETS
 
@@ -48,7 +56,12 @@ class Member(Listed):
     aliases: Annotated[list[Label], Field(max_length=100)] = []
     on_duty: bool = True
     role: Literal["member", "admin", "guest"] = "member"
+    manager: Name | None = None
+    away: Away | None = None
     channels: Annotated[list[Channel], Field(max_length=10)] = []
+
+    def delegate_at(self, moment: datetime) -> str | None:
+        return self.away.delegate if self.away and moment < self.away.until else None
 
     def names(self) -> list[str]:
         return [self.id, *self.aliases]

@@ -86,6 +86,10 @@ class StepRecord(Model):
     lease_seconds: float | None = None
     retry: PendingRetry | None = None
 
+    def has_asked(self, actor: Actor) -> bool:
+        """Whether this actor is, or ever was, asked to answer the step."""
+        return actor == self.actor
+
     @property
     def client_message_id(self) -> str:
         return message_id(self.run_id, self.step_id)

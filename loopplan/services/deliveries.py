@@ -19,8 +19,8 @@ from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import ApprovalRequest, NoticeRequest, Post
 from loopplan.services.container import Services
 from loopplan.services.runs.attempts import Attempt
+from loopplan.services.runs.inbox import InboxItem, inbox_item
 from loopplan.services.runs.lookups import GATEWAY
-from loopplan.services.runs.queries import InboxItem, inbox_item
 from loopplan.store import directory
 
 _LONGEST_NUDGE = 1000

@@ -1,5 +1,6 @@
 """Stores commits and notes. Any number of them, of any runs, share one transaction and so one journal write."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -67,6 +68,7 @@ class _Group:
         }
         self._batches: dict[str, Document] = {}
         self._fenced: list[str] = []
+        self._asked: dict[str, set[str]] = defaultdict(set)
 
     async def store(self, writes: Sequence[LookedUp | Note]) -> list[Receipt]:
         db, session = self._db, self._tx.session
@@ -79,6 +81,10 @@ class _Group:
             if isinstance(write, LookedUp):
                 write.steps.clear()
         receipts = [self._one(write, heads.get(write.run_id)) for write in writes]
+        for run_id, members in self._asked.items():
+            self._changes["runs"].append(
+                UpdateOne({"_id": run_id}, {"$addToSet": {"asked": {"$each": sorted(members)}}})
+            )
         for collection, changes in self._changes.items():
             if changes:
                 await db[collection].bulk_write(_as_one_command(changes), session=session)
@@ -198,7 +204,14 @@ class _Group:
             self._start_child(run, step, step.request, step.actor.id)
         elif step.actor:
             self._tx.topics.update(steps.inbox_topic(step.tenant, step.actor, only) for only in (None, step.run_id))
+            if step.actor.type == "member":
+                self._note_asked(run, [step.actor.id])
         return step
+
+    def _note_asked(self, run: Document, members: list[str]) -> None:
+        """Whoever is asked to decide may read the status of the run, and of the runs above it."""
+        for run_id in (run["_id"], *run.get("lineage", ())[::2]):
+            self._asked[run_id].update(members)
 
     def _start_child(self, run: Document, step: StepRecord, request: ChildRunRequest, child_id: str) -> None:
         child = RunRecord(

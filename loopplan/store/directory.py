@@ -8,9 +8,9 @@ from pymongo.collation import Collation, CollationStrength
 
 from loopplan.base import clock
 from loopplan.base.shapes import Page
-from loopplan.model.directory import Listed
+from loopplan.model.directory import Listed, Member
 from loopplan.store import subscriptions
-from loopplan.store.database import Database, Transaction
+from loopplan.store.database import Database, Document, Transaction
 
 L = TypeVar("L", bound=Listed)
 
@@ -20,6 +20,7 @@ INDEXES = {
         IndexModel(["tenant", "kind", "id"]),
         IndexModel(["tenant", "names"], name="names_in_any_case", collation=_ANY_CASE),
         IndexModel("keyId"),
+        IndexModel(["tenant", "delegate"], partialFilterExpression={"delegate": {"$exists": True}}),
     ]
 }
 ACCESS_TOPIC = "access"
@@ -27,7 +28,7 @@ ACCESS_TOPIC = "access"
 
 
 async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> None:
-    record = {
+    record: Document = {
         "tenant": tenant,
         "kind": document.kind,
         "id": document.id,
@@ -35,6 +36,8 @@ async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> N
         "body": document.model_dump_json(exclude_unset=True),
         "updatedAt": clock.now(),
     }
+    if isinstance(document, Member) and document.away:
+        record["delegate"] = document.away.delegate
     place = {"_id": _place(tenant, type(document), document.id)}
     await db["directory"].replace_one(place, record, upsert=True, session=tx.session)
     tx.topics.add(ACCESS_TOPIC)
@@ -54,6 +57,14 @@ async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed],
 async def every(db: Database, tenant: str, kind: type[L]) -> list[L]:
     found = db["directory"].find({"tenant": tenant, "kind": kind.kind_name()})
     return [kind.from_stored(record["body"]) async for record in found]
+
+
+async def represented_by(db: Database, tenant: str, delegate: str) -> list[Member]:
+    """The members who are away now, and have named this delegate."""
+    found = [
+        Member.from_stored(r["body"]) async for r in db["directory"].find({"tenant": tenant, "delegate": delegate})
+    ]
+    return [member for member in found if member.delegate_at(clock.now())]
 
 
 async def rewrite_for_key(db: Database, key_id: str, rewrite: Callable[[str, str], str | None]) -> None:

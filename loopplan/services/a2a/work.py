@@ -22,7 +22,7 @@ from loopplan.services.a2a import tasks
 from loopplan.services.container import Services
 from loopplan.services.facades.tasks import active_agent
 from loopplan.services.runs.attempts import Attempt
-from loopplan.services.runs.queries import inbox_item
+from loopplan.services.runs.inbox import inbox_item
 from loopplan.store import directory, remote_tasks, wakes
 
 

@@ -14,7 +14,7 @@ from loopplan.language.fields import Id
 from loopplan.model.access import Caller
 from loopplan.model.verdict import Verdict
 from loopplan.services.container import Services
-from loopplan.services.runs.queries import InboxItem, inbox_item
+from loopplan.services.runs.inbox import InboxItem, inbox_item
 from loopplan.store import claims, steps
 from loopplan.store.changes import SWEEP_SECONDS
 
