@@ -22,6 +22,7 @@ from loopplan.infra.outages import Bug, retry_bugs
 from loopplan.model.jobs import INTERNAL
 from loopplan.model.messages import COMMIT, RUN_STRETCH
 from loopplan.services.container import Services
+from loopplan.model.messages import RUN_WORKFLOW
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ def _subject(info: activity.Info, argument: object) -> dict[str, object]:
         "activity": info.activity_type,
         "attempt": info.attempt,
         "workflowId": info.workflow_id,
-        "runId": getattr(argument, "run_id", None),
+        "runId": info.workflow_id if info.workflow_type == RUN_WORKFLOW else getattr(argument, "run_id", None),
         "stepId": getattr(argument, "step_id", None),
     }
 

@@ -75,6 +75,7 @@ async def finish(db: Database, finished: Sequence[FinishedJob]) -> list[None]:
     return [None] * len(finished)
 
 
-async def any_acted(db: Database, run_ids: Collection[str]) -> bool:
+async def runs_that_acted(db: Database, run_ids: Collection[str]) -> list[str]:
+    """Those of the runs in which an attempt may have changed something in another system."""
     acted = {"$and": [of_runs(run_ids), {"$or": [{"acts": True}, {"actedBefore": True}]}]}
-    return bool(run_ids) and await db["attempts"].find_one(acted, ["_id"]) is not None
+    return await db["attempts"].distinct("job.runId", acted) if run_ids else []

@@ -52,6 +52,9 @@ async def forget_runs(db: Database, before: datetime) -> None:
         going = list(set(names) - set(await db["runs"].distinct("lineage", busy)))
         below: Document = {"lineage": {"$in": going}}
         # A redrive asks whether any run of the family handed out work, and by then only the stub can tell.
+        async for family in _batches(db, "runs", {"$or": [{"_id": {"$in": going}}, below]}):
+            acted = await attempts.runs_that_acted(db, [run["_id"] for run in family])
+            await db["runs"].update_many({"_id": {"$in": acted}}, {"$set": {"handedOut": True}})
         handed_out = set(await db["runs"].distinct("lineage", below | {"handedOut": True})).intersection(going)
         await db["runs"].update_many({"_id": {"$in": list(handed_out)}}, {"$set": {"handedOut": True}})
         async for children in _batches(db, "runs", below):

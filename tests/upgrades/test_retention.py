@@ -97,11 +97,13 @@ def test_a_child_and_its_parent_go_together_once_both_are_done_with(deployment, 
     assert [team.read(run)["status"] for run in db.runs.distinct("_id", family)] == ["cancelled", "cancelled"]
 
 
-def test_a_redrive_still_needs_force_after_the_run_that_handed_out_work_has_gone(deployment, db, team):
+@pytest.mark.parametrize("by", ["an agent", "a request"])
+def test_a_redrive_still_needs_force_after_the_run_that_handed_out_work_has_gone(deployment, db, team, by):
     [failed], parent = team.all_of("/api/state/wakes"), db.runs.find_one({"plan": "parent"})["_id"]
     db.wakes.update_one({"eventId": failed["eventId"]}, {"$set": {"runId": parent}})
     db.runs.update_one({"_id": parent}, {"$set": {"startKey": "the wake's"}})
-    db.runs.update_one({"lineage": parent}, {"$set": {"handedOut": True}})
+    child = db.runs.find_one_and_update({"lineage": parent}, {"$set": {"handedOut": by == "an agent"}})["_id"]
+    db.attempts.insert_one({"_id": f"{child} post", "job": {"runId": child}, "acts": by == "a request"})
     swept(deployment, run_retention_days=9)
     assert refusal(team.admin.post(f"/api/state/events/{failed['eventId']}/redrive")) == (409, "run.force_required")
 

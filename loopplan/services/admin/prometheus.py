@@ -40,6 +40,7 @@ class Instruments:
         ProcessCollector(registry=self.registry)
         self.requests = self._timer("http_request", "Time until a response begins", "method", "route", "status")
         self.activities = self._timer("activity", "Time that an activity's attempt takes", "activity", "outcome")
+        self.attempts = self._timer("attempt", "Time that one attempt at a step's effect takes", "kind", "outcome")
 
     def _timer(self, name: str, meaning: str, *labels: str) -> Histogram:
         return Histogram(f"loopplan_{name}_seconds", meaning, labels, registry=self.registry, buckets=_SECONDS)

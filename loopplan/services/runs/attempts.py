@@ -42,6 +42,10 @@ from loopplan.services.container import Services
 from loopplan.store import attempts, steps
 from loopplan.store.changes import SWEEP_SECONDS
 from loopplan.store.database import StoreError
+import logging
+import time
+
+log = logging.getLogger(__name__)
 
 _HELD_FOR = timedelta(seconds=10)
 _WATCHED_AFTER_SECONDS = 0.25
@@ -225,11 +229,18 @@ class Attempts:
             await self._services.fair_share.wait_turn(step.tenant, SMALL_TASK / 2)
             attempt = running.attempt = Attempt(self._services, job, step, pending)
             with suppress(_Taken):
+                began = time.perf_counter()
                 result = await self._make(attempt, effect)
+                self._report(job, result, time.perf_counter() - began)
                 # An attempt that ended before its effect is recorded too, unless another holder has got further.
                 await attempt.mark()
                 return result, True
             step, pending, may_be_marked = None, None, True
+
+    def _report(self, job: Job, result: JobResult, seconds: float) -> None:
+        outcome = "failed" if result.error else "completed"
+        self._services.instruments.attempts.labels(job.kind, outcome).observe(seconds)
+        log.info("attempt %d %s in %.1f ms", job.attempt, outcome, seconds * 1000)
 
     async def _when_let_go(self, job: Job) -> AttemptRecord | None:
         """The attempt's record, if it has one, once it has a result or its holder has died."""
