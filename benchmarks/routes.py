@@ -60,12 +60,14 @@ class Site:
             "agent": {},
             "skill": {"instructions": "x"},
             "trigger": trigger,
+            "calendar": {"timezone": "Asia/Shanghai", "country": "CN"},
         }.items():
             self.time(f"PUT /api/{kind}s/{{id}}", "x", json=body)
             self.time(f"GET /api/{kind}s/{{id}}", "x")
             self.time(f"GET /api/{kind}s")
         self.time("GET /api/triggers/{id}/ticks", "x")
         self.time("DELETE /api/triggers/{id}", "x")
+        self.time("DELETE /api/calendars/{id}", "x")
         key = self.time("POST /api/keys", json={"actor": {"type": "member", "id": "x"}})["id"]
         for route in ("GET /api/keys/{id}", "DELETE /api/keys/{id}"):
             self.time(route, key)

@@ -18,7 +18,7 @@ from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
 from loopplan.model.agents import Agent
 from loopplan_client.transport import Transport
 
-_ORDER = ("Member", "Skill", "Scope", "Connection", PLAN, "Agent", "Trigger", "Hook")
+_ORDER = ("Member", "Skill", "Scope", "Connection", "Calendar", PLAN, "Agent", "Trigger", "Hook")
 _TICKS_SHOWN = 3
 
 

@@ -47,7 +47,7 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Calendar:
+class CronFields:
     """Ticks as crontab does. Seconds and years are kept apart, since cronsim handles clock changes for five fields."""
 
     five_fields: str
@@ -115,7 +115,7 @@ class _NoSuchDay(ValueError):
     """Each field is valid, but none of the months has any of the days."""
 
 
-def _parse(words: list[str], timezone: str | None) -> Interval | Calendar:
+def _parse(words: list[str], timezone: str | None) -> Interval | CronFields:
     match words:
         case ["@every", length]:
             interval, _, offset = length.partition("/")
@@ -131,7 +131,7 @@ def _parse(words: list[str], timezone: str | None) -> Interval | Calendar:
         case [second, minute, hour, day, month, weekday, year]:
             fields = [minute, hour, day, _abbreviated(month, _MONTHS, 3), _abbreviated(weekday, _WEEKDAYS, 2)]
             seconds, years = _numbers(second, "second", 0, 59), _numbers(year, "year", 2000, END.year - 1)
-            return Calendar(_checked(fields), seconds, years, ZoneInfo(timezone or "UTC"))
+            return CronFields(_checked(fields), seconds, years, ZoneInfo(timezone or "UTC"))
     raise ValueError('expected five fields, such as "0 9 * * MON-FRI", or a word such as "@daily" or "@every 30m"')
 
 

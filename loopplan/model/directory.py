@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AwareDatetime, Field, StringConstraints
+from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
 from loopplan.base.shapes import JsonObject, Name, StrictModel
 from loopplan.model.channels import Channel, public_part
@@ -11,6 +12,17 @@ from loopplan.model.secrets import secrets_in
 
 Label = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 _CHANNEL_SECRETS = ("channels.*.secret", "channels.*.webhook")
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("expected the name of a time zone, such as UTC or Asia/Shanghai") from None
+    return name
+
+
+Timezone = Annotated[Label, AfterValidator(_timezone)]
 
 
 class Listed(StrictModel):

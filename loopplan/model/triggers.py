@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
@@ -12,16 +11,8 @@ from loopplan.base.shapes import Key, Name, StrictModel, is_stored
 from loopplan.language.fields import FieldName
 from loopplan.language.values import Value
 from loopplan.model import cron, event_values
-from loopplan.model.directory import Label, Listed
+from loopplan.model.directory import Listed, Timezone
 from loopplan.model.paths import Pattern
-
-
-def _timezone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError("expected the name of a time zone, such as UTC or Asia/Shanghai") from None
-    return name
 
 
 class TriggerSource(StrictModel):
@@ -30,7 +21,7 @@ class TriggerSource(StrictModel):
     state: Pattern | None = None
     when: Annotated[str, AfterValidator(event_values.check_when)] | None = None
     # The zone is declared before the expression, whose check needs it.
-    timezone: Annotated[Label, AfterValidator(_timezone)] | None = None
+    timezone: Timezone | None = None
     cron: Annotated[str, StringConstraints(max_length=256)] | None = None
     # Unless it is given it is not stored, so that release 0.1.0 can read the trigger during an upgrade.
     overlap: Literal["skip", "allow"] | None = Field(None, exclude_if=lambda value: value is None)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.hardening.routes import OFFICE
 from tests.support.deployment import ok
 from tests.support.model_server import ModelServer
 from tests.upgrades import recording
@@ -30,6 +31,7 @@ def team(recorded, deployment):
 def things(team, deployment):
     """The ids of what the team has."""
     spare = ok(team.admin.post("/api/keys", json={"actor": {"type": "member", "id": "ana"}}))
+    ok(team.admin.put("/api/calendars/office", json=OFFICE))
     return SimpleNamespace(
         tenant=ok(team.admin.get("/api/me"))["tenant"],
         key=spare["id"],

@@ -7,6 +7,7 @@ from tests.support.plans import review
 
 CALLERS = ("nobody", "revoked", "stranger", "guest", "agent", "member", "admin")
 """The stranger is another tenant's admin."""
+OFFICE = {"timezone": "Asia/Shanghai", "country": "CN"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ def expectations(things):
         },
         "PUT /api/triggers/{id}": route(admins, trigger, statuses={"stranger": 422}, id="orders"),
         "DELETE /api/triggers/{id}": route(admins, id="orders"),
+        "GET /api/calendars": route(members),
+        "GET /api/calendars/{id}": route(members, id="office"),
+        "DELETE /api/calendars/{id}": route(admins, id="office"),
+        "PUT /api/calendars/{id}": route(admins, OFFICE, statuses=own, id="office"),
         **{f"GET /api/{kind}": route(admins) for kind in others},
         **{
             f"{method} /api/{kind}/{{id}}": route(admins, id=name)

@@ -21,7 +21,7 @@ from loopplan.language.source import Source, read_all
 from loopplan.language.steps.call_plan import CallPlan
 
 PLAN = "PlanVersion"
-NAMED_KINDS = ("Member", "Scope", "Agent", "Connection")
+NAMED_KINDS = ("Member", "Scope", "Agent", "Connection", "Calendar")
 SUFFIXES = (".yaml", ".yml", ".json")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _ALSO_FILLED = ("auth.basic.username", "auth.oauth2.clientId")
@@ -35,6 +35,7 @@ _MODULES = {
     "Trigger": "loopplan.model.triggers",
     "Connection": "loopplan.model.connections",
     "Hook": "loopplan.model.connections",
+    "Calendar": "loopplan.model.calendars",
     "PlanTest": "loopplan.cli.offline.cases",
 }
 KINDS = [PLAN, *_MODULES]
@@ -167,7 +168,7 @@ def _fill_secrets(source: Source, model: type[StrictModel], environment: Mapping
 
 
 def names_declared(documents: Iterable[Document]) -> dict[str, set[str]]:
-    """The names of the members, scopes, agents and connections among the documents, by their kind."""
+    """The names of the members, scopes, agents, connections and calendars among the documents, by their kind."""
     declared: dict[str, set[str]] = {}
     for document in documents:
         if document.kind in NAMED_KINDS:

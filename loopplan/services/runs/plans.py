@@ -18,13 +18,14 @@ from loopplan.language.source import read_one
 from loopplan.language.steps.call_plan import CallPlan
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
+from loopplan.model.calendars import Calendar
 from loopplan.model.connections import Connection
 from loopplan.model.directory import Listed, Member, Scope
 from loopplan.services.container import Services
 from loopplan.store import directory, plans
 from loopplan.store.plans import VersionSummary
 
-_NAMED: list[type[Listed]] = [Member, Scope, Agent, Connection]
+_NAMED: list[type[Listed]] = [Member, Scope, Agent, Connection, Calendar]
 
 
 class PlanView(VersionSummary):
