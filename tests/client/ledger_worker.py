@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -21,4 +22,6 @@ def ask(step: Step) -> dict:
     return {"number": 1}
 
 
+# A test run that was started in the background passes on that Ctrl-C is ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 worker.run()
