@@ -20,9 +20,8 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from loopplan.base import logs
 from loopplan.infra.outages import Bug, retry_bugs
 from loopplan.model.jobs import INTERNAL
-from loopplan.model.messages import COMMIT, RUN_STRETCH
+from loopplan.model.messages import COMMIT, RUN_STRETCH, RUN_WORKFLOW
 from loopplan.services.container import Services
-from loopplan.model.messages import RUN_WORKFLOW
 
 log = logging.getLogger(__name__)
 

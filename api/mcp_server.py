@@ -25,6 +25,7 @@ from loopplan.services.container import Services
 from loopplan.services.runs import answers, inbox, plans, queries, start
 from loopplan.services.runs.queries import RunFilter
 from loopplan.services.runs.start import RunRequest
+from loopplan.store.steps import InboxFilter
 
 _Id = Annotated[str, Field(max_length=8192)]
 
@@ -95,7 +96,9 @@ async def list_runs(services: Services, caller: Caller, given: ListRuns) -> Json
 
 async def read_inbox(services: Services, caller: Caller, given: ReadInbox) -> JsonObject:
     """List the work that waits for you, oldest first; answer each item with `call_back`. `wait` waits for the first."""
-    page = await inbox.read_inbox(services, caller, given.run_id, given.cursor, given.limit, given.seconds)
+    page = await inbox.read_inbox(
+        services, caller, InboxFilter(run_id=given.run_id), given.cursor, given.limit, given.seconds
+    )
     # With a member's key the inbox holds approvals, and a model that saw their tokens could decide them by signal.
     items = [
         item.model_dump(mode="json", exclude={"token"} if item.kind == "approval" else None) for item in page.items

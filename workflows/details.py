@@ -7,6 +7,7 @@ import shlex
 from loopplan.model.messages import CALLBACK, DECIDE
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.state import Waiting
+from workflows.steps.request_approval import ballot_of
 
 _MOST_SHOWN = 20
 
@@ -24,6 +25,9 @@ def describe(run_id: str, namespace: str, kernel: Kernel) -> str:
 
 def _describe(run_id: str, namespace: str, waiting: Waiting, waits_for: str) -> str:
     step, actor = _code(waiting.step.id), _code(waiting.actor.id if waiting.actor else "")
+    if waiting.kind == "approval":
+        holders = [_code(seat.holder) for seat in ballot_of(waiting).seats if seat.is_open]
+        actor = " or ".join(holders[:_MOST_SHOWN]) + " or others" * (len(holders) > _MOST_SHOWN)
     if waiting.kind == "call_plan":
         return f"Step {step} is waiting for the child run {actor}."
     if waiting.kind not in ("approval", "callback"):

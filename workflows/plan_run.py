@@ -25,6 +25,7 @@ from loopplan.model.messages import (
     Commit,
     IgnoredSignal,
     IgnoredSignals,
+    ReassignSignal,
     Receipt,
     RunError,
     RunResult,
@@ -32,7 +33,7 @@ from loopplan.model.messages import (
     SignalRange,
     fingerprint,
 )
-from loopplan.model.verdict import hash_token
+from loopplan.model.verdict import delegate_in, hash_token
 from workflows.details import describe
 from workflows.idle import PackableRun
 from workflows.kernel.engines import ENGINES
@@ -294,14 +295,18 @@ class PlanRun:
     def _answer(self, received: ReceivedSignal) -> bool:
         ignored = IgnoredSignal(number=received.number, problem=received.problem)
         if signal := received.signal:
-            problem = None
+            told: JsonObject = {}
             try:
                 if self._kernel.answer(signal):
                     return True
             except ApiError as refusal:
-                problem = refusal.message
-            told = {"step_id": signal.step_id, "token_hash": hash_token(signal.token), "problem": problem}
-            ignored = ignored.model_copy(update=told | {"fingerprint": fingerprint(signal)})
+                told = {"code": refusal.code, "problem": refusal.message}
+            if isinstance(signal, ReassignSignal):
+                told = {"code": "step.fenced", "problem": "a reassignment came for a step that is no open approval"}
+            else:
+                told |= {"step_id": signal.step_id, "fingerprint": fingerprint(signal)}
+                told |= {"token_hash": hash_token(signal.token), "delegate": delegate_in(signal.token)}
+            ignored = ignored.model_copy(update=told)
         self._ignored_signals.append(ignored)
         return False
 

@@ -9,8 +9,10 @@ from temporalio.common import RawValue
 
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import Model
-from loopplan.model.messages import CALLBACK, DECIDE, CallbackSignal, DecideSignal, Signal
+from loopplan.model.messages import CALLBACK, DECIDE, REASSIGN, CallbackSignal, DecideSignal, ReassignSignal, Signal
 from workflows.kernel.engines import Engine
+
+_SHAPES: dict[str, type[Signal]] = {DECIDE: DecideSignal, CALLBACK: CallbackSignal, REASSIGN: ReassignSignal}
 
 
 class ReceivedSignal(Model):
@@ -25,7 +27,7 @@ class ReceivedSignal(Model):
 
 def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: Engine) -> ReceivedSignal:
     """The problem never quotes the signal, which may hold a token."""
-    if name not in (DECIDE, CALLBACK):
+    if name not in _SHAPES:
         return ReceivedSignal(number=number, problem=f"the signal's name is neither {DECIDE} nor {CALLBACK}")
     if len(arguments) != 1:
         return ReceivedSignal(number=number, problem=f"{name} takes one JSON argument, and got {len(arguments)}")
@@ -33,7 +35,7 @@ def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: E
     extra: ExtraValues = "ignore" if engine.ignores_unknown_signal_keys else "forbid"
     try:
         jsontext.parse(text, 2 * limits.NESTING)
-        signal = (DecideSignal if name == DECIDE else CallbackSignal).model_validate_json(text, extra=extra)
+        signal = _SHAPES[name].model_validate_json(text, extra=extra)
     except ValidationError as error:
         problems = (
             "it has an unknown key"
@@ -44,4 +46,6 @@ def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: E
         return ReceivedSignal(number=number, problem=f"{name} has the wrong shape: {'; '.join(problems)}")
     except ValueError as error:
         return ReceivedSignal(number=number, problem=f"the argument cannot be read as JSON: {error}")
+    if extra == "forbid" and isinstance(signal, DecideSignal) and "form" in signal.model_fields_set:
+        return ReceivedSignal(number=number, problem=f"{name} has the wrong shape: it has an unknown key")
     return ReceivedSignal(number=number, signal=signal)

@@ -10,6 +10,7 @@ from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.model.messages import Decision
 from loopplan.services.runs import answers, inbox, overview
+from loopplan.store.steps import InboxFilter
 
 router = page_router()
 _KEY = "console"
@@ -19,7 +20,7 @@ _KEY = "console"
 @router.get("/inbox")
 async def list_items(visit: TheVisit, cursor: Cursor = None, seen: str = "") -> Response:
     glance = await overview.glance_at_inbox(visit.services, visit.caller, seen, LIVE_SECONDS if seen else 0)
-    items = await inbox.read_inbox(visit.services, visit.caller, None, cursor, ROWS)
+    items = await inbox.read_inbox(visit.services, visit.caller, InboxFilter(), cursor, ROWS)
     return await visit.page("inbox", items=items, cursor=cursor, inbox=glance)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import Header, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -14,14 +14,16 @@ from loopplan.model.messages import Callback, Decision, Status
 from loopplan.model.runs import MessageRecord, RunSummary, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
-from loopplan.services.runs import answers, claims, inbox, queries, start
+from loopplan.services.runs import answers, claims, inbox, queries, reassignment, start
 from loopplan.services.runs.answers import Outcome
 from loopplan.services.runs.claims import Claimed, ClaimRequest, Extended, Heartbeat
 from loopplan.services.runs.inbox import InboxItem
 from loopplan.services.runs.queries import RunFilter, RunView
+from loopplan.services.runs.reassignment import HandedOver, Handover, Reassignment
 from loopplan.services.runs.start import RunRequest
 from loopplan.services.runs.tokens import TOKEN_PREFIX
 from loopplan.store.database import StoreError
+from loopplan.store.steps import InboxFilter
 
 router = new_router("runs")
 
@@ -131,10 +133,16 @@ async def read_inbox(
     caller: CurrentCaller,
     wait: Wait,
     run_id: Annotated[str | None, Query(alias="runId")] = None,
+    plan: str | None = None,
+    q: Annotated[str, Query(max_length=256, description="Words of an approval's summary, input or business key")] = "",
+    status: Annotated[Literal["waiting", "decided"], Query(description="`decided` is newest first")] = "waiting",
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[InboxItem]:
-    return await inbox.read_inbox(services, caller, run_id, cursor, limit, wait)
+    only = InboxFilter(run_id=run_id, plan=plan, q=q)
+    if status == "decided":
+        return await inbox.read_decided(services, caller, only, cursor, limit)
+    return await inbox.read_inbox(services, caller, only, cursor, limit, wait)
 
 
 @router.post("/inbox/claim")
@@ -163,6 +171,25 @@ async def decide(
     services: AppServices, caller: CurrentCaller, id: str, stepId: str, decision: Decision, response: Response
 ) -> Answered:
     return _answered(await answers.answer(services, caller, id, stepId, decision), response)
+
+
+@router.post("/runs/{id}/steps/{stepId}/reassign", responses=_MAY_BE_PENDING)
+async def reassign(
+    services: AppServices, caller: CurrentCaller, id: str, stepId: str, wanted: Reassignment, response: Response
+) -> Answered:
+    return _answered(await reassignment.reassign(services, caller, id, stepId, wanted), response)
+
+
+@router.post(
+    "/members/{id}/reassign", responses={202: {"model": HandedOver, "description": "Stored, but not all processed"}}
+)
+async def hand_over(
+    services: AppServices, caller: CurrentCaller, id: str, wanted: Handover, response: Response
+) -> HandedOver:
+    """Reassign all of a member's open approvals that can be."""
+    result = await reassignment.hand_over(services, caller, id, wanted)
+    response.status_code = 202 if result.outcome == "pending" else 200
+    return result
 
 
 @router.post("/runs/{id}/steps/{stepId}/callback", responses=_MAY_BE_PENDING)

@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
@@ -130,12 +130,15 @@ class Client:
         self,
         run_id: str,
         step_id: str,
-        decision: Literal["approved", "rejected"],
+        decision: str,
         *,
+        form: Fields | None = None,
         comment: str | None = None,
         idempotency_key: str | None = None,
     ) -> AnswerOutcome:
-        return self._answer(run_id, step_id, "decision", {"decision": decision, "comment": comment}, idempotency_key)
+        """The decision is `approved`, `rejected`, or one of the approval's outcomes."""
+        body = {"decision": decision, "comment": comment, "form": form and as_json(form)}
+        return self._answer(run_id, step_id, "decision", body, idempotency_key)
 
     def call_back(
         self, run_id: str, step_id: str, output: Fields, *, idempotency_key: str | None = None

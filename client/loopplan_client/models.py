@@ -61,6 +61,7 @@ class WaitingStep(Resource):
     node_id: str
     kind: str
     assignee: str | None = None
+    candidates: list[str] | None = None
     since: datetime
     retry: PendingRetry | None = None
 
@@ -116,6 +117,10 @@ class InboxItem(Resource):
     """Whoever has it can answer the step, so it is kept out of logs."""
     client_message_id: str
     created_at: datetime
+    deadline: datetime | None = None
+    form: JsonObject | None = None
+    initial: JsonObject | None = None
+    outcomes: list[str] | None = None
     scope: str | None = None
     work_scope: str | None = None
     related_scopes: list[str] | None = None

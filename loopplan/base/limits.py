@@ -23,3 +23,8 @@ CALL_DEPTH = 16
 LONG_POLL_SECONDS = 60
 CACHED_PLAN_BYTES = 4 * MIB
 """Of compiled text, in one cache. Parsed, a plan takes some thirty times as much."""
+CANDIDATES = 200
+SEATS = 300
+"""Of one approval, including those that have been reassigned."""
+REMINDERS = 10
+FORM_BYTES = 256 * KIB

@@ -17,7 +17,10 @@ def event_line(event: dict[str, Any]) -> str:
     actor = event["actor"] and f"by {event['actor']['id']}" + (f" via {event['via']['id']}" if event["via"] else "")
     port = event["port"] and f"-> {event['port']}"
     message = event["message"] and json.dumps(event["message"][:200], ensure_ascii=False)
-    told = " ".join(filter(None, [event["stepId"], port, actor, event["code"], message]))
+    seat = [f"{word} {event[key]}" for word, key in (("for", "onBehalfOf"), ("to", "to")) if event[key]]
+    issuer = (event["credential"] or {}).get("issuedBy")
+    issued = issuer and issuer != event["actor"] and f"({event['credential']['type']} issued by {issuer['id']})"
+    told = " ".join(filter(None, [event["stepId"], port, actor, issued, *seat, event["code"], message]))
     return f"  {event['at'][11:19]}  {event['type']:<16} {told}".rstrip()
 
 
@@ -30,7 +33,8 @@ def follow(client: "Transport", run_id: str, tell: Callable[[str], None]) -> Non
 def show_run(run: dict[str, Any]) -> None:
     say(f"{run['runId']}: {run['status']} ({run['plan']}, version {run['version']})")
     for step in run["waiting"]:
-        assignee = f" from {step['assignee']}" if step["assignee"] else ""
+        asked = " or ".join(step["candidates"] or filter(None, [step["assignee"]]))
+        assignee = f" from {asked}" if asked else ""
         say(f"  waiting: {step['stepId']} ({step['kind']}{assignee}) since {step['since'][:19]}")
         if retry := step["retry"]:
             say(f"           attempt {retry['attempt']} failed: {retry['error']['code']}: {retry['error']['message']}")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from loopplan.language.delays import BusinessDays, Delay
 from loopplan.language.diagnostics import CompileError, Path, suggest
 from loopplan.language.fields import DIRECTORY_TYPES, Field, Fields
 from loopplan.language.signatures import Signatures
@@ -102,6 +103,17 @@ class ConfigCheck:
                 self.environment.check(value, wanted)
             if wanted.type in DIRECTORY_TYPES:
                 self.name(wanted.type, value.value, *path)
+
+    def delay(self, delay: Delay | None, *path: str) -> None:
+        if isinstance(delay, BusinessDays):
+            self.name("calendar", delay.calendar, *path, "calendar")
+
+    def text_naming(self, kind: str, text: str | None, *path: str) -> None:
+        """Check a text that gives the name of a member or a scope."""
+        if text is not None:
+            with self.checking(*path):
+                self.environment.check_text(text)
+            self.name(kind, text, *path)
 
     def text(self, key: str, text: str) -> None:
         with self.checking(key):

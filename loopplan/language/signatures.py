@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import ConfigDict
 
-from loopplan.base.shapes import Model
+from loopplan.base.shapes import Model, StrictModel
+from loopplan.language.delays import Delay
 from loopplan.language.fields import Field, Fields
 from loopplan.language.steps.base import Node, Ports
 from loopplan.language.typing_rules import STRING, record, required
@@ -20,13 +21,24 @@ if TYPE_CHECKING:
 _RUN = {"id": STRING, "key": STRING, "startedBy": STRING}
 
 
+class Escalate(StrictModel):
+    after: Delay
+    to: str
+    """A member, or MANAGER."""
+
+
+MANAGER = "manager"
+
+
 class StepInfo(Model):
     """The modifiers of a step in a list of steps, and what its expressions read. This is part of the stored plan."""
 
     model_config = ConfigDict(defer_build=True)
 
     when: str | None = None
-    timeout: str | None = None
+    timeout: Delay | None = None
+    remind: Delay | None = None
+    escalate: Escalate | None = None
     given: dict[str, Value] | None = None
     """Its `with`, or the values that it returns."""
     inside: str | None = None

@@ -30,6 +30,7 @@ from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
 from loopplan.language.steps.end import End, EndNode
 from loopplan.language.steps.for_each import ForEachNode
 from loopplan.language.steps.repeat import RepeatNode
+from loopplan.language.steps.request_approval import ApprovalNode
 from loopplan.language.typing_rules import ANY, common_fields, optional, record
 from loopplan.language.values import Environment, StepsRead, Value, shown_by, together
 
@@ -184,12 +185,17 @@ class StepListCompiler:
             if action not in ("then", "continue"):
                 own = at if isinstance(node, EndNode) else (*at, action)
                 node.check(ConfigCheck(self._checks, node, own, environment))
+            beside = ConfigCheck(self._checks, node, at, environment)
+            beside.delay(keys.timeout, "timeout")
+            if isinstance(node, ApprovalNode):
+                node.check_modifiers(beside, keys.remind, keys.escalate)
             target = "the plan's `output`" if action == "return" else f'"{node.id}"'
             self._checks.bindings(target, self._signatures.takes(node), given, (*at, key), environment)
             if action == "return":
                 self._note_return(given, environment, at, context)
         guard = None if action in ("then", "continue") else keys.if_
         modifiers: JsonObject = {"when": guard, "timeout": keys.timeout, "given": given or None}
+        modifiers |= {"remind": keys.remind, "escalate": keys.escalate}
         self._infos[node.id] = StepInfo.model_construct(**modifiers, inside=context.loop, reads=reads or None)
 
     def _note_return(self, given: dict[str, Value], environment: Environment, at: Path, context: _Context) -> None:

@@ -63,7 +63,8 @@ def _keys_of(action: str) -> tuple[str, ...]:
         return CONTROLS[action]
     node = NODE_TYPES[ACTIONS[action]]
     retries = "retry" in config_of(node).model_fields
-    return ("on", *["with"] * node.takes_with, *["retry"] * retries, *["timeout"] * (action != "setVariable"))
+    chasing = ["remind", "escalate"] * (action == "requestApproval")
+    return ("on", *chasing, *["with"] * node.takes_with, *["retry"] * retries, *["timeout"] * (action != "setVariable"))
 
 
 def build_node(name: str, action: str, keys: StepKeys, written: dict[str, Any], draft: Draft, at: Path) -> Node | None:
@@ -79,7 +80,7 @@ def build_node(name: str, action: str, keys: StepKeys, written: dict[str, Any], 
 
 def _config(action: str, node: type[Node], written: Any, keys: StepKeys, draft: Draft, at: Path) -> Any:
     """A node's config as a graph would have it, or None if it has been reported."""
-    if action == "wait" and isinstance(written, str):
+    if action == "wait" and (isinstance(written, str) or (isinstance(written, dict) and "businessDays" in written)):
         written = {"until": written}
     if not (isinstance(written, dict) and written):
         example = "NAME: VALUE" if action == "setVariable" else ", ".join(_required_keys(node))
@@ -88,11 +89,15 @@ def _config(action: str, node: type[Node], written: Any, keys: StepKeys, draft: 
     if action == "setVariable":
         return {"assignments": [{"state": name, "value": Value.from_yaml(value)} for name, value in written.items()]}
     config = dict(written)
-    for key, is_list in keys_with_values(node).items():
-        if is_list and config.get(key) is not None:
-            config[key] = list(map(Value.from_yaml, config[key] if isinstance(config[key], list) else [config[key]]))
-        elif config.get(key) is not None:
-            config[key] = Value.from_yaml(config[key])
+    for key, kind in keys_with_values(node).items():
+        if (plain := config.get(key)) is None:
+            continue
+        if kind is Any:
+            config[key] = Value.from_yaml(plain)
+        elif kind == list[Any]:
+            config[key] = list(map(Value.from_yaml, plain if isinstance(plain, list) else [plain]))
+        elif isinstance(plain, dict):
+            config[key] = {name: Value.from_yaml(value) for name, value in plain.items()}
     if keys.retry and "retry" in config:
         draft.report((*at, "retry"), "field.invalid", f"`{action}` has a `retry` inside it too", "keep one of the two")
     return config | ({"retry": keys.retry} if keys.retry and "retry" in _keys_of(action) else {})

@@ -8,9 +8,11 @@ from pydantic import Field as Constraint
 from pydantic.alias_generators import to_camel
 
 from loopplan.base import limits
+from loopplan.language.delays import BusinessDays, Delay
 from loopplan.language.document import Graph, Header
 from loopplan.language.fields import FieldName, Id
-from loopplan.language.steps.base import Duration, LazyModel, Node, Retry
+from loopplan.language.signatures import Escalate
+from loopplan.language.steps.base import LazyModel, Node, Retry
 from loopplan.language.steps.end import Code, EndReply
 from loopplan.language.steps.registry import NODE_TYPES
 from loopplan.language.values import Value
@@ -41,7 +43,9 @@ class StepKeys(LazyModel):
     if_: Annotated[str | None, Constraint(alias="if")] = None
     with_: Annotated[dict[FieldName, Any] | None, Constraint(alias="with")] = None
     retry: Retry | None = None
-    timeout: Duration | None = None
+    timeout: Delay | None = None
+    remind: Delay | None = None
+    escalate: Escalate | None = None
     on: dict[str, _Steps] = {}
     then: _Steps = []
     else_: Annotated[_Steps, Constraint(alias="else")] = []
@@ -75,14 +79,20 @@ def config_of(node: type[Node]) -> type[BaseModel]:
     return config  # type: ignore[no-any-return]
 
 
+_HOLDERS_OF_VALUES: dict[Any, Any] = {
+    Value: Any,
+    Value | None: Any,
+    list[Value]: list[Any],
+    dict[FieldName, Value] | None: dict[str, Any],
+}
+
+
 @cache
-def keys_with_values(node: type[Node]) -> dict[str, bool]:
-    """The keys of a node's config that hold a value, each with whether it holds a list of them."""
-    found = {}
-    for name, field in config_of(node).model_fields.items():
-        if field.annotation in (Value, Value | None, list[Value]):
-            found[field.alias or name] = field.annotation == list[Value]
-    return found
+def keys_with_values(node: type[Node]) -> dict[str, Any]:
+    """The keys of a node's config that hold values, each with its type in plain YAML: one value, a list or a map."""
+    fields = config_of(node).model_fields
+    plain = {field.alias or name: _HOLDERS_OF_VALUES.get(field.annotation) for name, field in fields.items()}
+    return {key: kind for key, kind in plain.items() if kind}
 
 
 def plan_document() -> type[BaseModel]:
@@ -92,7 +102,7 @@ def plan_document() -> type[BaseModel]:
     fields |= dict.fromkeys(("then", "do", "repeat"), (steps, None))
     fields |= {"else_": (steps, Constraint(None, alias="else")), "on": (dict[str, steps], None)}
     fields |= {"parallel": (dict[Id, steps], None), "join": (Literal["all", "any"] | _Count, "all")}
-    fields |= {"set_variable": (dict[FieldName, Any], None), "wait": (fields["wait"][0] | str, None)}
+    fields |= {"set_variable": (dict[FieldName, Any], None), "wait": (fields["wait"][0] | BusinessDays | str, None)}
     fields |= {
         "fail": (Code, None),
         "until": (str, None),
@@ -117,7 +127,7 @@ def _as_written(node: type[Node]) -> type[BaseModel]:
     config, plain = config_of(node), keys_with_values(node)
     fields: dict[str, Any] = {
         name: (
-            list[Any] if plain[field.alias] else Any,
+            plain[field.alias],
             Constraint(... if field.is_required() else None, alias=field.alias),
         )
         for name, field in config.model_fields.items()

@@ -16,7 +16,6 @@ from loopplan.model.directory import Label, Listed, Timezone
 if TYPE_CHECKING:
     from holidays import HolidayBase
 
-MOST_BUSINESS_DAYS = 1000
 _WEEK = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WEEKDAYS = {spelling: number for number, name in enumerate(_WEEK) for spelling in (name, name[:3])}
 
@@ -33,11 +32,11 @@ def _date_or_weekday(text: str) -> str:
     return text
 
 
-def _holidays(country: str, subdivision: str | None = None) -> "HolidayBase":
+def _holidays(country: str | None, subdivision: str | None = None) -> "HolidayBase":
     # Imported here, so that a process that meets no calendar does not wait for it.
     import holidays
 
-    return holidays.country_holidays(country, subdivision)
+    return holidays.country_holidays(country, subdivision) if country else holidays.HolidayBase()
 
 
 class Calendar(Listed):
@@ -45,7 +44,9 @@ class Calendar(Listed):
 
     kind: Literal["Calendar"] = "Calendar"
     timezone: Timezone
-    country: Annotated[Label, Field(description="An ISO 3166 code, such as CN. It gives the weekend and the holidays.")]
+    country: Annotated[
+        Label | None, Field(description="An ISO 3166 code, such as CN. It gives the weekend and the holidays.")
+    ] = None
     subdivision: Annotated[Label | None, Field(description="A state or region with holidays of its own.")] = None
     closed: Annotated[
         list[Annotated[str, AfterValidator(_date), Field(json_schema_extra={"format": "date"})]],
@@ -62,8 +63,8 @@ class Calendar(Listed):
 
     @field_validator("country")
     @classmethod
-    def _is_a_country(cls, country: str, info: ValidationInfo) -> str:
-        if is_stored(info):
+    def _is_a_country(cls, country: str | None, info: ValidationInfo) -> str | None:
+        if country is None or is_stored(info):
             return country
         from holidays.registry import COUNTRIES
 
@@ -77,6 +78,8 @@ class Calendar(Listed):
     @field_validator("subdivision")
     @classmethod
     def _is_in_the_country(cls, subdivision: str | None, info: ValidationInfo) -> str | None:
+        if subdivision and info.data.get("country", "") is None:
+            raise ValueError("a subdivision needs a `country`")
         if subdivision and (country := info.data.get("country")) and not is_stored(info):
             table = _holidays(country)
             if subdivision not in (known := (*table.subdivisions, *table.subdivisions_aliases)):
@@ -96,8 +99,6 @@ class Calendar(Listed):
 
         A time that the clocks skip on that day moves on by as much as they do. One that they repeat means the first.
         """
-        if not 1 <= business_days <= MOST_BUSINESS_DAYS:
-            raise ValueError(f"the number of business days must be from 1 to {MOST_BUSINESS_DAYS:,}")
         local = start.astimezone(ZoneInfo(self.timezone))
         day = next(islice(self._working_days(local.date()), business_days - 1, None))
         return datetime.combine(day, local.timetz()).replace(fold=0).astimezone(UTC)

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from loopplan.base.shapes import Name, StrictModel, is_stored
+from loopplan.language.delays import Duration
 from loopplan.language.http_parts import HEADER_NAME_PATTERN, RESERVED_HEADERS
-from loopplan.language.steps.base import Duration
 from loopplan.language.times import parse_duration
 from loopplan.model import event_values
 from loopplan.model.channels import Url, check_signing_secret

@@ -7,7 +7,10 @@ from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 
 from loopplan.base import jsontext
 from loopplan.base.shapes import Actor, Failure, JsonObject, Key, Model, StrictModel
+from loopplan.language.delays import BusinessDays
 from loopplan.language.steps.end import ReplyStatus
+from loopplan.language.times import parse_duration
+from loopplan.model.access import Credential
 from loopplan.model.jobs import AttemptRecord, FinishedJob, JobKind
 from loopplan.model.step_requests import StoredRequest
 
@@ -17,13 +20,15 @@ RUN_STRETCH, RUN_JOBS = "run_stretch", "run_jobs"
 COMMITS_QUERY = "commits"
 ENGINE = 3
 """The version of the kernel's behaviour that new runs get. A run keeps its own to the end, so that it replays."""
-DECIDE, CALLBACK = "decide", "callback"
+DECIDE, CALLBACK, REASSIGN = "decide", "callback", "reassign"
 
 Status = Literal["running", "succeeded", "failed", "cancelled"]
 
 
 class Decision(StrictModel):
-    decision: Literal["approved", "rejected"]
+    decision: Annotated[str, StringConstraints(max_length=128)]
+    """`approved`, `rejected`, or one of the approval's `outcomes`."""
+    form: JsonObject | None = None
     idempotency_key: Key
     comment: Annotated[str, StringConstraints(max_length=10_000)] | None = None
 
@@ -58,7 +63,7 @@ class Fingerprint(Model):
 
 def fingerprint(answer: Answer) -> Fingerprint:
     if isinstance(answer, Decision):
-        digest = jsontext.digest([answer.decision, answer.comment or ""])
+        digest = jsontext.digest([answer.decision, answer.comment or "", *([answer.form] if answer.form else [])])
         return Fingerprint(kind="approval", key=answer.idempotency_key, digest=digest)
     digest = jsontext.digest([answer.output, answer.error and answer.error.model_dump()])
     return Fingerprint(kind="callback", key=answer.idempotency_key, digest=digest)
@@ -71,6 +76,8 @@ class Addressed(StrictModel):
     token: Key
     request_id: Key | None = None
     """Lets a REST request tell its own signal from an identical one."""
+    credential: Annotated[str, StringConstraints(max_length=2048)] | None = None
+    """How the sender signed in to the API, signed by the API."""
     sent_at: AwareDatetime | None = None
     """The sender's word for when it was sent. It is read only to replay what release 0.1.0 made of it."""
 
@@ -83,16 +90,69 @@ class CallbackSignal(Addressed, Callback):
     idempotency_key: Key = "signal"
 
 
-Signal = DecideSignal | CallbackSignal
+class ReassignSignal(Addressed):
+    """Only the API sends this. Its token is a MAC of all that it says."""
+
+    seat: Annotated[int, Field(ge=0)]
+    to: Annotated[str, StringConstraints(max_length=256)]
+    reason: Annotated[str, StringConstraints(max_length=10_000)]
+    by: Actor
+
+
+AnswerSignal = DecideSignal | CallbackSignal
+Signal = AnswerSignal | ReassignSignal
 
 
 class Accepted(Model):
-    """The answer that settled a step."""
+    """An answer that counted: the one that settled a step, or a vote towards its quorum."""
 
     actor: Actor
     fingerprint: Fingerprint
     request_id: str | None = None
     comment: str | None = None
+    decision: str | None = None
+    form: str | None = None
+    """As JSON text, because MongoDB cannot hold every JSON value."""
+
+
+class Seat(Model):
+    """One member's place in an approval, which votes once. A seat's number is its place in the approval's list."""
+
+    holder: str
+    token_hashes: tuple[str, ...] = ()
+    vote: Accepted | None = None
+    """The holder's, or their delegate's."""
+    reassigned_to: str | None = None
+    """Set once the holder has been relieved. Whoever takes over has a seat of their own, with another token."""
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.vote or self.reassigned_to)
+
+
+class Vote(Model):
+    step_id: str
+    seat: int
+    holder: str
+    accepted: Accepted
+
+
+class SeatRequest(Model):
+    """Something about an open approval that only the directory can settle. It has one of the last four keys."""
+
+    step_id: str
+    seats: list[Seat]
+    reassignment: ReassignSignal | None = None
+    delegated: DecideSignal | None = None
+    escalation: bool = False
+    reminder: int | None = None
+
+
+class SeatReply(Model):
+    seats: list[Seat]
+    nudges: tuple[str, ...] = ()
+    voter: tuple[str, int] | None = None
+    """The delegate whose decision counts, and the seat in which it does."""
 
 
 class Cause(Model):
@@ -142,6 +202,11 @@ class Event(Model):
     actor: Actor | None = None
     via: Actor | None = None
     """The agent that acted on the actor's behalf."""
+    on_behalf_of: str | None = None
+    """The member whose seat a delegate or an admin acted for."""
+    to: str | None = None
+    """The member whom a reassignment or an escalation brought in."""
+    credential: Credential | None = None
     code: str | None = None
     message: str | None = None
     attempt: int | None = None
@@ -195,6 +260,16 @@ class Commit(Model):
     """How much work the kernel did for it, in small steps."""
     retries: dict[str, PendingRetry] = {}
     """By the step's id."""
+    starter: str | None = None
+    """The member who started the run, if one did."""
+    votes: list[Vote] = []
+    seat_request: SeatRequest | None = None
+    timeouts: dict[str, str | BusinessDays] = {}
+    """By the step's id. They run from the time of the commit."""
+    business_days: list[BusinessDays] = []
+    """The delays that begin with this commit, and that the receipt must therefore work out."""
+    credentials: dict[int, str] = {}
+    """By their place among the events: what each answer's signal said of its credential."""
     turn: StretchTurn | None = None
     marks: list[AttemptRecord] = []
     """In a stretch: the start marks of calls that are ready to go as soon as their steps are stored."""
@@ -206,6 +281,8 @@ class Lookup(Model):
     error: Failure | None = None
     actor: Actor | None = None
     token_hashes: tuple[str, ...] = ()
+    seats: tuple[Seat, ...] = ()
+    """An approval has these in place of an actor and its tokens, unless an earlier release opened it."""
     deliveries: tuple[str, ...] = ()
     """Channels that must take the message before it counts as delivered."""
     nudges: tuple[str, ...] = ()
@@ -222,6 +299,13 @@ class Receipt(Model):
     refused: Literal["closed", "diverged"] | None = None
     is_repeat: bool = Field(False, exclude=True)
     """The commit had been stored before, so nothing was written this time."""
+    seat_reply: SeatReply | None = None
+    business_days: dict[str, datetime] = {}
+    """When each of the commit's business days are over, unless their calendar does not exist."""
+
+    def end_of(self, delay: str | BusinessDays) -> datetime | None:
+        """When a delay that began with the commit is over."""
+        return self.at + parse_duration(delay) if isinstance(delay, str) else self.business_days.get(delay.key)
 
 
 class IgnoredSignal(Model):
@@ -229,8 +313,12 @@ class IgnoredSignal(Model):
 
     number: int
     problem: str | None = None
+    code: str | None = None
+    """Of the problem."""
     step_id: str | None = None
     token_hash: str = ""
+    delegate: tuple[str, int] | None = None
+    """The member and the seat that its token names, if it is a delegate's."""
     fingerprint: Fingerprint | None = None
 
 

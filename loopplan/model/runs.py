@@ -1,12 +1,24 @@
 """What MongoDB holds about runs, as the rest of the code sees it. Pure."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Literal
 
-from loopplan.base.shapes import Actor, JsonObject, Model
-from loopplan.model.messages import Accepted, Event, PendingRetry, RunError, RunFacts, RunReply, Status
+from loopplan.base.shapes import Actor, Failure, JsonObject, Model
+from loopplan.model.messages import (
+    Accepted,
+    Event,
+    Fingerprint,
+    PendingRetry,
+    RunError,
+    RunFacts,
+    RunReply,
+    Seat,
+    Status,
+)
 from loopplan.model.step_requests import StoredRequest
 
 
@@ -61,6 +73,32 @@ class RunRecord(RunSummary):
         )
 
 
+class PendingAnswer(Model):
+    """An answer that Temporal has stored, and that no worker had processed a moment later."""
+
+    request_id: str
+    actor: Actor
+    fingerprint: Fingerprint
+    decision: str | None = None
+    seat: int | None = None
+    sent_at: datetime
+
+
+class LateRefusal(Model):
+    """Why the workflow refused a request that was in order when the API sent it."""
+
+    request_id: str | None
+    status: int
+    code: str
+    message: str
+
+
+class Withdrawal(Failure):
+    """Why a step was fenced."""
+
+    by: Actor | None = None
+
+
 class StepRecord(Model):
     """A step that had to wait for something."""
 
@@ -74,7 +112,7 @@ class StepRecord(Model):
     created_at: datetime
     status: Literal["waiting", "settled", "fenced"] = "waiting"
     actor: Actor | None = None
-    """The frozen assignee or responder; for `call_plan`, the child run."""
+    """The responder, or the assignee unless a group is asked; for `call_plan`, the child run."""
     token_hash: str | None = None
     spare_token: str | None = None
     trigger_depth: int | None = None
@@ -86,13 +124,54 @@ class StepRecord(Model):
     lease_seconds: float | None = None
     retry: PendingRetry | None = None
 
+    seats: list[Seat] = []
+    seat_spares: list[str] = []
+    """Each seat's spare token."""
+    barred: list[str] = []
+    """The members whom no change may bring into an approval: the run's starter, and those who are excluded."""
+    started_by: Actor | None = None
+    key: str | None = None
+    deadline: datetime | None = None
+    pending: list[PendingAnswer] = []
+    refusals: list[LateRefusal] = []
+    withdrawal: Withdrawal | None = None
+
     def has_asked(self, actor: Actor) -> bool:
-        """Whether this actor is, or ever was, asked to answer the step."""
-        return actor == self.actor
+        """Whether this actor is, or ever was, asked to answer the step, or has answered it as a delegate."""
+        held = actor.type == "member" and any(seat.holder == actor.id for seat in self.seats)
+        return held or actor == self.actor or any(vote.actor == actor for vote in self.votes)
+
+    @property
+    def votes(self) -> list[Accepted]:
+        return [seat.vote for seat in self.seats if seat.vote]
+
+    @property
+    def undecided(self) -> list[str]:
+        """The holders of the seats that have yet to vote."""
+        return [seat.holder for seat in self.seats if seat.is_open]
+
+    def unprocessed(self) -> list[PendingAnswer]:
+        """The pending answers that may still count, in the order in which they were sent."""
+        refused = {refusal.request_id for refusal in self.refusals}
+        left = [one for one in self.pending if one.seat is None or self.seats[one.seat].is_open]
+        left = [one for one in left if one.request_id not in refused and self.status == "waiting"]
+        return sorted(left, key=lambda one: one.sent_at)
 
     @property
     def client_message_id(self) -> str:
         return message_id(self.run_id, self.step_id)
+
+
+@dataclass(frozen=True)
+class SeatChange:
+    """What came of a commit's `SeatRequest`."""
+
+    step: StepRecord
+    """With its seats as they are to be."""
+    events: Sequence[Event] = ()
+    nudges: Sequence[str] = ()
+    voter: tuple[str, int] | None = None
+    refusal: LateRefusal | None = None
 
 
 class WaitingStep(Model):
@@ -100,7 +179,10 @@ class WaitingStep(Model):
     node_id: str
     kind: str
     assignee: str | None
+    candidates: list[str] | None = None
+    """Those who may still decide an approval, if it has more than one seat."""
     since: datetime
+    deadline: datetime | None = None
     retry: PendingRetry | None = None
 
 

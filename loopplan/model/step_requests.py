@@ -7,16 +7,40 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from loopplan.base.shapes import JsonObject, Model
+from loopplan.language.delays import BusinessDays
 from loopplan.language.fields import Fields
 from loopplan.language.steps.base import EffectRequest
 from loopplan.language.steps.registry import EFFECT_TYPES
 
 
+def _left_out(value: object) -> bool:
+    """The kernel counts a request's size as work, so keys that a run does not use must not change how it replays."""
+    return not value
+
+
+_LeftOutIfEmpty = Field(exclude_if=_left_out)
+
+
 class ApprovalRequest(Model):
     kind: Literal["approval"] = "approval"
-    assignee: str
+    assignee: str = ""
     text: str
     exclude: list[str]
+    manager_of: Annotated[str | None, _LeftOutIfEmpty] = None
+    scope_of_candidates: Annotated[str | None, _LeftOutIfEmpty] = None
+    candidates: Annotated[list[str], _LeftOutIfEmpty] = []
+    quorum: Annotated[int, _LeftOutIfEmpty] = 0
+    """How many must approve, if it is put to a group of candidates."""
+    allow_starter: Annotated[bool, _LeftOutIfEmpty] = False
+    form: Annotated[Fields, _LeftOutIfEmpty] = {}
+    initial: Annotated[JsonObject, _LeftOutIfEmpty] = {}
+    outcomes: Annotated[list[str], _LeftOutIfEmpty] = []
+    escalate_to: Annotated[str | None, _LeftOutIfEmpty] = None
+    escalates_to_manager: Annotated[bool, _LeftOutIfEmpty] = False
+
+    @property
+    def is_for_a_group(self) -> bool:
+        return self.quorum > 0
 
 
 class Post(Model):
@@ -45,8 +69,8 @@ class NoticeRequest(Model):
 
 class TimerRequest(Model):
     kind: Literal["timer"] = "timer"
-    until: str
-    timeout: str | None
+    until: str | BusinessDays
+    timeout: str | BusinessDays | None
 
 
 class ChildRunRequest(Model):

@@ -20,7 +20,7 @@ from loopplan.model.step_requests import ApprovalRequest, NoticeRequest, Post
 from loopplan.services.container import Services
 from loopplan.services.runs.attempts import Attempt
 from loopplan.services.runs.inbox import InboxItem, inbox_item
-from loopplan.services.runs.lookups import GATEWAY
+from loopplan.services.runs.lookups import GATEWAY, REMINDER
 from loopplan.store import directory
 
 _LONGEST_NUDGE = 1000
@@ -29,7 +29,7 @@ _LONGEST_NUDGE = 1000
 class Notice(Model):
     """A channel's message. Others may read a channel, so it has neither the step's token nor its input."""
 
-    type: Literal["approval.requested", "member.notified", "member.mentioned", "message.posted"]
+    type: Literal["approval.requested", "approval.reminder", "member.notified", "member.mentioned", "message.posted"]
     client_message_id: str
     plan: str
     run_id: str
@@ -46,6 +46,8 @@ class Notice(Model):
     def title(self) -> str:
         if self.type == "approval.requested":
             return f"Approval needed: {self.plan}"
+        if self.type == "approval.reminder":
+            return f"Approval still needed: {self.plan}"
         if self.type == "member.notified":
             return self.plan
         return f"{self.plan} mentions you in {self.scope}" if self.member else f"{self.plan} in {self.scope}"
@@ -61,18 +63,19 @@ class GatewayItem(InboxItem):
     callback_url: str
 
 
-def notice_for(settings: Settings, step: StepRecord, owner: Member | Scope) -> Notice:
+def notice_for(settings: Settings, step: StepRecord, owner: Member | Scope, occasion: str = "") -> Notice:
+    """An approval may give many notices, each on an occasion of its own, and so with an id of its own."""
     request, member = step.request, owner.id if isinstance(owner, Member) else None
     assert isinstance(request, ApprovalRequest | NoticeRequest | Post)
     is_approval = isinstance(request, ApprovalRequest)
     post = request if isinstance(request, Post) else None
+    if is_approval:
+        kind = "approval.reminder" if occasion.startswith(REMINDER) else "approval.requested"
+    else:
+        kind = "member.notified" if not post else "member.mentioned" if member else "message.posted"
     return Notice(
-        type=("member.mentioned" if member else "message.posted")
-        if post
-        else "approval.requested"
-        if is_approval
-        else "member.notified",
-        client_message_id=step.client_message_id,
+        type=kind,
+        client_message_id=step.client_message_id + (f"_{occasion}" if occasion else ""),
         plan=step.plan,
         run_id=step.run_id,
         step_id=step.step_id,
@@ -146,13 +149,12 @@ async def _to_gateway(attempt: Attempt) -> str | None:
     agent = await responder_of(services, step)
     if not agent.gateway_url:
         return None
-    body = gateway_item(services.settings, step).model_dump_json()
-    return await _post(attempt, agent.gateway_url, agent.gateway_secret, body)
+    return await _post(attempt, agent.gateway_url, agent.gateway_secret, gateway_item(services.settings, step))
 
 
 async def _to_channel(attempt: Attempt) -> str | None:
     services, step = attempt.services, attempt.step
-    kind, name, identity = attempt.job.target.split("/")
+    kind, name, identity, *occasion = attempt.job.target.split("/")
     owner: Member | Scope | None
     if kind == Member.kind_name():
         owner = await directory.get(services.db, step.tenant, Member, name)
@@ -160,9 +162,9 @@ async def _to_channel(attempt: Attempt) -> str | None:
         owner = await directory.get(services.db, step.tenant, Scope, name)
     if owner is None or (channel := _channel_of(owner, identity)) is None:
         return None
-    notice = notice_for(services.settings, step, owner)
+    notice = notice_for(services.settings, step, owner, *occasion)
     if isinstance(channel, WebhookChannel):
-        return await _post(attempt, channel.webhook, channel.secret, notice.model_dump_json())
+        return await _post(attempt, channel.webhook, channel.secret, notice)
     with services.bulkhead.take("notifier", channel.notifier):
         await attempt.begin()
         await services.notifiers.send(channel, notice.title, notice.prose)
@@ -175,11 +177,11 @@ def _channel_of(owner: Member | Scope, identity: str) -> Channel | None:
     return next((channel for channel, names in named if identity in names), None)
 
 
-async def _post(attempt: Attempt, stored_url: str, stored_secret: str | None, body: str) -> str:
+async def _post(attempt: Attempt, stored_url: str, stored_secret: str | None, body: Notice | GatewayItem) -> str:
     services, step, http = attempt.services, attempt.step, await attempt.services.http()
     url, secret = services.cipher.decrypt(stored_url), stored_secret and services.cipher.decrypt(stored_secret)
     await services.bulkhead.wait_for_room(step.tenant, url)
     with services.bulkhead.take(step.tenant, url):
         await attempt.begin()
-        await webhooks.post(http, url, secret, step.client_message_id, body)
+        await webhooks.post(http, url, secret, body.client_message_id, body.model_dump_json())
     return f"{origin(url)} took it"

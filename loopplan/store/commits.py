@@ -3,13 +3,33 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
-from loopplan.model.messages import Commit, Event, Lookup, Receipt, StepOpened, StretchTurn
-from loopplan.model.runs import Parent, RunRecord, StepRecord, message_id, step_digest
+from loopplan.model.messages import (
+    Accepted,
+    Commit,
+    Event,
+    Lookup,
+    Receipt,
+    SeatReply,
+    StepClosed,
+    StepOpened,
+    StretchTurn,
+    Vote,
+)
+from loopplan.model.runs import (
+    Parent,
+    RunRecord,
+    SeatChange,
+    StepRecord,
+    Withdrawal,
+    message_id,
+    step_digest,
+)
 from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, Post
 from loopplan.store import attempts, events, run_ends, runs, steps
 from loopplan.store.database import Database, Document, Transaction
@@ -17,17 +37,23 @@ from loopplan.store.database import Database, Document, Transaction
 _OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
 
 
+_TIMED_OUT = Withdrawal(code="step.timed_out", message="its time ran out")
+_RUN_ENDED = Withdrawal(code="run.ended", message="the run has ended")
+_WENT_ON = Withdrawal(code="step.superseded", message="the run has gone on without it")
 _Change = Document | UpdateOne | DeleteOne
 """A bare document is to be inserted."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class LookedUp:
     """A commit, with what the directory said of the steps that it opens."""
 
     commit: Commit
-    lookups: dict[str, Lookup]
-    spare_tokens: dict[str, str]
+    lookups: dict[str, Lookup] = field(default_factory=dict)
+    records: dict[str, Document] = field(default_factory=dict)
+    """By the step's id: what its record has besides its look-up, and the kernel is not told."""
+    seat_change: SeatChange | None = None
+    business_days: dict[str, datetime] = field(default_factory=dict)
     steps: list[StepRecord] = field(default_factory=list)
     """Filled in when the commit is stored: the records of the steps that it has opened."""
 
@@ -110,11 +136,17 @@ class _Group:
         return self._commit(write, run)
 
     def _commit(self, write: LookedUp, run: Document) -> Receipt:
-        commit, receipt = write.commit, Receipt(at=self._at, lookups=write.lookups)
+        commit, seat_change = write.commit, write.seat_change
+        reply = seat_change and SeatReply(
+            seats=seat_change.step.seats, nudges=seat_change.nudges, voter=seat_change.voter
+        )
+        receipt = Receipt(at=self._at, lookups=write.lookups, business_days=write.business_days, seat_reply=reply)
         started = (
             [Event(type="run.started", actor=run["startedBy"], via=run.get("startedVia"))] if commit.number == 0 else []
         )
-        batch = self._append(run, commit.number, started + commit.events)
+        batch = self._append(
+            run, commit.number, [*started, *commit.events, *(seat_change.events if seat_change else ())]
+        )
         batch |= {"course": _course(commit), "receipt": receipt.model_dump_json(exclude_defaults=True)}
         if commit.turn:
             # The attempts keep the outputs. They must have the very results that the kernel took, for a replay.
@@ -133,17 +165,14 @@ class _Group:
         change["$set"] |= {"commits": run["commits"], "events": run["events"]}
         if commit.state is not None:
             change["$set"]["state"] = jsontext.dumps(commit.state)
-        for closed in commit.closed:
-            digest, status = step_digest(commit.run_id, closed.step_id), "settled" if closed.port else "fenced"
-            answer = closed.answer and closed.answer.model_dump()
-            update = steps.closed(status, self._at, port=closed.port, answer=answer)
-            self._changes["steps"].append(UpdateOne({"_id": digest}, update))
-            self._tx.topics.add(steps.step_topic(commit.run_id, closed.step_id))
-            if closed.answer and closed.answer.request_id:
-                self._tx.topics.add(steps.applied_topic(closed.answer.request_id))
-            if not closed.port:
-                self._fenced.append(digest)
         order = runs.next_order()
+        for index, vote in enumerate(commit.votes):
+            self._vote(run, vote, f"{order}{index:04x}")
+        if seat_change:
+            self._change_seats(run, seat_change)
+        timed_out = {event.step_id for event in commit.events if event.port == "timed_out"} if commit.closed else set()
+        for closed in commit.closed:
+            self._close(commit, closed, has_timed_out=closed.step_id in timed_out)
         for index, opened in enumerate(commit.opened):
             lookup = write.lookups.get(opened.step_id)
             if lookup and lookup.error:
@@ -151,12 +180,43 @@ class _Group:
             if isinstance(opened.request, Post):
                 self._post(run, opened, opened.request, f"{order}{index:04x}")
             if lookup:
-                spare_token = write.spare_tokens.get(opened.step_id)
-                write.steps.append(self._open(run, opened, lookup, spare_token, f"{order}{index:04x}"))
+                timeout = commit.timeouts.get(opened.step_id)
+                more = write.records.get(opened.step_id, {}) | {"deadline": timeout and receipt.end_of(timeout)}
+                write.steps.append(self._open(run, opened, lookup, more, f"{order}{index:04x}"))
             if isinstance(opened.request, CallbackRequest):
                 change["$set"]["handedOut"] = True
         self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, change))
         return receipt
+
+    def _update(self, run_id: str, step_id: str, update: Document) -> None:
+        self._changes["steps"].append(UpdateOne({"_id": step_digest(run_id, step_id)}, update))
+        self._tx.topics.add(steps.step_topic(run_id, step_id))
+
+    def _vote(self, run: Document, vote: Vote, order: str) -> None:
+        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order))
+        self._announce(vote.accepted)
+        if vote.accepted.actor.id != vote.holder:
+            self._note_asked(run, [vote.accepted.actor.id])
+
+    def _announce(self, answer: Accepted | None) -> None:
+        if answer and answer.request_id:
+            self._tx.topics.add(steps.applied_topic(answer.request_id))
+
+    def _change_seats(self, run: Document, change: SeatChange) -> None:
+        step, refusal = change.step, steps.noting("refusals", change.refusal) if change.refusal else {}
+        self._update(step.run_id, step.step_id, {"$set": steps.seating(step)} | refusal)
+        self._ask(run, step)
+
+    def _close(self, commit: Commit, closed: StepClosed, *, has_timed_out: bool) -> None:
+        if closed.port:
+            answer = closed.answer and closed.answer.model_dump()
+            update = steps.closed("settled", self._at, port=closed.port, answer=answer)
+        else:
+            why = _TIMED_OUT if has_timed_out else _RUN_ENDED if commit.ending else _WENT_ON
+            update = steps.closed("fenced", self._at, withdrawal=why.model_dump())
+            self._fenced.append(step_digest(commit.run_id, closed.step_id))
+        self._update(commit.run_id, closed.step_id, update)
+        self._announce(closed.answer)
 
     def _append(self, run: Document, key: str | int, new: Sequence[Event]) -> Document:
         batch, *_ = documents = events.append(run, key, new, self._at)
@@ -182,9 +242,9 @@ class _Group:
         }
         self._changes["messages"].append(message)
 
-    def _open(
-        self, run: Document, opened: StepOpened, lookup: Lookup, spare_token: str | None, order: str
-    ) -> StepRecord:
+    def _open(self, run: Document, opened: StepOpened, lookup: Lookup, more: Document, order: str) -> StepRecord:
+        if lookup.seats:
+            more = more | {"seats": lookup.seats, "started_by": run["startedBy"], "key": run.get("key")}
         step = StepRecord(
             tenant=run["tenant"],
             run_id=run["_id"],
@@ -194,19 +254,24 @@ class _Group:
             request=opened.request,
             input=opened.input,
             created_at=self._at,
-            actor=lookup.actor,
             token_hash=next(iter(lookup.token_hashes), None),
-            spare_token=spare_token,
             trigger_depth=run.get("triggerDepth"),
+            **{"actor": lookup.actor} | more,
         )
         self._changes["steps"].append(steps.to_document(step, order))
         if step.actor and isinstance(step.request, ChildRunRequest):
             self._start_child(run, step, step.request, step.actor.id)
-        elif step.actor:
-            self._tx.topics.update(steps.inbox_topic(step.tenant, step.actor, only) for only in (None, step.run_id))
-            if step.actor.type == "member":
-                self._note_asked(run, [step.actor.id])
+        else:
+            self._ask(run, step)
         return step
+
+    def _ask(self, run: Document, step: StepRecord) -> None:
+        holders = [Actor(type="member", id=seat.holder) for seat in step.seats] or ([step.actor] if step.actor else [])
+        self._tx.topics.update(
+            steps.inbox_topic(step.tenant, one, only) for one in holders for only in (None, step.run_id)
+        )
+        if step.seats:
+            self._note_asked(run, step.undecided)
 
     def _note_asked(self, run: Document, members: list[str]) -> None:
         """Whoever is asked to decide may read the status of the run, and of the runs above it."""

@@ -10,12 +10,14 @@ from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.messages import Event, RunError, RunResult, Status
+from loopplan.model.runs import Withdrawal
 from loopplan.store import events, runs, steps
 from loopplan.store.database import Database, Document, Transaction
 
 HEAD = [
     "tenant",
     "plan",
+    "key",
     "status",
     "commits",
     "events",
@@ -65,26 +67,28 @@ async def close_in(
     if not run or run["status"] != "running":
         return False, run["status"] if run else None
     await _close_all(db, tx, [run], ending, by)
-    await close_descendants(db, tx, [run_id])
+    await close_descendants(db, tx, [run_id], by)
     return True, ending.status
 
 
-async def close_descendants(db: Database, tx: Transaction, ancestors: list[str]) -> None:
+async def close_descendants(db: Database, tx: Transaction, ancestors: list[str], by: Actor | None = None) -> None:
     """A run's lineage names every run and every `call_plan` step above it."""
     query = {"lineage": {"$in": ancestors}, "status": "running"}
     if below := await db["runs"].find(query, HEAD, session=tx.session, hint="lineage_1").to_list():
-        await _close_all(db, tx, below, _ORPHANED, None)
+        await _close_all(db, tx, below, _ORPHANED, by)
 
 
 async def _close_all(db: Database, tx: Transaction, heads: list[Document], ending: RunResult, by: Actor | None) -> None:
     at = clock.now()
     waiting = {"runId": {"$in": [run["_id"] for run in heads]}, "status": "waiting"}
-    fenced = defaultdict(list)
-    async for step in db["steps"].find(waiting, {"runId": 1, "stepId": 1, "nodeId": 1}, session=tx.session):
-        fenced[step["runId"]].append(Event(type="step.fenced", step_id=step["stepId"], node_id=step["nodeId"]))
+    fenced: dict[str, list[Event]] = defaultdict(list)
+    shown = ["runId", "stepId", "nodeId", "pending", "refusals", "seats.vote.actor"]
+    async for step in db["steps"].find(waiting, shown, session=tx.session):
+        fenced[step["runId"]] += _fencing(step)
         tx.topics.add(steps.step_topic(step["runId"], step["stepId"]))
-    await db["steps"].update_many(waiting, steps.closed("fenced", at), session=tx.session)
     told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
+    withdrawal = Withdrawal(**told, by=by).model_dump() if told else None
+    await db["steps"].update_many(waiting, steps.closed("fenced", at, withdrawal=withdrawal), session=tx.session)
     last = Event(type=f"run.{ending.status}", actor=by, **told)
     batches, changes = [], []
     for run in heads:
@@ -95,6 +99,17 @@ async def _close_all(db: Database, tx: Transaction, heads: list[Document], endin
         tx.topics.add(runs.events_topic(run["_id"]))
     await db["run_events"].insert_many(batches, session=tx.session)
     await db["runs"].bulk_write(changes, session=tx.session)
+
+
+def _fencing(step: Document) -> list[Event]:
+    """No worker will now process the step's pending answers, so this is the only place that can say so."""
+    voters = [seat["vote"]["actor"] for seat in step.get("seats", ()) if "vote" in seat]
+    refused = [refusal["requestId"] for refusal in step.get("refusals", ())]
+    dropped = (one for one in step.get("pending", ()) if one["actor"] not in voters and one["requestId"] not in refused)
+    about = {"step_id": step["stepId"], "node_id": step["nodeId"]}
+    why = {"code": "step.fenced", "message": "the run ended before a worker had processed this answer"}
+    refusals = [Event(type="answer.refused", actor=one["actor"], **about, **why) for one in dropped]
+    return [*refusals, Event(type="step.fenced", **about)]
 
 
 INDEXES = {"messages": [IndexModel("runId")]}

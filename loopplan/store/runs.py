@@ -184,7 +184,9 @@ async def has_handed_out_work(db: Database, run_id: str) -> bool:
     """
     tops = {"$in": [run.run_id for run in await attempts_at(db, run_id)]}
     family = await db["runs"].find({"$or": [{"_id": tops}, {"lineage": tops}]}, ["handedOut"]).to_list()
-    if any(run.get("handedOut") for run in family) or await attempts.runs_that_acted(db, [run["_id"] for run in family]):
+    if any(run.get("handedOut") for run in family) or await attempts.runs_that_acted(
+        db, [run["_id"] for run in family]
+    ):
         return True
     steps = db["steps"].find({"runId": {"$in": [run["_id"] for run in family]}, "kind": "run_agent"}, ["tenant"])
     found = await steps.to_list()

@@ -85,11 +85,11 @@ def _arrive(
         cause = _origin(leave)
     step = Step(place.prefix + node.id, node.id, place, bound, cause)
     machine.state.batch.effort += 1
-    with _failing(machine, step):
+    with failing(machine, step):
         if isinstance(node, JoinNode):
             join.arrive(machine, step, node, route.port)
         elif isinstance(node, LoopNode) and route.port == "next":
-            with _failing(machine, opener := machine.state.frames[place.frame or ""].step):
+            with failing(machine, opener := machine.state.frames[place.frame or ""].step):
                 loop.again(machine, opener, node, bound)
         else:
             _enter(machine, step, node)
@@ -113,7 +113,7 @@ def _follow_in_steps(machine: Machine, leave: Leave) -> None:
         return _begin_step(machine, node, place, leave)
     frame = machine.state.frames[place.frame or ""]
     machine.add_effort(1)
-    with _failing(machine, frame.step):
+    with failing(machine, frame.step):
         _END_OF_BODY[node.type](machine, frame, node, place)
     return None
 
@@ -125,7 +125,7 @@ def _begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None)
     callee = machine.plan.callees.get(node.id)
     is_call = bool(place.frame) and (node.is_call or bool(callee and not callee.may_wait))
     state.batch.effort += 1
-    with _failing(machine, step):
+    with failing(machine, step):
         if info.when is not None and not machine.test(step, info.when):
             machine.record("step.skipped", step)
             return state.agenda.appendleft(Leave(step, "skipped", {}, place))
@@ -138,6 +138,7 @@ def _begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None)
             machine.count_call(step, 1)
         if info.timeout and machine.open_step(step.id):
             state.batch.timeouts[step.id] = info.timeout
+            machine.begin_delays(info.timeout)
     return None
 
 
@@ -155,7 +156,7 @@ def _enter(machine: Machine, step: Step, node: Node) -> None:
 
 
 @contextmanager
-def _failing(machine: Machine, step: Step) -> Iterator[None]:
+def failing(machine: Machine, step: Step) -> Iterator[None]:
     """Turns what goes wrong in the block into the step's failure."""
     try:
         yield

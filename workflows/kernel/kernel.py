@@ -15,14 +15,13 @@ from loopplan.base.shapes import Failure, JsonObject
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.language.steps.base import EffectRequest, policy_or_default
 from loopplan.language.steps.registry import EFFECT_TYPES
-from loopplan.language.times import format_timestamp, parse_duration
+from loopplan.language.times import format_timestamp
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import (
     ENGINE,
     Accepted,
+    CallbackSignal,
     Commit,
-    Decision,
-    Lookup,
     PendingRetry,
     Receipt,
     ReportedError,
@@ -34,10 +33,10 @@ from loopplan.model.messages import (
     fingerprint,
 )
 from loopplan.model.step_requests import MessageRequest, TimerRequest
-from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
+from loopplan.model.verdict import checked_output, hash_token
 from workflows.kernel import flow
 from workflows.kernel.engines import ENGINES, Engine
-from workflows.kernel.machine import Machine, Program, Watcher
+from workflows.kernel.machine import Machine, Program, Watcher, end_of
 from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Step, Timer, Waiting
 from workflows.steps import request_approval, wait
 
@@ -86,7 +85,7 @@ class Kernel:
     @property
     def takes_input(self) -> bool:
         batch = self.state.batch
-        return not (self.state.agenda or batch.awaiting_time) and batch.effort < EFFORT_PER_COMMIT
+        return not (self.state.agenda or batch.awaiting_time or batch.seat_request) and batch.effort < EFFORT_PER_COMMIT
 
     def possible_inputs(self) -> list[Input]:
         """The inputs that could be the next to move the run. Two steps are enough to show a race."""
@@ -122,6 +121,12 @@ class Kernel:
             ending=state.ending,
             effort=batch.effort,
             retries=batch.retries,
+            starter=facts.started_by.id if facts.started_by.type == "member" else None,
+            votes=batch.votes,
+            seat_request=batch.seat_request,
+            timeouts=batch.timeouts,
+            business_days=list(batch.business_days.values()),
+            credentials=batch.credentials,
             turn=turn,
         )
 
@@ -129,18 +134,23 @@ class Kernel:
         if (leave := self._committing.awaiting_time) and not self.state.ending:
             output = leave.output | {"decidedAt": format_timestamp(receipt.at)}
             self.state.agenda.appendleft(Leave(leave.step, leave.port, output, leave.place))
+        machine = self._machine
         for step_id, opened in self._committing.opened.items():
-            self._opened(self.state.waiting[step_id], opened, receipt.lookups.get(step_id), receipt.at)
+            with flow.failing(machine, (waiting := self.state.waiting[step_id]).step):
+                self._opened(waiting, opened, receipt)
         for step_id, timeout in self._committing.timeouts.items():
-            if step := self._machine.open_step(step_id):
-                self._machine.set_timer(receipt.at + parse_duration(timeout), step_id)
-                step.deadline_timer = self.state.timers_set
+            if step := machine.open_step(step_id):
+                with flow.failing(machine, step):
+                    step.deadline_timer = machine.set_timer(end_of(timeout, receipt), step_id)
+        if request := self._committing.seat_request:
+            with flow.failing(machine, (waiting := self.state.waiting[request.step_id]).step):
+                request_approval.take_reply(machine, waiting, request, receipt)
         self._committing = Batch()
         # Closing the steps that storing has completed must not use up the effort meant for what follows them.
         self.state.batch.effort = min(self.state.batch.effort, 1)
 
-    def _opened(self, waiting: Waiting, opened: StepOpened, lookup: Lookup | None, at: datetime) -> None:
-        machine, step = self._machine, waiting.step
+    def _opened(self, waiting: Waiting, opened: StepOpened, receipt: Receipt) -> None:
+        machine, step, lookup = self._machine, waiting.step, receipt.lookups.get(opened.step_id)
         if lookup is None:
             return machine.finish(step, "completed")
         if lookup.error:
@@ -153,7 +163,9 @@ class Kernel:
         for target in lookup.nudges:
             machine.add_job("nudge", step, target, detached=True)
         if isinstance(opened.request, TimerRequest):
-            return wait.start_clock(machine, waiting, opened.request, at)
+            return wait.start_clock(machine, waiting, opened.request, receipt)
+        if waiting.ballot:
+            return request_approval.opened(machine, waiting, lookup, receipt)
         return None if waiting.deliveries else self._delivered(waiting)
 
     def _delivered(self, waiting: Waiting) -> None:
@@ -163,24 +175,21 @@ class Kernel:
             self._machine.finish(waiting.step, "completed")
 
     def answer(self, signal: Signal) -> bool:
-        """Whether the answer took effect. Raises ApiError for a callback whose output does not fit."""
+        """Whether the signal concerned a waiting step. Raises ApiError for an output or a form that does not fit."""
         machine, waiting = self._machine, self.state.waiting.get(signal.step_id)
-        if not (waiting and waiting.actor):
+        if not (waiting and waiting.takes_answers):
             return False
-        answer, by_its_actor = fingerprint(signal), hash_token(signal.token) in waiting.token_hashes
-        if judge(answer, by_its_actor=by_its_actor, kind=waiting.kind, waiting=True, accepted=None) != Verdict.APPLIED:
+        if waiting.kind == "approval":
+            return request_approval.take_signal(machine, waiting, signal)
+        actor = waiting.actor if hash_token(signal.token) in waiting.token_hashes else None
+        if not (actor and isinstance(signal, CallbackSignal)):
             return False
-        step = waiting.step
-        output = None if isinstance(signal, Decision) else signal.output
+        step, output = waiting.step, signal.output
         if output is not None and waiting.kind == "callback":
             output = checked_output(machine.output_fields(step) or {}, output)
-        comment = signal.comment if isinstance(signal, Decision) else None
-        accepted = Accepted(actor=waiting.actor, fingerprint=answer, request_id=signal.request_id, comment=comment)
-        machine.record("answer.applied", step, actor=waiting.actor, message=comment)
-        if isinstance(signal, Decision):
-            request_approval.decide(machine, step, signal, accepted)
-        else:
-            _complete(machine, step, output, signal.error, accepted)
+        accepted = Accepted(actor=actor, fingerprint=fingerprint(signal), request_id=signal.request_id)
+        machine.record_answer(step, signal, actor)
+        _complete(machine, step, output, signal.error, accepted)
         return True
 
     def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
@@ -250,6 +259,8 @@ class Kernel:
             # Its record is fenced, so that a late answer is refused, and a child run is cancelled.
             self._machine.close(step, None)
             self._machine.finish(step, "timed_out")
+        elif self.state.waiting[step_id].ballot:
+            request_approval.fire_timer(self._machine, self.state.waiting[step_id], number)
         else:
             self._machine.finish(step, self.state.waiting[step_id].port_on_time or "completed")
         return True

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 from loopplan.base import jsontext, limits
 from loopplan.base.lru_cache import LruCache
-from loopplan.base.shapes import Failure, JsonObject
+from loopplan.base.shapes import Actor, Failure, JsonObject
+from loopplan.language.delays import BusinessDays, Delay
 from loopplan.language.evaluation import check_nesting
 from loopplan.language.fields import Field, Fields, conform
 from loopplan.language.plan import Plan
@@ -15,7 +16,18 @@ from loopplan.language.times import format_timestamp
 from loopplan.language.typing_rules import STRING
 from loopplan.language.values import Data, Environment, Escape, Value
 from loopplan.model.jobs import Job, JobKind, job_key
-from loopplan.model.messages import Accepted, Cause, Event, RunError, RunFacts, RunResult, StepClosed, StepOpened
+from loopplan.model.messages import (
+    Accepted,
+    Addressed,
+    Cause,
+    Event,
+    Receipt,
+    RunError,
+    RunFacts,
+    RunResult,
+    StepClosed,
+    StepOpened,
+)
 from loopplan.model.step_requests import StepRequest
 from workflows.kernel.engines import Engine
 from workflows.kernel.state import Frame, Leave, Place, RunState, Scope, Spawn, Step, Timer, Waiting
@@ -183,6 +195,14 @@ class Machine:
         if message := more.get("message"):
             self.add_effort(len(message) // 1000)
 
+    def record_answer(self, step: Step, signal: Addressed, actor: Actor, **more: Any) -> None:
+        self.state.batch.credentials[len(self.state.batch.events)] = signal.credential or ""
+        self.record("answer.applied", step, actor=actor, **more)
+
+    def begin_delays(self, *delays: Delay | None) -> None:
+        """Have the next commit's receipt say when these delays are over."""
+        self.state.batch.business_days |= {one.key: one for one in delays if isinstance(one, BusinessDays)}
+
     def wait(self, step: Step, request: StepRequest, label: str, *, with_input: bool = True) -> None:
         opened = StepOpened(step_id=step.id, node_id=step.node, request=request, input=step.input if with_input else {})
         if len(step.input) >= 8 and jsontext.size_up_to(step.input, 2 * limits.RUN_BYTES) > 2 * limits.RUN_BYTES:
@@ -311,13 +331,15 @@ class Machine:
         if fenced and waiting.work == "ask_a2a" and not waiting.deliveries:
             self.add_job("abandon_a2a", step, detached=True)
 
-    def set_timer(self, at: datetime, step_id: str, job: Job | None = None) -> None:
+    def set_timer(self, at: datetime, step_id: str, job: Job | None = None) -> int:
+        """Gives the timer's number."""
         state = self.state
         state.timers_set += 1
         if state.timers_set % 256 == 0:
             state.timers = [timer for timer in state.timers if self.counts(timer)]
             heapq.heapify(state.timers)
         heapq.heappush(state.timers, (at, state.timers_set, step_id, job))
+        return state.timers_set
 
     def counts(self, timer: Timer) -> bool:
         _, _, step_id, job = timer
@@ -332,6 +354,13 @@ class Machine:
         self.state.ending = ending
         told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
         self.state.batch.events.append(Event(type=f"run.{ending.status}", **told))
+
+
+def end_of(delay: Delay, receipt: Receipt) -> datetime:
+    if (end := receipt.end_of(delay)) is None:
+        assert isinstance(delay, BusinessDays)
+        raise StepFailed("calendar.unknown", f'there is no calendar "{delay.calendar}"')
+    return end
 
 
 def _run_too_large() -> StepFailed:

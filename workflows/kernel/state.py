@@ -6,8 +6,20 @@ from datetime import datetime
 from typing import Any, Literal
 
 from loopplan.base.shapes import Actor, JsonObject
+from loopplan.language.delays import BusinessDays
 from loopplan.model.jobs import Job, JobKind
-from loopplan.model.messages import Cause, Event, PendingRetry, RunError, RunResult, StepClosed, StepOpened
+from loopplan.model.messages import (
+    Cause,
+    Event,
+    PendingRetry,
+    RunError,
+    RunResult,
+    Seat,
+    SeatRequest,
+    StepClosed,
+    StepOpened,
+    Vote,
+)
 
 _BYTES_PER_OPEN_STEP = 64
 Input = Literal["answer", "job", "timer", "unknown"]
@@ -39,6 +51,19 @@ class Step:
 
 
 @dataclass(slots=True)
+class Ballot:
+    """What an open approval remembers."""
+
+    seats: list[Seat] = field(default_factory=list)
+    initial: JsonObject = field(default_factory=dict)
+    voters: list[str] = field(default_factory=list)
+    """In the order of their votes."""
+    reminders: int = 0
+    reminder_timer: int | None = None
+    escalation_timer: int | None = None
+
+
+@dataclass(slots=True)
 class Waiting:
     step: Step
     kind: str
@@ -52,12 +77,17 @@ class Waiting:
     port_on_time: str | None = None
     is_call: bool = False
     """It counts against the `maxConcurrency` of each `forEach` around it."""
+    ballot: Ballot | None = None
+
+    @property
+    def takes_answers(self) -> bool:
+        return bool(self.actor or (self.ballot and self.ballot.seats))
 
     @property
     def inputs(self) -> list[Input]:
         """What could be the next thing to move this step."""
         possible: dict[Input, object] = {
-            "answer": self.actor,
+            "answer": self.takes_answers,
             "job": self.deliveries or self.work,
             "timer": self.port_on_time,
         }
@@ -122,8 +152,12 @@ class Batch:
     opened: dict[str, StepOpened] = field(default_factory=dict)
     closed: list[StepClosed] = field(default_factory=list)
     retries: dict[str, PendingRetry] = field(default_factory=dict)
-    timeouts: dict[str, str] = field(default_factory=dict)
-    """By the step's id. They run from the time of the commit."""
+    timeouts: dict[str, str | BusinessDays] = field(default_factory=dict)
+    business_days: dict[str, BusinessDays] = field(default_factory=dict)
+    votes: list[Vote] = field(default_factory=list)
+    credentials: dict[int, str] = field(default_factory=dict)
+    seat_request: SeatRequest | None = None
+    """The kernel takes no further input until the commit's receipt has the reply."""
     variables_changed: bool = False
     effort: int = 0
     awaiting_time: Leave | None = None

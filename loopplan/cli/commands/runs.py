@@ -1,18 +1,13 @@
-"""Starting, watching and stopping runs, and answering their steps."""
+"""Starting, watching and stopping runs."""
 
-import json
-import os
-import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopplan.base.errors import ApiError
 from loopplan.cli.app import AsJson, app
-from loopplan.cli.client import connect, local_connection, run_path, segment
+from loopplan.cli.client import connect, run_path, segment
 from loopplan.cli.output import say, say_json, say_result, table
 from loopplan.cli.progress import event_line, follow, show_run
-from loopplan_client.paths import step_path
 
 if TYPE_CHECKING:
     from loopplan_client.transport import Transport
@@ -120,122 +115,3 @@ def retire(plan: str, as_json: AsJson = False) -> None:
 
     retired = connect().call("POST", f"/api/plans/{segment(plan)}/retire")
     say_result(as_json, retired, f"{plan}: retired")
-
-
-ANSWERS = "Answers"
-StepId = Annotated[str | None, typer.Argument(metavar="[STEP]", help="Needed if several of the run's wait for you.")]
-Comment = Annotated[str | None, typer.Option("--comment", "-m")]
-AnswerKey = Annotated[str, typer.Option("--idempotency-key", help="The same key and answer again is a replay.")]
-
-
-@app.command(rich_help_panel=ANSWERS)
-def inbox(
-    run_id: Annotated[str | None, typer.Option("--run", help="Only this run's.")] = None,
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first item.")] = 0,
-    as_json: AsJson = False,
-) -> None:
-    """Show what waits for you, with the commands that answer it."""
-
-    client = connect()
-    items = client.get("/api/inbox", runId=run_id, wait=wait, limit=1)["items"]
-    items = list(client.items("/api/inbox", runId=run_id)) if items else []
-    if as_json:
-        return say_json({"items": items, "next": None})
-    local = local_connection()
-    local = local if local.get("url") == client.url else {}
-    address = os.environ.get("LOOPPLAN_TEMPORAL_ADDRESS") or local.get("temporalAddress")
-    for item in items:
-        _show(item, local.get("temporalBinary", "temporal"), ["--address", address] if address else [])
-    return None if items else say("Nothing is waiting for you.")
-
-
-def _show(item: dict[str, Any], temporal: str, address: list[str]) -> None:
-    run_id, step_id = item["runId"], item["stepId"]
-    address = [*address, "--namespace", item["temporalNamespace"]]
-    say(f"{item['kind']}  {run_id}  {step_id}  since {item['createdAt'][:19]}")
-    # Marked line by line, so that a summary cannot pass itself off as one of the commands below.
-    for line in [
-        *item["text"].splitlines(),
-        *(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in item["input"].items()),
-    ]:
-        say(f"  | {line}")
-    signal: dict[str, Any] = {"stepId": step_id, "token": item["token"]}
-    if item["kind"] == "approval":
-        name, signal, own = "decide", signal | {"decision": "approved"}, ["approve", run_id, step_id]
-    else:
-        name, signal = "callback", signal | {"output": dict.fromkeys(item["outputSchema"]["required"], "…")}
-        own = ["callback", run_id, step_id, "--output", json.dumps(signal["output"], ensure_ascii=False)]
-    flags = ["workflow", "signal", "-w", run_id, "--name", name, "--input", json.dumps(signal, ensure_ascii=False)]
-    for command in (["loopplan", *own], [temporal, *flags, *address], ["tctl", *address, *flags]):
-        say(f"  $ {shlex.join(command)}")
-    say()
-
-
-@app.command(rich_help_panel=ANSWERS)
-def approve(
-    run_id: RunId, step_id: StepId = None, comment: Comment = None, key: AnswerKey = "cli", as_json: AsJson = False
-) -> None:
-    """Approve what waits for you in a run."""
-    _answer(run_id, step_id, "decision", {"decision": "approved", "comment": comment, "idempotencyKey": key}, as_json)
-
-
-@app.command(rich_help_panel=ANSWERS)
-def reject(
-    run_id: RunId, step_id: StepId = None, comment: Comment = None, key: AnswerKey = "cli", as_json: AsJson = False
-) -> None:
-    """Reject what waits for you in a run."""
-    _answer(run_id, step_id, "decision", {"decision": "rejected", "comment": comment, "idempotencyKey": key}, as_json)
-
-
-@app.command(rich_help_panel=ANSWERS)
-def claim(
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first item.")] = 0,
-    limit: int = 1,
-    lease_seconds: Annotated[float, typer.Option(help="How long no other claim gets the items.")] = 60,
-) -> None:
-    """As an agent: take work that no other worker gets while the lease lasts, and print it as JSON."""
-    say_json(connect().call("POST", "/api/inbox/claim", {"wait": wait, "limit": limit, "leaseSeconds": lease_seconds}))
-
-
-@app.command(rich_help_panel=ANSWERS)
-def heartbeat(run_id: RunId, step_id: str, claim_id: str, as_json: AsJson = False) -> None:
-    """As an agent: extend your claim on a step."""
-    extended = connect().call("POST", f"{step_path(run_id, step_id)}/heartbeat", {"claimId": claim_id})
-    say_result(as_json, extended, f"{step_id}: claimed until {extended['claimedUntil'][:19]}")
-
-
-@app.command(rich_help_panel=ANSWERS)
-def callback(
-    run_id: RunId,
-    step_id: StepId = None,
-    output: Annotated[str | None, typer.Option(help="The result, as a JSON object.")] = None,
-    error: Annotated[str | None, typer.Option(metavar="CODE", help="Report a failure instead.")] = None,
-    message: Annotated[str, typer.Option(help="What went wrong, with --error.")] = "",
-    key: AnswerKey = "cli",
-    as_json: AsJson = False,
-) -> None:
-    """As an agent: hand back the result of your work."""
-    from loopplan.cli.pairs import read_json
-
-    body = {
-        "output": output and read_json(output, "--output"),
-        "error": error and {"code": error, "message": message},
-        "idempotencyKey": key,
-    }
-    _answer(run_id, step_id, "callback", body, as_json)
-
-
-def _answer(run_id: str, step_id: str | None, route: str, body: dict[str, Any], as_json: bool) -> None:
-
-    client = connect()
-    if step_id is None:
-        waiting = [item["stepId"] for item in client.get("/api/inbox", runId=run_id, limit=20)["items"]]
-        if len(waiting) != 1:
-            message = (
-                f"name one of the steps: {', '.join(waiting)}" if waiting else f"nothing in {run_id} waits for you"
-            )
-            raise ApiError(422, "step.unclear", message)
-        step_id = waiting[0]
-    result = client.call("POST", f"{step_path(run_id, step_id)}/{route}", body)
-    pending = ": stored, but no worker has processed it yet" if result["outcome"] == "pending" else ""
-    say_result(as_json, result, f"{step_id}: {result['outcome']}{pending}")

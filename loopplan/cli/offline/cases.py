@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from loopplan.base.shapes import JsonObject, Key, Name, StrictModel
-from loopplan.language.steps.base import Duration
+from loopplan.language.delays import Duration
 from loopplan.language.times import parse_timestamp, parse_until
 from loopplan.model.messages import ReportedError
 
@@ -13,7 +13,10 @@ from loopplan.model.messages import ReportedError
 class Scripted(StrictModel):
     """How the world answers a step."""
 
-    decision: Literal["approved", "rejected"] | None = None
+    decision: str | None = None
+    by: Name | Annotated[list[Name], Field(min_length=1)] | None = None
+    """Who decides, in turn. Without it, those who were asked first do, until that settles the approval."""
+    form: JsonObject | None = None
     comment: Annotated[str, Field(max_length=10_000)] | None = None
     output: JsonObject | None = None
     error: ReportedError | None = None
@@ -23,6 +26,8 @@ class Scripted(StrictModel):
     def _has_one_answer(self) -> Self:
         if sum(answer is not None for answer in (self.decision, self.output, self.error)) != 1:
             raise ValueError("give one of decision, output and error")
+        if self.decision is None and (self.by or self.form):
+            raise ValueError("`by` and `form` go only with a decision")
         return self
 
 
@@ -30,6 +35,9 @@ class ExpectedStep(StrictModel):
     port: str | None = None
     input: JsonObject | None = None
     text: str | None = None
+    asked: list[str] | None = None
+    """The members whom an approval has asked, in order, including any that it was escalated to."""
+    reminders: int | None = None
     at: str | None = None
     """When it left by its port, or began if it has not: a duration from the run's start, or a time."""
 
@@ -78,5 +86,5 @@ class PlanTest(StrictModel):
     kind: Literal["PlanTest"]
     plan: str
     directory: str | list[str] | None = None
-    """Files or folders with the members, scopes and agents. Without it, every name resolves."""
+    """Files or folders with the members, scopes, agents and calendars. Without it, every name resolves."""
     cases: Annotated[list[PlanTestCase], Field(min_length=1)]

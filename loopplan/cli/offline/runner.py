@@ -1,7 +1,7 @@
 """Runs a PlanTest's cases on the real kernel, with a virtual clock and scripted answers, and says what differed."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -11,22 +11,40 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Actor, Failure, JsonObject
 from loopplan.cli.offline import files
 from loopplan.cli.offline.cases import ExpectedStep, PlanTest, PlanTestCase, Scripted
+from loopplan.language.delays import BusinessDays
 from loopplan.language.diagnostics import suggest
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.language.plan import Plan
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.language.times import format_duration, parse_duration, parse_timestamp, parse_until
 from loopplan.model.agents import Agent
+from loopplan.model.calendars import Calendar
 from loopplan.model.directory import Listed, Member, Scope
 from loopplan.model.jobs import JobResult, job_key
-from loopplan.model.messages import CallbackSignal, Commit, DecideSignal, Lookup, Receipt, RunFacts, StepOpened
+from loopplan.model.messages import (
+    CallbackSignal,
+    Commit,
+    DecideSignal,
+    Lookup,
+    Receipt,
+    RunFacts,
+    Seat,
+    SeatReply,
+    SeatRequest,
+    StepOpened,
+)
+from loopplan.model.runs import StepRecord
+from loopplan.model.step_requests import ApprovalRequest, StepRequest
 from loopplan.model.verdict import hash_token
+from loopplan.services.runs import seats
 from loopplan.services.runs.lookups import Directory, names_in
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.machine import Program
-from workflows.kernel.state import Step
+from workflows.kernel.state import Step, Waiting
 
 _TOKEN = "offline"
+_MANAGER = "manager"
+_MONDAY_TO_FRIDAY = Calendar(timezone="UTC")
 _MOST_EVENTS = 2_000_000
 _GIVEN_ANYWAY = {name: node.offline_output for name, node in EFFECT_TYPES.items()}
 
@@ -44,6 +62,8 @@ class Seen:
     port: str | None = None
     input: JsonObject | None = None
     text: str | None = None
+    asked: list[str] | None = None
+    reminders: int = 0
 
 
 class Simulation:
@@ -51,13 +71,16 @@ class Simulation:
         self,
         program: Program,
         case: PlanTestCase,
-        directory: Directory | None = None,
+        documents: Sequence[Listed] | None = None,
         on_commit: Callable[[Commit], None] = lambda _: None,
     ) -> None:
         self.steps: dict[str, Seen] = {}
         self.ports: set[tuple[str, str]] = set()
         self.began = self.now = parse_timestamp(case.started_at)
-        self._case, self._directory, self._on_commit = case, directory, on_commit
+        self._case, self._on_commit = case, on_commit
+        self._directory = None if documents is None else Directory(documents, self.now)
+        self._calendars = None if documents is None else {one.id: one for one in documents if isinstance(one, Calendar)}
+        self._approvals: dict[str, StepRecord] = {}
         self._answers: list[tuple[datetime, int, str, Scripted]] = []
         self._events = 0
         starter = Actor(type="member", id=case.started_by)
@@ -101,12 +124,36 @@ class Simulation:
                 seen = self.steps.setdefault(event.step_id, Seen(self.now))
                 seen.status, seen.port, seen.at = event.type.removeprefix("step."), event.port, self.now
         lookups = {opened.step_id: lookup for opened in commit.opened if (lookup := self._open(opened))}
-        self.kernel.committed(Receipt(at=self.now, lookups=lookups))
+        ends = {delay.key: end for delay in commit.business_days if (end := self._end_of(delay))}
+        reply = self._change_seats(commit.seat_request) if commit.seat_request else None
+        self.kernel.committed(Receipt(at=self.now, lookups=lookups, business_days=ends, seat_reply=reply))
+
+    def _end_of(self, delay: BusinessDays) -> datetime | None:
+        calendar = _MONDAY_TO_FRIDAY if self._calendars is None else self._calendars.get(delay.calendar)
+        return calendar.after(self.now, delay.business_days) if calendar else None
+
+    def _change_seats(self, request: SeatRequest) -> SeatReply:
+        """A script can cause only reminders and escalations."""
+        seen, step = (
+            self.steps[request.step_id],
+            self._approvals[request.step_id].model_copy(update={"seats": request.seats}),
+        )
+        if request.reminder:
+            seen.reminders += 1
+            return SeatReply(seats=request.seats)
+        change = seats.escalate(step, self._directory or _Everyone(step.request, self._case, self.now))
+        return SeatReply(seats=self._seated(request.step_id, change.step.seats))
+
+    def _seated(self, step_id: str, given: Sequence[Seat]) -> list[Seat]:
+        """Offline, a seat's token is its holder's name."""
+        self.steps[step_id].asked = [seat.holder for seat in given]
+        return [seat.model_copy(update={"token_hashes": (hash_token(seat.holder),)}) for seat in given]
 
     def _open(self, opened: StepOpened) -> Lookup | None:
         request, steps = opened.request, self._case.steps
         self.steps[opened.step_id].text = getattr(request, "text", None) or getattr(request, "prompt", None)
-        found = (self._directory or _everyone(names_in(request))).look_up("offline", opened)
+        known = self._directory or _Everyone(request, self._case, self.now)
+        found = known.look_up("offline", opened, self._case.started_by)
         if found and found.error:
             return found
         if script := steps.get(opened.step_id) or steps.get(opened.node_id):
@@ -119,6 +166,14 @@ class Simulation:
             heapq.heappush(self._answers, (due, len(self.steps), opened.step_id, script))
         if request.kind in ("message", "notice") or not found:
             return None
+        if isinstance(request, ApprovalRequest):
+            self._approvals[opened.step_id] = StepRecord.model_construct(
+                **dict(opened),
+                actor=None if request.is_for_a_group else Actor(type="member", id=found.seats[0].holder),
+                started_by=Actor(type="member", id=self._case.started_by),
+                barred=known.excluded(request),
+            )
+            return Lookup(seats=self._seated(opened.step_id, found.seats))
         return Lookup(actor=found.actor, token_hashes=[hash_token(_TOKEN)], work=None if found.actor else found.work)
 
     def _next_input(self) -> bool:
@@ -145,22 +200,51 @@ class Simulation:
             result = JobResult(output=_GIVEN_ANYWAY.get(waiting.kind, {}) | (script.output or {}), error=error)
             kernel.job_done(kernel.state.jobs[job_key(step_id, waiting.work)], result, self.now)
         elif script.decision:
-            kernel.answer(DecideSignal(step_id=step_id, token=_TOKEN, decision=script.decision, comment=script.comment))
+            self._decide(waiting, script, script.decision)
         else:
             try:
                 kernel.answer(CallbackSignal(step_id=step_id, token=_TOKEN, output=script.output, error=script.error))
             except ApiError as refusal:
                 raise BadScript(f'the output for "{step_id}" would be refused: {refusal.message}') from None
 
+    def _decide(self, waiting: Waiting, script: Scripted, decision: str) -> None:
+        step_id, asked = waiting.step.id, self.steps[waiting.step.id].asked or []
+        for name in _voters(script) or asked:
+            if step_id not in self.kernel.state.waiting:
+                return
+            if script.form and not seats.request_of(self._approvals[step_id]).form:
+                raise BadScript(f'"{step_id}" has no form')
+            signal = DecideSignal(
+                step_id=step_id, token=name, decision=decision, comment=script.comment, form=script.form
+            )
+            try:
+                if not self.kernel.answer(signal):
+                    raise BadScript(
+                        f'"{name}" cannot decide "{step_id}", which has asked {", ".join(asked)}, once each'
+                    )
+            except ApiError as refusal:
+                raise BadScript(f'the decision on "{step_id}" would be refused: {refusal.message}') from None
 
-def _everyone(names: list[str]) -> Directory:
-    """A directory in which each name is a member, an agent, and a scope that holds them all."""
-    everyone: list[Listed] = []
-    for name in dict.fromkeys(filter(None, names)):
-        everyone.append(Member.model_construct(id=name))
-        everyone.append(Agent.model_construct(id=name, external=True))
-        everyone.append(Scope.model_construct(id=name, agents=names))
-    return Directory(everyone)
+
+def _voters(script: Scripted) -> list[str]:
+    return [script.by] if isinstance(script.by, str) else script.by or []
+
+
+class _Everyone(Directory):
+    """For a test with no directory. Each name is a member, an agent and a scope, and everyone has a manager."""
+
+    def __init__(self, request: StepRequest, case: PlanTestCase, now: datetime) -> None:
+        names, voters = list(filter(None, names_in(request))), []
+        if isinstance(request, ApprovalRequest):
+            voters = [name for script in case.steps.values() for name in _voters(script)]
+            voters += [f"candidate-{number + 1}" for number in range(request.quorum - len(voters))]
+            names += [*voters, request.escalate_to or _MANAGER, _MANAGER, f"{_MANAGER}-of-{_MANAGER}"]
+        everyone: list[Listed] = []
+        for name in dict.fromkeys(names):
+            everyone.append(Member.model_construct(id=name, manager=_MANAGER + f"-of-{_MANAGER}" * (name == _MANAGER)))
+            everyone.append(Agent.model_construct(id=name, external=True))
+            everyone.append(Scope.model_construct(id=name, agents=names, members=voters))
+        super().__init__(everyone, now)
 
 
 _STEPS_SHOWN = 40
@@ -202,16 +286,16 @@ def run_test(test: PlanTest, folder: Path) -> TestResult:
     return TestResult(results, len(ports), [f"{node}.{port}" for node, port in ports if (node, port) not in reached])
 
 
-def _directory(test: PlanTest, folder: Path) -> Directory | None:
+def _directory(test: PlanTest, folder: Path) -> list[Listed] | None:
     if test.directory is None:
         return None
     paths = [test.directory] if isinstance(test.directory, str) else test.directory
     found = files.read_documents(folder / path for path in paths)
-    listed = [d for d in found if d.kind in ("Member", "Scope", "Agent") or not d.source.readable]
+    listed = [d for d in found if d.kind in ("Member", "Scope", "Agent", "Calendar") or not d.source.readable]
     files.FileChecker(listed)
     if not files.report(listed):
         raise ApiError(422, "file.invalid", "the test's directory has mistakes")
-    return Directory(document.parsed for document in listed if isinstance(document.parsed, Listed))
+    return [document.parsed for document in listed if isinstance(document.parsed, Listed)]
 
 
 def _unknown_steps(plan: Plan, case: PlanTestCase) -> Iterator[str]:
@@ -244,7 +328,7 @@ def _differences(case: PlanTestCase, simulation: Simulation) -> Iterator[str]:
 
 
 def _step_differences(step_id: str, expected: ExpectedStep, seen: Seen, simulation: Simulation) -> Iterator[str]:
-    for key in ("port", "input", "text"):
+    for key in ("port", "input", "text", "asked", "reminders"):
         yield from _compare(f"{step_id}.{key}", getattr(expected, key), getattr(seen, key))
     if expected.at:
         at = parse_until(expected.at)

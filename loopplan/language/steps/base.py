@@ -3,11 +3,12 @@
 import builtins
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import AfterValidator, ConfigDict
+from pydantic import ConfigDict
 from pydantic import Field as Constraint
 
 from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
 from loopplan.base.shapes import JsonObject, Model, StrictModel
+from loopplan.language.delays import Duration
 from loopplan.language.fields import Fields, Id
 from loopplan.language.times import LONGEST, parse_duration
 from loopplan.language.typing_rules import STRING, record
@@ -23,12 +24,6 @@ Ports = dict[str, Fields | None]
 FAILURE: Fields = {"error": record({"code": STRING, "message": STRING})}
 
 
-def _a_duration(text: str) -> str:
-    parse_duration(text)
-    return text
-
-
-Duration = Annotated[str, AfterValidator(_a_duration)]
 Values = Annotated[list[Value], Constraint(max_length=100)]
 
 

@@ -1,41 +1,44 @@
 """Decisions and callbacks. They ride on the same signals that `temporal` sends: the workflow alone picks the winner."""
 
 import secrets
-import time
+from collections.abc import Callable
 from typing import Literal
 
 from temporalio.common import RawValue
 from temporalio.service import RPCError
 
+from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Actor
 from loopplan.infra.outages import is_missing
 from loopplan.infra.payloads import INLINE_SIGNAL_BYTES, json_payload
-from loopplan.model.access import Caller
+from loopplan.model.access import Caller, Credential
 from loopplan.model.messages import (
     CALLBACK,
     DECIDE,
+    Addressed,
     Answer,
     Callback,
     CallbackSignal,
     DecideSignal,
     Decision,
     Event,
-    Fingerprint,
     IgnoredSignal,
     fingerprint,
 )
-from loopplan.model.runs import StepRecord
-from loopplan.model.step_requests import CallbackRequest
-from loopplan.model.verdict import Verdict, checked_output, hash_token, judge
+from loopplan.model.runs import PendingAnswer, StepRecord
+from loopplan.model.step_requests import ApprovalRequest, CallbackRequest
+from loopplan.model.verdict import Verdict, checked_form, checked_output, hash_token
 from loopplan.services.container import Services
-from loopplan.services.runs import reconcile, tokens
+from loopplan.services.runs import inbox, reconcile, tokens
+from loopplan.services.runs.seats import verdict_on
 from loopplan.services.runs.start import RPC_TIMEOUT
 from loopplan.store import steps
-from loopplan.store.changes import SWEEP_SECONDS
 
 Outcome = Literal["applied", "replayed", "pending"]
 PENDING_AFTER_SECONDS = 10.0
+_NOTED_AFTER_SECONDS = 1.0
+"""An answer that takes longer is noted on its step, so that its sender cannot unknowingly send another."""
 
 
 async def answer(services: Services, caller: Caller, run_id: str, step_id: str, given: Answer) -> Outcome:
@@ -43,112 +46,172 @@ async def answer(services: Services, caller: Caller, run_id: str, step_id: str, 
     step = await steps.get(services.db, run_id, step_id)
     if not step or step.tenant != caller.tenant:
         raise Verdict.NOT_STARTED.refusal()
-    return await _answer(services, step, caller.actor, given)
+    seat = await inbox.seat_of(services, caller, step)
+    return await _Request(services, step, caller.actor, caller.credential, seat, given).answer()
 
 
 async def call_back_with_token(services: Services, token: str, run_id: str, step_id: str, given: Callback) -> Outcome:
     step = await steps.get(services.db, run_id, step_id)
     if not (step and step.actor and tokens.is_bearer(services.settings, step, token)):
         raise ApiError(401, "unauthorized", "the token does not belong to this step")
-    return await _answer(services, step, step.actor, given)
+    return await _Request(services, step, step.actor, Credential(type="token"), None, given).answer()
 
 
-async def _answer(services: Services, step: StepRecord, actor: Actor, given: Answer) -> Outcome:
-    request_id, mark = secrets.token_hex(8), fingerprint(given)
-    try:
-        verdict = _verdict(step, step.actor == actor, mark)
-        if verdict is Verdict.APPLIED:
-            if isinstance(given, Callback) and given.output is not None and isinstance(step.request, CallbackRequest):
-                checked_output(step.request.output, given.output)
-            heard = await _send_and_wait(services, step, given, request_id)
-            if not isinstance(heard, StepRecord):
-                return heard
-            step, verdict = heard, _verdict(heard, True, mark)
-        if verdict is not Verdict.REPLAYED:
-            raise verdict.refusal(_settled_by(step) if verdict is Verdict.CONFLICT else None)
-    except ApiError as refusal:
-        await _note(services, step, request_id, "answer.refused", actor, refusal.code, refusal.message)
-        raise
-    await _note(services, step, request_id, "answer.replayed", actor)
-    return "replayed"
+class _Request:
+    """One attempt to answer a step through the API."""
+
+    def __init__(
+        self,
+        services: Services,
+        step: StepRecord,
+        actor: Actor,
+        credential: Credential | None,
+        seat: int | None,
+        given: Answer,
+    ) -> None:
+        self._services, self._step, self._seat, self._given = services, step, seat, given
+        self._actor, self._credential = actor, credential
+        self._id, self._fingerprint = secrets.token_hex(8), fingerprint(given)
+
+    async def answer(self) -> Outcome:
+        try:
+            outcome = await self._send_and_wait() if self._check() is Verdict.APPLIED else "replayed"
+        except ApiError as refusal:
+            await self._note("answer.refused", refusal.code, refusal.message)
+            raise
+        if outcome != "applied":
+            await self._note(f"answer.{outcome}")
+        return outcome
+
+    def _verdict(self, step: StepRecord) -> Verdict:
+        return verdict_on(step, self._fingerprint, self._actor, self._seat)
+
+    def _check(self) -> Verdict:
+        """Refuse at once what the workflow would refuse."""
+        step, given, request = self._step, self._given, self._step.request
+        if (verdict := self._verdict(step)) is not Verdict.APPLIED:
+            return _unless_refused(verdict, step)
+        if isinstance(given, Callback) and given.output is not None and isinstance(request, CallbackRequest):
+            checked_output(request.output, given.output)
+        if isinstance(given, Decision) and isinstance(request, ApprovalRequest):
+            if given.form and not request.form:
+                raise ApiError(422, "approval.form_invalid", "this approval has no form")
+            checked_form(given, request.outcomes, request.form, request.initial)
+        earlier = [one.fingerprint for one in step.unprocessed() if one.actor == self._actor]
+        if earlier and self._fingerprint not in earlier:
+            message = "you have already given another answer, which is stored and will be processed first"
+            raise ApiError(409, Verdict.CONFLICT.code, message)
+        return verdict
+
+    async def _send_and_wait(self) -> Outcome:
+        services, step, sent_at = self._services, self._step, clock.now()
+        changes, topic = services.db.changes, steps.step_topic(step.run_id, step.step_id)
+        with changes.listen(topic) as changed, changes.listen(steps.applied_topic(self._id)) as applied:
+            await send(services, step, self._given, self._address())
+            await changed.wait(_NOTED_AFTER_SECONDS)
+        if applied.announced:
+            return "applied"
+        if not self._is_over(step := await wait_for_step(services, step, self._is_over, 0)):
+            decision = self._given.decision if isinstance(self._given, Decision) else None
+            about = {"request_id": self._id, "actor": self._actor, "fingerprint": self._fingerprint}
+            await steps.note_pending(
+                services.db, step, PendingAnswer(**about, decision=decision, seat=self._seat, sent_at=sent_at)
+            )
+            step = await wait_for_step(services, step, self._is_over, PENDING_AFTER_SECONDS - _NOTED_AFTER_SECONDS)
+        if any(one and one.request_id == self._id for one in (step.answer, *step.votes)):
+            return "applied"
+        raise_if_refused(step, self._id)
+        return "pending" if _unless_refused(self._verdict(step), step) is Verdict.APPLIED else "replayed"
+
+    def _is_over(self, step: StepRecord) -> bool:
+        return self._verdict(step) is not Verdict.APPLIED or any(one.request_id == self._id for one in step.refusals)
+
+    def _address(self) -> Addressed:
+        settings, step, actor = self._services.settings, self._step, self._actor
+        token = (
+            tokens.token_of(settings, step)
+            if self._seat is None
+            else tokens.token_of_voter(settings, step, actor, self._seat)
+        )
+        credential = tokens.sign_credential(settings, step.run_id, step.step_id, actor, self._credential)
+        return Addressed(step_id=step.step_id, token=token, request_id=self._id, credential=credential)
+
+    async def _note(self, kind: str, code: str | None = None, message: str | None = None) -> None:
+        step, sender = self._step, {"actor": self._actor, "credential": self._credential}
+        event = Event(type=kind, step_id=step.step_id, node_id=step.node_id, code=code, message=message, **sender)
+        await self._services.journal.note(step.run_id, f"request {self._id}", event)
 
 
-def _verdict(step: StepRecord, by_its_actor: bool, mark: Fingerprint) -> Verdict:
-    waiting = step.status == "waiting"
-    return judge(mark, by_its_actor=by_its_actor, kind=step.request.kind, waiting=waiting, accepted=step.answer)
+def _unless_refused(verdict: Verdict, step: StepRecord) -> Verdict:
+    if verdict in (Verdict.APPLIED, Verdict.REPLAYED):
+        return verdict
+    if verdict is Verdict.CONFLICT and step.answer:
+        settled = step.model_dump(mode="json", include={"port", "closed_at"})
+        raise verdict.refusal(settled | step.answer.model_dump(mode="json", include={"actor", "comment"}))
+    raise verdict.refusal(step.withdrawal.model_dump() if verdict is Verdict.FENCED and step.withdrawal else None)
 
 
-def _settled_by(step: StepRecord) -> dict[str, object]:
-    shown = step.model_dump(mode="json", include={"actor", "port", "closed_at"})
-    return shown | {"comment": step.answer and step.answer.comment}
+def raise_if_refused(step: StepRecord, request_id: str | None) -> None:
+    for refusal in step.refusals:
+        if refusal.request_id == request_id:
+            raise ApiError(refusal.status, refusal.code, refusal.message)
 
 
-async def _send_and_wait(services: Services, step: StepRecord, given: Answer, request_id: str) -> Outcome | StepRecord:
-    """The outcome, or the step if something else has closed it."""
-    db, topic = services.db, steps.step_topic(step.run_id, step.step_id)
-    with db.changes.listen(topic) as settled, db.changes.listen(steps.applied_topic(request_id)) as applied:
-        await send(services, step, given, request_id)
-        deadline = time.monotonic() + PENDING_AFTER_SECONDS
-        await settled.wait(SWEEP_SECONDS)
-    if applied.announced:
-        return "applied"
-
+async def wait_for_step(
+    services: Services, step: StepRecord, is_over: Callable[[StepRecord], bool], seconds: float
+) -> StepRecord:
     async def read() -> StepRecord:
-        return await steps.get(db, step.run_id, step.step_id) or step
+        return await steps.get(services.db, step.run_id, step.step_id) or step
 
-    step = await db.changes.until(topic, read, lambda now: now.status != "waiting", deadline - time.monotonic())
-    if step.status == "waiting":
-        return "pending"
-    return "applied" if step.answer and step.answer.request_id == request_id else step
+    return await services.db.changes.until(steps.step_topic(step.run_id, step.step_id), read, is_over, seconds)
 
 
-async def send(services: Services, step: StepRecord, given: Answer, request_id: str | None = None) -> None:
-    """Signal an answer in the name of the step's actor."""
+async def send(services: Services, step: StepRecord, given: Answer, address: Addressed | None = None) -> None:
+    """Signal an answer, by default in the name of the step's actor."""
     name, model = (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
-    token = tokens.token_of(services.settings, step)
-    signal = model(**dict(given), step_id=step.step_id, token=token, request_id=request_id)
+    address = address or Addressed(step_id=step.step_id, token=tokens.token_of(services.settings, step))
+    await send_signal(services, step.run_id, name, model(**dict(given), **dict(address)))
+
+
+async def send_signal(services: Services, run_id: str, name: str, signal: Addressed) -> None:
     argument = RawValue(json_payload(signal.model_dump_json(exclude_none=True).encode(), INLINE_SIGNAL_BYTES))
     try:
-        await services.temporal.get_workflow_handle(step.run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
+        await services.temporal.get_workflow_handle(run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
         if not is_missing(error):
             raise
         # The workflow is over. Either its last commit has closed the step, or it was terminated.
-        await reconcile.close_if_lost(services, step.run_id)
+        await reconcile.close_if_lost(services, run_id)
 
 
 async def record_ignored_signal(services: Services, run_id: str, ignored: IgnoredSignal) -> None:
     """Say in the run's events why a signal changed nothing."""
     step = await steps.get(services.db, run_id, ignored.step_id) if ignored.step_id else None
     if ignored.fingerprint is None:
-        event = Event(type="signal.refused", code="signal.malformed", message=ignored.problem)
+        event = Event(type="signal.refused", code=ignored.code or "signal.malformed", message=ignored.problem)
     elif step is None:
         event = Event(type="signal.refused", code="step.not_started", message=Verdict.NOT_STARTED.reason)
     else:
-        known = ignored.token_hash in (step.token_hash, hash_token(step.spare_token)) if step.spare_token else False
-        verdict = _verdict(step, known, ignored.fingerprint)
-        code, message = (
-            ("callback.output_invalid", ignored.problem) if ignored.problem else (verdict.code, verdict.reason)
-        )
-        event = Event(
-            type="signal.replayed" if verdict is Verdict.REPLAYED else "signal.refused",
-            step_id=step.step_id,
-            node_id=step.node_id,
-            actor=step.actor if known else None,
-            code=code,
-            message="the token does not belong to this step" if verdict is Verdict.FORBIDDEN else message,
-        )
+        sender, seat = _sender_of(services, step, ignored)
+        verdict = verdict_on(step, ignored.fingerprint, sender, seat)
+        code, message = verdict.code, verdict.reason
+        if verdict is Verdict.FORBIDDEN:
+            message = "the token does not belong to this step" + (" any more" if sender else "")
+        elif ignored.problem:
+            code, message = ignored.code or "callback.output_invalid", ignored.problem
+        kind = "signal.replayed" if code == Verdict.REPLAYED.code else "signal.refused"
+        event = Event(type=kind, step_id=step.step_id, node_id=step.node_id, actor=sender, code=code, message=message)
     await services.journal.note(run_id, f"signal {ignored.number}", event)
 
 
-async def _note(
-    services: Services,
-    step: StepRecord,
-    request_id: str,
-    kind: str,
-    actor: Actor,
-    code: str | None = None,
-    message: str | None = None,
-) -> None:
-    event = Event(type=kind, step_id=step.step_id, node_id=step.node_id, actor=actor, code=code, message=message)
-    await services.journal.note(step.run_id, f"request {request_id}", event)
+def _sender_of(services: Services, step: StepRecord, ignored: IgnoredSignal) -> tuple[Actor | None, int | None]:
+    """Whose token a signal had, and for which seat."""
+    if not step.seats:
+        known = step.spare_token and ignored.token_hash in (step.token_hash, hash_token(step.spare_token))
+        return step.actor if known else None, None
+    if ignored.delegate and tokens.is_of_delegate(services.settings, step, ignored.token_hash, *ignored.delegate):
+        return Actor(type="member", id=ignored.delegate[0]), ignored.delegate[1]
+    for number, seat in enumerate(step.seats):
+        if ignored.token_hash in seat.token_hashes:
+            return Actor(type="member", id=seat.holder), number
+    return None, None

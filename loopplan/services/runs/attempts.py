@@ -18,7 +18,9 @@ that the mark is part of that commit, and it stores the result with the next one
 """
 
 import asyncio
+import logging
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
@@ -42,8 +44,6 @@ from loopplan.services.container import Services
 from loopplan.store import attempts, steps
 from loopplan.store.changes import SWEEP_SECONDS
 from loopplan.store.database import StoreError
-import logging
-import time
 
 log = logging.getLogger(__name__)
 

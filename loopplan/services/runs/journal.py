@@ -7,20 +7,15 @@ from loopplan.base import limits
 from loopplan.base.batcher import Batcher
 from loopplan.base.shapes import Failure
 from loopplan.infra.fairness import SMALL_TASK
-from loopplan.model.agents import Agent
-from loopplan.model.directory import Listed, Member, Scope
 from loopplan.model.messages import Commit, Event, Lookup, Receipt
 from loopplan.model.step_requests import ChildRunRequest
-from loopplan.model.verdict import hash_token
 from loopplan.services.container import Services
-from loopplan.services.runs import tokens
-from loopplan.services.runs.lookups import Directory, names_in
-from loopplan.store import commits, directory, runs
+from loopplan.services.runs.resolver import resolve
+from loopplan.store import commits, runs
 from loopplan.store.commits import LookedUp, Note
 
 _EVENTS_PER_GROUP = 2000
 _SECONDS_PER_EFFORT = 15e-6
-_KINDS: list[type[Listed]] = [Member, Scope, Agent]
 
 
 class Journal:
@@ -59,15 +54,12 @@ class Journal:
         return receipts
 
     async def _look_up(self, writes: list[Commit | Note]) -> list[LookedUp | Note]:
-        names: dict[str, set[str]] = defaultdict(set)
+        by_tenant: dict[str, list[Commit]] = defaultdict(list)
         for write in writes:
             if isinstance(write, Commit):
-                names[write.tenant].update(name[:257] for opened in write.opened for name in names_in(opened.request))
-        directories = {
-            tenant: Directory(await directory.named(self._services.db, tenant, wanted, _KINDS) if wanted else ())
-            for tenant, wanted in names.items()
-        }
-        resolved = [self._resolve(w, directories[w.tenant]) if isinstance(w, Commit) else w for w in writes]
+                by_tenant[write.tenant].append(write)
+        found = {tenant: iter(await resolve(self._services, tenant, some)) for tenant, some in by_tenant.items()}
+        resolved = [next(found[write.tenant]) if isinstance(write, Commit) else write for write in writes]
         for looked_up in resolved:
             if isinstance(looked_up, LookedUp):
                 await self._limit_children(looked_up)
@@ -81,15 +73,3 @@ class Journal:
             write.lookups.update(
                 dict.fromkeys(calls[room:], Lookup(error=Failure(code="limit.open_runs", message=message)))
             )
-
-    def _resolve(self, commit: Commit, known: Directory) -> LookedUp:
-        looked_up = LookedUp(commit, {}, {})
-        for opened in commit.opened:
-            lookup = known.look_up(commit.run_id, opened)
-            if lookup and lookup.actor:
-                token = tokens.mint(self._services.settings, commit.tenant, commit.run_id, opened.step_id, lookup.actor)
-                spare = looked_up.spare_tokens[opened.step_id] = tokens.mint_spare()
-                lookup = lookup.model_copy(update={"token_hashes": (hash_token(token), hash_token(spare))})
-            if lookup:
-                looked_up.lookups[opened.step_id] = lookup
-        return looked_up
