@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.chaos import outside_checks, run_checks, state_checks
+from tests.chaos import board, outside_checks, run_checks, state_checks
 from tests.chaos.bank import Call
 from tests.chaos.faults import Fault
 from tests.chaos.histories import History
@@ -29,6 +29,8 @@ CHECKS = [
     run_checks.no_run_is_lost_to_a_fault,
     run_checks.every_acknowledged_answer_is_there,
     run_checks.one_winner_a_step,
+    board.nobody_is_counted_twice_or_without_a_seat,
+    board.every_vote_counts_as_its_sender_was_told,
     run_checks.each_message_once,
     state_checks.every_acknowledged_write_is_there_once,
     state_checks.each_wake_ends_once,

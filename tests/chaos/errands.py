@@ -24,10 +24,10 @@ _NAMESPACES = 8
 class Errands:
     """Each errand takes a name that no other has, and its own source of chance."""
 
-    def __init__(self, admin, sender, tenant, temporal, ledger):
+    def __init__(self, admin, sender, tenant, temporal, ledger, board):
         """`sender` is a client without a key."""
         self._admin, self._sender, self._tenant = admin, sender, tenant
-        self._temporal, self._ledger = temporal, ledger
+        self._temporal, self._ledger, self._board = temporal, ledger, board
 
     async def run(self, name, chance, plan):
         self._ledger.starts.append(start := Start(name))
@@ -39,10 +39,10 @@ class Errands:
             await asyncio.sleep(chance.uniform(0, 2))
             start.cancel = chance.choice(["REST", "REST", "Temporal"])
             await self._cancel(start, run_id)
-        if plan == "awaiting":
+        if attend := {"awaiting": self._report_build, "board": self._board.meet}.get(plan):
             # If a repeated start has wrongly made a second run, that one must end too, or the trial would never rest.
             for started in sorted(start.run_ids):
-                await self._report_build(started, chance)
+                await attend(started, chance)
         while (run := await self._admin.ask("GET", f"/api/runs/{run_id}?wait=20"))["status"] == "running":
             pass
         start.end = run

@@ -26,6 +26,16 @@ class Answer:
 
 
 @dataclass
+class Vote:
+    run_id: str
+    member: str
+    comment: str
+    """No other vote has the same."""
+    outcome: str | None
+    """None if the request may or may not have been carried out."""
+
+
+@dataclass
 class Write:
     path: str
     value: object
@@ -63,6 +73,7 @@ class Claim:
 class Ledger:
     starts: list[Start] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
+    votes: list[Vote] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)

@@ -10,6 +10,7 @@ import aiohttp
 from temporalio.client import Client as Temporal
 
 from tests.chaos import plans
+from tests.chaos.board import Board
 from tests.chaos.client import Client
 from tests.chaos.errands import LEASE_SECONDS, Errands
 from tests.chaos.ledger import Ledger
@@ -51,7 +52,12 @@ class Load(threading.Thread):
                 Client(session, self._urls, key, self.ledger, Random(self._seed))
                 for key in (team.admin.key, team.ana.key, team.bot.key, team.packer.key, None)
             )
-            errands = Errands(admin, sender, team.admin.tenant, await Temporal.connect(self._address), self.ledger)
+            voters = {
+                name: Client(session, self._urls, user.key, self.ledger, Random(self._seed))
+                for name, user in team.voters.items()
+            }
+            temporal = await Temporal.connect(self._address)
+            errands = Errands(admin, sender, team.admin.tenant, temporal, self.ledger, Board(voters, self.ledger))
             work = [self._hand_out(errands), *(self._attend(errands, user) for user in (ana, bot))]
             work += [self._claim(errands, packer, number) for number in range(_CLAIMERS)]
             tasks = [asyncio.create_task(self._noting(part)) for part in work]

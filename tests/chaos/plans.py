@@ -27,6 +27,8 @@ from tests.support.plans import (
 
 ITEMS = list(range(4))
 VOTES_NEEDED = 2
+BOARD = ["bo", "cai", "di", "ed", "flo"]
+BARRED = ["auditor", "admin"]
 CHAIN = ["reserve", "charge", "ship", "invoice"]
 CONNECTION_OF = {"chain": "unsafe", "payouts": "unsafe", "safe-chain": "idempotent", "safe-payouts": "idempotent"}
 HOOKS = {
@@ -114,7 +116,17 @@ def _awaiting():
     return plan([node("build", "wait_for_state", config)], edges, output={"id": TEXT})
 
 
+def _board():
+    """Two of a group must approve, while its seats change hands."""
+    asked = {"candidates": {"members": BOARD[:3]}, "quorum": VOTES_NEEDED, "exclude": ["auditor"], "summary": "Well?"}
+    vote = {"id": "vote", "requestApproval": asked, "remind": "PT1S", "escalate": {"after": "PT1S", "to": BOARD[3]}}
+    vote["on"] = {"rejected": [{"return": {"actors": []}}]}
+    steps = [vote, {"return": {"actors": "{{ steps.vote.actors }}"}}]
+    return {"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "steps": steps}
+
+
 PLANS = {
+    "board": _board(),
     "review": review(),
     "close-race": race("PT1.5S"),
     "long-race": race("PT10S"),
@@ -132,6 +144,7 @@ PLANS = {
 }
 SHARES = {"review": 4, "close-race": 4, "long-race": 2, "votes": 2, "broadcast": 4, "delegating": 1, "rounds": 1}
 SHARES |= {"assisted": 2, "chain": 3, "payouts": 2, "safe-chain": 1, "safe-payouts": 1, "awaiting": 2, "packing": 1}
+SHARES |= {"board": 3}
 
 
 def input_for(name):
@@ -167,6 +180,7 @@ def calls_of(name):
 def set_up(admin, bank_url):
     team = Team(admin)
     team.packer = admin.agent("packer")
+    team.voters = {name: admin.member(name) for name in (*BOARD, "auditor")} | {"admin": admin}
     add_facade(admin)
     add_classifier(admin)
     ok(admin.put("/api/scopes/ops", json={"members": ["ana"], "agents": ["bot", "helper", "packer"]}))

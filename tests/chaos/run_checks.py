@@ -77,7 +77,8 @@ def one_winner_a_step(evidence):
             yield f"{' '.join(step)} took {len(bodies)} answers, and said `applied` {applied[step]} times"
     for run_id, run in records.runs.items():
         events = records.events(run_id)
-        kinds = {"answer.applied": "answered", "step.completed": "closed", "step.fenced": "closed"}
+        kinds = {"step.completed": "closed", "step.fenced": "closed"}
+        kinds |= {} if run["plan"] == "board" else {"answer.applied": "answered"}
         counts = Counter((event["stepId"], kinds[event["type"]]) for event in events if event["type"] in kinds)
         yield from (f"{run_id} {step} was {what} {n} times" for (step, what), n in counts.items() if n > 1)
         if run["status"] == "succeeded" and not _follows_its_winners(run, winners, records):
@@ -124,7 +125,7 @@ def each_message_once(evidence):
 def nothing_is_left_over(evidence):
     yield from (f"{what} is still held" for what in evidence.records.held)
     for place, step in evidence.records.steps.items():
-        if step["status"] == "waiting" or "inbox" in step or "awaits" in step:
+        if step["status"] == "waiting" or step.keys() & {"inbox", "approvers", "awaits"}:
             yield f"{' '.join(place)} is still waiting, or in an inbox"
     yield from (
         f"the workflow {name} still runs" for name, one in evidence.histories.items() if one.status == "running"
@@ -154,7 +155,10 @@ def _differences(run, history, records):
     if len(batches) != len(history.commits) and run["status"] != "cancelled":
         yield f"{len(batches)} commits are stored, and its history leads to {len(history.commits)}"
     for batch, commit in zip(batches, history.commits, strict=False):
-        events = [event for event in batch["items"] if event["type"] != "run.started"]
+        # The journal adds the start of the run, each answer's credential, and what came of a change of seats.
+        stored = (event for event in batch["items"] if event["type"] != "run.started")
+        events = [{key: value for key, value in event.items() if key != "credential"} for event in stored]
+        events = events[: len(commit.events)] if commit.seat_request else events
         if events != [event.model_dump(mode="json", exclude_none=True) for event in commit.events]:
             yield f"commit {commit.number} is stored with other events than its history leads to"
         for closing in commit.closed:

@@ -7,11 +7,11 @@ from loopplan.cli.main import main
 from loopplan.model.verdict import Verdict
 from loopplan.services import hooks
 from loopplan.services.facades import at_most_once
-from loopplan.services.runs import answers, start
+from loopplan.services.runs import seats, start
 from loopplan.services.runs.attempts import Attempt
 from loopplan.store import agent_runs, steps
 
-mark, judge, closed, start_run = agent_runs.mark, answers.judge, steps.closed, start.start_run
+mark, judge, closed, start_run = agent_runs.mark, seats.judge, steps.closed, start.start_run
 begin = Attempt.begin
 
 
@@ -46,7 +46,7 @@ def a_new_id_for_each_repeat(*_):
 
 if __name__ == "__main__":
     at_most_once.agent_runs = SimpleNamespace(get=never_marked, mark=mark_as_if_first, settle=agent_runs.settle)
-    answers.judge = judge_without_conflicts
+    seats.judge = judge_without_conflicts
     steps.closed = closed_but_still_in_the_inbox
     start.start_run = start_run_without_the_key
     Attempt.begin = begin_as_if_http_were_safe
