@@ -27,6 +27,10 @@ x-loopplan: &loopplan
     LOOPPLAN_TEMPORAL_ADDRESS: temporal:7233
     LOOPPLAN_TEMPORAL_UI_URL: ${LOOPPLAN_TEMPORAL_UI_URL:-http://127.0.0.1:8233}
     LOOPPLAN_PUBLIC_URL: ${LOOPPLAN_PUBLIC_URL:-http://127.0.0.1:8400}
+    # For single sign-on, put all three in `.env`. The provider's redirect URI is LOOPPLAN_PUBLIC_URL/sign-in/oidc/callback.
+    LOOPPLAN_OIDC_ISSUER: ${LOOPPLAN_OIDC_ISSUER:-}
+    LOOPPLAN_OIDC_CLIENT_ID: ${LOOPPLAN_OIDC_CLIENT_ID:-}
+    LOOPPLAN_OIDC_CLIENT_SECRET: ${LOOPPLAN_OIDC_CLIENT_SECRET:-}
     LOOPPLAN_METRICS_HOST: 0.0.0.0
     LOOPPLAN_METRICS_PORT: "9464"
     # It is in `.env` for Temporal alone.

@@ -1,6 +1,7 @@
 """Assembles the HTTP app, and serves it on a socket."""
 
 import asyncio
+import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -59,7 +60,8 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise ApiError(500, "port.taken", f"cannot listen on {host}:{port}: {error.strerror}; try --port") from None
+        hint = "try --port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host must name this machine"
+        raise ApiError(500, "port.taken", f"cannot listen on {host}:{port}: {error.strerror}; {hint}") from None
     # Connections inherit this. asyncio would skip it for a socket that it did not make, costing 40 ms a response.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -4,9 +4,11 @@ import itertools
 import statistics
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 
 from benchmarks import filling
 from benchmarks.startup import EXAMPLE
+from loopplan.base import clock
 from tests.state.support import subscribe, wakes_of
 from tests.support.deployment import Deployment, eventually, ok
 from tests.support.dialogue import SESSIONS, Chat, add_classifier
@@ -69,6 +71,14 @@ class Site:
         key = self.time("POST /api/keys", json={"actor": {"type": "member", "id": "x"}})["id"]
         for route in ("GET /api/keys/{id}", "DELETE /api/keys/{id}"):
             self.time(route, key)
+        member, until = "/api/members/{id}", (clock.now() + timedelta(days=1)).isoformat()
+        self.time("POST /api/members", json={"id": "leaver"})
+        self.time(f"PATCH {member}", "leaver", json={"name": "Leaver"})
+        self.time(f"PUT {member}/away", "leaver", json={"until": until, "delegate": "x"})
+        self.time("DELETE /api/invitations/{id}", self.time(f"POST {member}/invitations", "leaver")["id"])
+        for part in ("/away", "/sessions", "/account", ""):
+            self.time(f"DELETE {member}{part}", "leaver")
+        self.time("GET /api/invitations")
         for path in ("/api/keys", "/api/me", "/healthz", "/readyz", "/metrics", "/api/plans"):
             self.time(f"GET {path}")
         self.time("POST /api/plans/validate", json=review())

@@ -2,8 +2,21 @@
 
 from fastapi import APIRouter
 
-from api.console import chat, connections, dashboard, inbox, pages, plans, runs, sign_in, state
+from api.console import (
+    chat,
+    connections,
+    credentials,
+    dashboard,
+    inbox,
+    members,
+    pages,
+    plans,
+    runs,
+    scopes,
+    sign_in,
+    state,
+)
 
 router = APIRouter()
-for module in (pages, sign_in, inbox, runs, plans, chat, state, connections, dashboard):
+for module in (pages, sign_in, inbox, runs, plans, chat, state, connections, dashboard, members, scopes, credentials):
     router.include_router(module.router)

@@ -101,7 +101,9 @@ class Demo:
     def _hand_over(self) -> None:
         self._heading("Your turn")
         run, item = self._start("2.5.0")
-        say(f"  Approve it in the console at {self._admin.url} with ana's key, {self._key('member', 'ana')}, or with:")
+        link = self._admin.call("POST", "/api/members/ana/invitations")["url"]
+        say(f"  Approve it in the console, where this link signs you in as ana: {link}")
+        say("  Or approve it with:")
         say(f"  $ {shlex.join(self._signal_command(item))}")
         self._watch(run, must_succeed=False)
         say("\nCtrl-C stops everything.")

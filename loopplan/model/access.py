@@ -29,3 +29,12 @@ class Caller:
         if self.role != "admin" and self.role not in roles:
             needed = " or ".join(dict.fromkeys((*roles, "admin")))
             raise forbidden(f'the role "{self.role}" may not do this; it needs the role {needed}')
+
+
+class Account(Model):
+    """A person, as the operator's OIDC provider vouches for them."""
+
+    issuer: str
+    subject: str
+    email: str | None = None
+    """Only an address that the provider has verified."""

@@ -3,14 +3,30 @@
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AwareDatetime, Field, StringConstraints
+from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
+from loopplan.base import clock
 from loopplan.base.shapes import JsonObject, Name, StrictModel
 from loopplan.model.channels import Channel, public_part
 from loopplan.model.secrets import secrets_in
 
 Label = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 _CHANNEL_SECRETS = ("channels.*.secret", "channels.*.webhook")
+
+
+def _email_address(text: str) -> str:
+    mailbox, _, domain = text.rpartition("@")
+    if not (mailbox and domain and text.isprintable()) or " " in text:
+        raise ValueError("expected an e-mail address, such as ana@example.com")
+    return text
+
+
+Email = Annotated[str, StringConstraints(max_length=254), AfterValidator(_email_address)]
+
+
+def email_key(address: str) -> str:
+    """What addresses are compared by. Only ASCII loses its case: `str.lower` would turn the Kelvin sign into a k."""
+    return address.encode().lower().decode()
 
 
 class Listed(StrictModel):
@@ -53,6 +69,7 @@ class Member(Listed):
 
     kind: Literal["Member"] = "Member"
     name: Label | None = None
+    email: Email | None = None
     aliases: Annotated[list[Label], Field(max_length=100)] = []
     on_duty: bool = True
     role: Literal["member", "admin", "guest"] = "member"
@@ -65,6 +82,22 @@ class Member(Listed):
 
     def names(self) -> list[str]:
         return [self.id, *self.aliases]
+
+    def shown(self) -> JsonObject:
+        document = super().shown()
+        if not self.delegate_at(clock.now()):
+            document.pop("away", None)
+        return document
+
+
+class FormerMember(Listed):
+    """What is kept of a member who has been removed, so that old records can show their name."""
+
+    kind: Literal["FormerMember"] = "FormerMember"
+    name: Label | None = None
+
+    def names(self) -> list[str]:
+        return []
 
 
 class Scope(Listed):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from loopplan.connectors.cipher import Cipher
     from loopplan.connectors.http_client import GuardedHttpClient
     from loopplan.connectors.notifiers import Notifiers
+    from loopplan.connectors.oidc import OidcProvider
     from loopplan.connectors.settings import DeliverySettings
     from loopplan.infra.fairness import FairShare
     from loopplan.services.admin.prometheus import Instruments
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 class Services(Platform):
     callers: "Callers"
+    oidc: "OidcProvider"
     fair_share: "FairShare"
     instruments: "Instruments"
 

@@ -14,6 +14,7 @@ from loopplan.base.settings import Settings
 from loopplan.connectors.bulkhead import Bulkhead
 from loopplan.connectors.cipher import Cipher, CipherSettings
 from loopplan.connectors.notifiers import Notifiers
+from loopplan.connectors.oidc import OidcProvider, OidcSettings
 from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.fairness import FairShare
 from loopplan.services.admin.prometheus import Instruments
@@ -46,6 +47,7 @@ async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterat
 
 def _build(services: Services) -> None:
     services.callers = Callers(services)
+    services.oidc = OidcProvider(services.settings, OidcSettings.load())
     services.fair_share = FairShare()
     services.instruments = Instruments()
 

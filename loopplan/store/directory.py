@@ -1,5 +1,6 @@
 """A tenant's members, scopes, agents and other documents, kept alike so that one query resolves any names."""
 
+import json
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ from pymongo.collation import Collation, CollationStrength
 
 from loopplan.base import clock
 from loopplan.base.shapes import Page
-from loopplan.model.directory import Listed, Member
+from loopplan.model.directory import FormerMember, Listed, Member, email_key
 from loopplan.store import subscriptions
 from loopplan.store.database import Database, Document, Transaction
 
@@ -21,6 +22,7 @@ INDEXES = {
         IndexModel(["tenant", "names"], name="names_in_any_case", collation=_ANY_CASE),
         IndexModel("keyId"),
         IndexModel(["tenant", "delegate"], partialFilterExpression={"delegate": {"$exists": True}}),
+        IndexModel(["email", "tenant"], unique=True, partialFilterExpression={"email": {"$exists": True}}),
     ]
 }
 ACCESS_TOPIC = "access"
@@ -36,8 +38,13 @@ async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> N
         "body": document.model_dump_json(exclude_unset=True),
         "updatedAt": clock.now(),
     }
-    if isinstance(document, Member) and document.away:
-        record["delegate"] = document.away.delegate
+    if isinstance(document, Member):
+        searched = {
+            "delegate": document.away and document.away.delegate,
+            "manager": document.manager,
+            "email": document.email and email_key(document.email),
+        }
+        record |= {name: value for name, value in searched.items() if value}
     place = {"_id": _place(tenant, type(document), document.id)}
     await db["directory"].replace_one(place, record, upsert=True, session=tx.session)
     tx.topics.add(ACCESS_TOPIC)
@@ -54,9 +61,36 @@ async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed],
     return result.deleted_count == 1
 
 
-async def every(db: Database, tenant: str, kind: type[L]) -> list[L]:
-    found = db["directory"].find({"tenant": tenant, "kind": kind.kind_name()})
+async def lock(db: Database, tx: Transaction, tenant: str, kind: type[L], name: str) -> L | None:
+    """Read a document by writing to it, so that this transaction conflicts with any that changes or removes it."""
+    place = {"_id": _place(tenant, kind, name)}
+    record = await db["directory"].find_one_and_update(place, {"$inc": {"locks": 1}}, session=tx.session)
+    return kind.from_stored(record["body"]) if record else None
+
+
+async def every(db: Database, tenant: str, kind: type[L], tx: Transaction | None = None) -> list[L]:
+    found = db["directory"].find({"tenant": tenant, "kind": kind.kind_name()}, session=tx.session if tx else None)
     return [kind.from_stored(record["body"]) async for record in found]
+
+
+async def referring_to(db: Database, tx: Transaction, tenant: str, member_id: str) -> list[Member]:
+    """The members whose delegate or manager this is."""
+    query = {"tenant": tenant, "kind": "Member", "$or": [{"delegate": member_id}, {"manager": member_id}]}
+    return [Member.from_stored(record["body"]) async for record in db["directory"].find(query, session=tx.session)]
+
+
+async def with_email(db: Database, address: str, tx: Transaction | None = None) -> dict[str, Member]:
+    """The member who has this address in each tenant, by the tenant."""
+    found = db["directory"].find({"email": email_key(address)}, session=tx.session if tx else None)
+    return {record["tenant"]: Member.from_stored(record["body"]) async for record in found}
+
+
+async def names_of_members(db: Database, tenant: str, ids: Collection[str]) -> dict[str, str | None]:
+    """Former members are included, unless their id is in use again."""
+    places = [_place(tenant, kind, name) for name in ids for kind in (Member, FormerMember)]
+    found = await db["directory"].find({"_id": {"$in": places}}, ["kind", "id", "body"]).to_list()
+    found.sort(key=lambda record: record["kind"] == "Member")
+    return {record["id"]: json.loads(record["body"]).get("name") for record in found}
 
 
 async def represented_by(db: Database, tenant: str, delegate: str) -> list[Member]:

@@ -6,16 +6,18 @@ from pymongo import IndexModel
 
 from loopplan.base import clock
 from loopplan.base.shapes import Actor, Model, Page
-from loopplan.store.database import Database, Transaction
+from loopplan.store.database import Database, Document, Transaction
 from loopplan.store.directory import ACCESS_TOPIC
 
-INDEXES = {"keys": [IndexModel("hash", unique=True), IndexModel(["tenant", "id"])]}
+INDEXES = {"keys": [IndexModel("hash", unique=True), IndexModel(["tenant", "id"]), IndexModel(["tenant", "actor.id"])]}
 
 
 class KeyRecord(Model):
     id: str
     tenant: str
     actor: Actor
+    issued_by: Actor | None = None
+    """Earlier releases did not record it."""
     created_at: datetime
     revoked_at: datetime | None = None
 
@@ -52,3 +54,17 @@ async def revoke(db: Database, key_id: str) -> None:
         tx.topics.add(ACCESS_TOPIC)
 
     await db.transact(work)
+
+
+async def hashes_of(db: Database, tx: Transaction, tenant: str, member_id: str) -> list[str]:
+    return [found["hash"] async for found in db["keys"].find(_held_by(tenant, member_id), ["hash"], session=tx.session)]
+
+
+async def revoke_all(db: Database, tx: Transaction, tenant: str, member_id: str) -> None:
+    change = {"$set": {"revokedAt": clock.now()}}
+    await db["keys"].update_many(_held_by(tenant, member_id) | {"revokedAt": None}, change, session=tx.session)
+    tx.topics.add(ACCESS_TOPIC)
+
+
+def _held_by(tenant: str, member_id: str) -> Document:
+    return {"tenant": tenant, "actor.id": member_id, "actor.type": "member"}

@@ -15,6 +15,7 @@ FORMAT = 2
 _REPLACED_INDEXES = {"runs": "due_1", "directory": "tenant_1_names_1"}
 """Format 1 had these. Nothing reads them any more, and every write would pay for them."""
 _MODULES_WITH_INDEXES = """
+    accounts
     agent_runs attempts blobs changes dialogues directory events keys leases metrics passes plans remote_tasks
     run_ends runs schedules state steps subscriptions waits wakes
 """

@@ -2,6 +2,7 @@ import subprocess
 
 import psutil
 
+from tests.console.support import Visitor, text_of
 from tests.support.deployment import LOOPPLAN, loopplan
 from tests.support.model_server import ModelServer, envelope
 
@@ -15,11 +16,21 @@ def test_the_demo_runs_every_part_on_the_configured_model(tmp_path):
     assert done.stdout.count('{"report": "Search is better."}') == len(model.requests) == 2
 
 
-def test_the_demo_can_leave_a_run_waiting_and_then_stops_everything_on_sigterm(tmp_path):
-    demo = subprocess.Popen([LOOPPLAN, "demo", "--no-model", "--keep"], stdout=subprocess.PIPE, text=True, cwd=tmp_path)
+def test_the_demo_can_leave_a_run_waiting_at_a_named_address_and_then_stops_everything_on_sigterm(tmp_path):
+    demo = subprocess.Popen(
+        [LOOPPLAN, "demo", "--no-model", "--keep", "--host", "127.0.0.2"],
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=tmp_path,
+    )
     try:
-        assert any("Approve it in the console" in line for line in demo.stdout)
+        link = next(line for line in demo.stdout if "Approve it in the console" in line).split()[-1]
         started = psutil.Process(demo.pid).children()
+        assert link.startswith("http://127.0.0.2:")
+        assert "2.5.0" in text_of(Visitor(link.partition("/sign-in")[0]).accept(link))
+        assert {one.laddr.ip for server in started for one in server.net_connections() if one.status == "LISTEN"} == {
+            "127.0.0.1"
+        }
         demo.terminate()
         demo.communicate(timeout=90)
     finally:

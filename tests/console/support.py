@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 
+from tests.support.deployment import ok
 from tests.support.plans import COUNT, TEXT, approval, edge, message, node, plan, ref, takes
 
 MARKUP = """<img src=x onerror="alert(1)"></textarea></title><script>alert(2)</script>{{ 7*7 }}"""
@@ -26,6 +27,10 @@ class Visitor(httpx.Client):
     def sign_in(self, key, address="/sign-in"):
         return self.post("/sign-in", data=self.hidden(address) | {"key": key})
 
+    def accept(self, link):
+        """Open an invitation and press its button."""
+        return self.post("/sign-in", data=self.hidden(link))
+
     def submit(self, address, /, **fields):
         return self.post(address, data={"csrf": self.hidden("/chat")["csrf"], **fields})
 
@@ -39,6 +44,20 @@ def signed_in(user, **options):
     visitor = Visitor(user.url, **options)
     assert visitor.sign_in(user.key).status_code == 200
     return visitor
+
+
+def invitation_for(admin, member):
+    return ok(admin.post(f"/api/members/{member}/invitations"))["url"]
+
+
+def invited(admin, member):
+    visitor = Visitor(admin.url)
+    assert visitor.accept(invitation_for(admin, member)).status_code == 200
+    return visitor
+
+
+def is_signed_in(visitor):
+    return visitor.get("/chat").url.path == "/chat"
 
 
 def text_of(response):

@@ -1,4 +1,5 @@
 import re
+import secrets
 from datetime import timedelta
 
 import pytest
@@ -6,14 +7,11 @@ import pytest
 from api.console import site
 from api.console.visits import COOKIE
 from loopplan.base import clock
-from loopplan.base.settings import Settings
 from loopplan.services.directory.keys import hash_key
-from loopplan.services.directory.sign_in import one_time_link
-from loopplan.services.startup import connect
 from tests.console.support import Visitor, signed_in, text_of
-from tests.support.deployment import ok, run_async
+from tests.support.deployment import ok
 
-OPEN_TO_ALL = ("/sign-in", "/static/{name}")
+OPEN_TO_ALL = ("/sign-in", "/sign-in/oidc", "/sign-in/oidc/callback", "/sign-in/teams", "/static/{name}")
 
 
 def addresses(method):
@@ -97,19 +95,19 @@ def test_a_session_ends(team, deployment, ending):
     assert Visitor(deployment.url, cookies={COOKIE: cookie}).get("/inbox").url.path == "/sign-in"
 
 
-def test_a_link_signs_in_once_and_looking_at_it_does_not_spend_it(admin, deployment, monkeypatch):
-    for name, value in deployment.env.items():
-        monkeypatch.setenv(name, value)
+def test_a_session_of_an_earlier_release_works_until_its_member_is_signed_out(team, deployment):
+    token = secrets.token_urlsafe()
+    stored = {"kind": "session", "keyHash": hash_key(team.ana.key), "expiresAt": clock.now() + timedelta(days=1)}
+    deployment.mongo.passes.insert_one({"_id": hash_key(token), **stored})
+    visitor = Visitor(deployment.url, cookies={COOKIE: token})
+    assert visitor.get("/inbox").url.path == "/inbox"
+    ok(team.ana.delete("/api/members/ana/sessions"))
+    assert visitor.get("/inbox").url.path == "/sign-in"
 
-    async def make():
-        async with connect(Settings.load(), wait_for_temporal=False) as platform:
-            return await one_time_link(platform, admin.key)
 
-    link, first, second = run_async(make()), Visitor(admin.url), Visitor(admin.url)
-    forms = first.hidden(link), second.hidden(link)
-    assert Visitor(admin.url, cookies={COOKIE: forms[0]["code"]}).get("/inbox").url.path == "/sign-in"
-    assert first.post("/sign-in", data=forms[0]).url.path == "/inbox"
-    assert "has been used" in text_of(second.post("/sign-in", data=forms[1]))
+def test_without_a_provider_single_sign_on_is_not_offered(deployment):
+    assert "/sign-in/oidc" not in Visitor(deployment.url).get("/sign-in").text
+    assert "has not set up single sign-on" in text_of(Visitor(deployment.url).get("/sign-in/oidc"))
 
 
 def test_a_guest_reaches_only_chat_and_a_member_not_the_dashboard(team, ana):

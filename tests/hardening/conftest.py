@@ -30,7 +30,10 @@ def team(recorded, deployment):
 def things(team, deployment):
     """The ids of what the team has."""
     spare = ok(team.admin.post("/api/keys", json={"actor": {"type": "member", "id": "ana"}}))
+    for name in ("spare", "leaver"):
+        ok(team.admin.put(f"/api/members/{name}", json={}))
     return SimpleNamespace(
+        invitation=ok(team.admin.post("/api/members/ana/invitations"))["id"],
         tenant=ok(team.admin.get("/api/me"))["tenant"],
         key=spare["id"],
         succeeded=team.all_of("/api/runs", key="order-7")[0]["runId"],

@@ -1,8 +1,10 @@
 """For every route, a sound request about the recorded team's things, and the status that each caller gets."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
+from loopplan.base import clock
 from tests.support.plans import review
 
 CALLERS = ("nobody", "revoked", "stranger", "guest", "agent", "member", "admin")
@@ -35,6 +37,7 @@ def expectations(things):
     answer = {"idempotencyKey": "k"}, {"statuses": {"admin": 403}, "id": things.succeeded}
     listed = {"members": "ana", "scopes": "ops", "agents": "classifier", "skills": "classify", "triggers": "orders"}
     hook = {"verify": "bearer", "secret": "the-hooks-secret", "path": "/builds/{{ body.sha }}/finished"}
+    away = {"until": (clock.now() + timedelta(days=1)).isoformat(), "delegate": "admin"}
     others = {"connections": ("erp", {"baseUrl": "https://erp.example.com"}), "hooks": ("ci", hook)}
     return {
         "GET /healthz": Route(dict.fromkeys(CALLERS, 200), takes_key=False),
@@ -66,6 +69,14 @@ def expectations(things):
         ),
         "POST /api/agents/{id}/contract/plan": route(members, id="classifier"),
         "POST /api/agents/{id}/contract/apply": route(admins, id="classifier"),
+        "POST /api/members": route(admins, {"id": "newcomer"}),
+        "PATCH /api/members/{id}": route(admins, {"name": "Spare"}, id="spare"),
+        "DELETE /api/members/{id}": route(admins, id="leaver"),
+        "PUT /api/members/{id}/away": route(admins, away, id="spare"),
+        **{f"DELETE /api/members/{{id}}/{part}": route(admins, id="spare") for part in ("away", "sessions", "account")},
+        "POST /api/members/{id}/invitations": route(admins, id="spare"),
+        "GET /api/invitations": route(admins),
+        "DELETE /api/invitations/{id}": route(admins, id=things.invitation),
         "POST /api/keys": route(admins, {"actor": {"type": "member", "id": "ana"}}, statuses=unknown),
         "GET /api/keys": route(admins),
         "GET /api/keys/{id}": route(admins, id=things.key),

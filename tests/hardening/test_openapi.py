@@ -22,12 +22,20 @@ CHECKS = [
     checks.response_schema_conformance,
 ]
 # These can store an address. They go to a tenant that holds no dialogue, so that nothing ever dials one.
-WITH_ADDRESSES = {"PUT /api/agents/{id}", "PUT /api/members/{id}", "PUT /api/scopes/{id}", "PUT /api/connections/{id}"}
+WITH_ADDRESSES = {
+    "POST /api/members",
+    "PATCH /api/members/{id}",
+    "PUT /api/agents/{id}",
+    "PUT /api/members/{id}",
+    "PUT /api/scopes/{id}",
+    "PUT /api/connections/{id}",
+}
 
 
 def test_the_answer_to_a_sound_request_is_as_documented_and_to_any_other_too(deployment, team, things):
     schema = schemathesis.openapi.from_url(f"{deployment.url}/openapi.json")
     routes, apart, failures = expectations(things), deployment.new_tenant(), []
+    ok(apart.put("/api/members/spare", json={}))
     trials = [(trial, found.ok()) for trial in (send_sound, send_generated) for found in schema.get_all_operations()]
     senders = {"decision": team.ana, "inbox": team.ana} | dict.fromkeys(("callback", "claim", "heartbeat"), team.bot)
     # Deleting comes last, so that the rest has something to work on.

@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pymongo
@@ -125,6 +126,18 @@ class Deployment:
         admin = User(self.url, run_async(create()).key)
         admin.tenant = name
         return admin
+
+    def call(self, operation):
+        """For what no route shows: the result of `operation(services)`, on this deployment's database."""
+        from loopplan.base.settings import Settings
+        from loopplan.services.startup import connect
+
+        async def work():
+            async with connect(Settings.load(), wait_for_temporal=False) as services:
+                return await operation(services)
+
+        with mock.patch.dict(os.environ, self.env):
+            return run_async(work())
 
     def logs(self):
         return "".join(daemon.log.read_text() for daemon in self.daemons)

@@ -64,8 +64,17 @@ def list_keys(as_json: AsJson = False) -> None:
     """List the tenant's keys."""
 
     keys = list(connect().items("/api/keys"))
-    rows = ([key["id"], key["actor"]["type"], key["actor"]["id"], key["revokedAt"] or ""] for key in keys)
-    say_result(as_json, {"items": keys}, table(["ID", "TYPE", "HOLDER", "REVOKED"], rows))
+    rows = (
+        [
+            key["id"],
+            key["actor"]["type"],
+            key["actor"]["id"],
+            (key["issuedBy"] or {}).get("id", ""),
+            key["revokedAt"] or "",
+        ]
+        for key in keys
+    )
+    say_result(as_json, {"items": keys}, table(["ID", "TYPE", "HOLDER", "ISSUED BY", "REVOKED"], rows))
 
 
 @key_app.command("revoke")

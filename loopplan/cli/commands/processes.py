@@ -14,30 +14,31 @@ from loopplan.cli.output import say
 
 PANEL = "Run loopplan"
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
+Host = Annotated[str, typer.Option(help="This machine's address on a network, so that a phone can open the console.")]
 
 
 @app.command(rich_help_panel=PANEL)
 def dev(
     data_dir: Annotated[Path | None, typer.Option(help="Where data is kept between starts.")] = None,
     port: Port = 8400,
+    host: Host = "127.0.0.1",
     services_only: Annotated[bool, typer.Option("--services-only", help="Start no API and no worker.")] = False,
     with_model: Annotated[bool, typer.Option("--local-model", help="Run a small model that needs no key.")] = False,
 ) -> None:
     """Run Temporal, MongoDB, a worker and the API on this machine."""
     from loopplan.base.process import run_until_stopped, take_sigterm_as_ctrl_c
-    from loopplan.cli.stack.dev import dev_stack
+    from loopplan.cli.stack.dev import admin_link, dev_stack
     from loopplan.cli.stack.local_model import local_model
-    from loopplan.services.directory.sign_in import one_time_link
 
     folder = (data_dir or data_folder()).resolve()
 
     @asynccontextmanager
     async def announced(model_settings: dict[str, str]) -> AsyncIterator[None]:
-        async with dev_stack(folder, port, services_only=services_only, model_settings=model_settings) as started:
-            services, connection = started
+        stack = dev_stack(folder, port, host=host, services_only=services_only, model_settings=model_settings)
+        async with stack as (services, connection):
             say("loopplan is ready. Ctrl-C stops it.")
             if not services_only:
-                say(f"  Console      {await one_time_link(services, connection['apiKey'])}")
+                say(f"  Console      {await admin_link(services, connection['apiKey'])}")
                 say(f"  API          {connection['url']}")
             say(f"  Temporal UI  {connection['temporalUiUrl']}")
             if with_model:
@@ -84,6 +85,7 @@ def work() -> None:
 def demo(
     no_model: Annotated[bool, typer.Option("--no-model", help="Leave out the parts that need a model.")] = False,
     keep: Annotated[bool, typer.Option("--keep", help="Then leave a run waiting for you, until Ctrl-C.")] = False,
+    host: Host = "127.0.0.1",
 ) -> None:
     """Run the examples on a real, throw-away Temporal and MongoDB, and tell what happens."""
     import asyncio
@@ -99,7 +101,7 @@ def demo(
     async def play() -> None:
         stopping = threading.Event()
         say("Starting Temporal, MongoDB, a worker and the API")
-        async with dev_stack(folder, 0, model_settings=model_settings) as (_, connection):
+        async with dev_stack(folder, 0, host=host, model_settings=model_settings) as (_, connection):
             story = Demo(connection, stopping)
             try:
                 model = None if no_model else AgentSettings.load().model

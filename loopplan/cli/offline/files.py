@@ -129,6 +129,8 @@ class FileChecker:
         elif isinstance(kind, str) and kind in _MODULES:
             _fill_secrets(source, model_of(kind), os.environ if self._published else None)
             document.parsed = parse(model_of(kind), source.value, source)
+            if kind == "Member" and document.parsed and document.parsed.manager:
+                document.names_used = [UsedName("member", document.parsed.manager, ("manager",))]
             if kind != "PlanTest" and "id" not in source.value:
                 source.report(("id",), CompileError("field.missing", '"id" is missing', 'add "id" here'))
         else:

@@ -7,16 +7,18 @@ from typing import Literal
 from loopplan.base import clock
 from loopplan.base.errors import ApiError, not_found
 from loopplan.base.shapes import Actor, Model, Name, Page, StrictModel
-from loopplan.model.access import Caller
+from loopplan.model.access import Caller, Credential
 from loopplan.model.agents import Agent
 from loopplan.model.directory import Member
 from loopplan.services.container import Services
-from loopplan.services.directory.operations import DirectoryCache
+from loopplan.services.directory.operations import DirectoryCache, locked
 from loopplan.store import directory, keys
 from loopplan.store.database import Database, Transaction
 from loopplan.store.keys import KeyRecord
 
 KEY_PREFIX = "lp_"
+OPERATOR = Actor(type="system", id="operator")
+"""The issuer of what is made straight in MongoDB, by `tenant create` or `dev`."""
 
 
 class Holder(StrictModel):
@@ -39,18 +41,33 @@ async def create_tenant(db: Database, name: str, *, or_new_key: bool = False) ->
     async def work(tx: Transaction) -> NewKey:
         if not await keys.add_tenant(db, tx, name) and not or_new_key:
             raise ApiError(409, "tenant.exists", f'there is already a tenant "{name}"')
-        await directory.put(db, tx, name, Member(id="admin", role="admin"))
-        return await _issue(db, tx, name, Actor(type="member", id="admin"))
+        admin = await directory.lock(db, tx, name, Member, "admin") or Member(id="admin")
+        await directory.put(db, tx, name, admin.model_copy(update={"role": "admin"}))
+        return await _issue(db, tx, name, Actor(type="member", id="admin"), OPERATOR)
 
     return await db.transact(work)
 
 
 async def create_key(services: Services, caller: Caller, holder: Holder) -> NewKey:
     caller.require("admin")
-    db = services.db
-    if not await directory.get(db, caller.tenant, Member if holder.type == "member" else Agent, holder.id):
-        raise not_found(holder.type, holder.id)
-    return await db.transact(lambda tx: _issue(db, tx, caller.tenant, Actor(type=holder.type, id=holder.id)))
+    actor = Actor(type=holder.type, id=holder.id)
+
+    async def work(tx: Transaction) -> NewKey:
+        await locked(services, tx, caller.tenant, Member if holder.type == "member" else Agent, holder.id)
+        return await _issue(services.db, tx, caller.tenant, actor, issuer_for(caller, actor))
+
+    return await services.db.transact(work)
+
+
+def issuer_for(caller: Caller, holder: Actor) -> Actor | None:
+    """Who is recorded as having issued a key or an invitation.
+
+    One that callers make for themselves keeps the issuer of the credential that they used. Otherwise an admin could
+    make a key for another admin, and use it to make a second one that seems to be that person's own.
+    """
+    if holder == caller.actor and caller.credential and caller.credential.type != "oidc":
+        return caller.credential.issued_by
+    return caller.actor
 
 
 async def read_key(services: Services, caller: Caller, key_id: str) -> KeyRecord:
@@ -71,9 +88,10 @@ async def revoke_key(services: Services, caller: Caller, key_id: str) -> KeyReco
     return await read_key(services, caller, key_id)
 
 
-async def _issue(db: Database, tx: Transaction, tenant: str, actor: Actor) -> NewKey:
+async def _issue(db: Database, tx: Transaction, tenant: str, actor: Actor, issuer: Actor | None) -> NewKey:
     new = NewKey(id=f"key_{secrets.token_hex(8)}", key=KEY_PREFIX + secrets.token_urlsafe(32))
-    await keys.add(db, tx, KeyRecord(id=new.id, tenant=tenant, actor=actor, created_at=clock.now()), hash_key(new.key))
+    record = KeyRecord(id=new.id, tenant=tenant, actor=actor, issued_by=issuer, created_at=clock.now())
+    await keys.add(db, tx, record, hash_key(new.key))
     return new
 
 
@@ -81,15 +99,24 @@ class Callers:
     def __init__(self, services: Services) -> None:
         self._db = services.db
         self.by_hash = DirectoryCache(services, self._read).get
+        self._members = DirectoryCache[tuple[str, str], Member | None](
+            services, lambda place: directory.get(self._db, place[0], Member, place[1])
+        )
 
     async def by_key(self, key: str) -> Caller:
         return await self.by_hash(hash_key(key))
 
+    async def by_member(self, tenant: str, member_id: str, credential: Credential | None) -> Caller | None:
+        """With the role that the member has now."""
+        member = await self._members.get((tenant, member_id))
+        return Caller(tenant, Actor(type="member", id=member_id), member.role, credential) if member else None
+
     async def _read(self, key_hash: str) -> Caller:
         record = await keys.by_hash(self._db, key_hash)
         if record and record.revoked_at is None:
+            credential = Credential(type="key", id=record.id, issued_by=record.issued_by)
             if record.actor.type == "agent":
-                return Caller(record.tenant, record.actor, "agent")
+                return Caller(record.tenant, record.actor, "agent", credential)
             if member := await directory.get(self._db, record.tenant, Member, record.actor.id):
-                return Caller(record.tenant, record.actor, member.role)
+                return Caller(record.tenant, record.actor, member.role, credential)
         raise ApiError(401, "unauthorized", "the key is unknown or has been revoked")

@@ -16,6 +16,7 @@ from loopplan.model.connections import Connection, Hook
 from loopplan.model.directory import Listed, Member, Scope
 from loopplan.services.container import Services
 from loopplan.store import directory
+from loopplan.store.database import Transaction
 
 L = TypeVar("L", bound=Listed)
 K = TypeVar("K")
@@ -50,19 +51,29 @@ def admitted(caller: Caller, name: str, document: L) -> L:
     if document.id not in ("", name):
         raise ApiError(422, "request.invalid", f'the body has the id "{document.id}", but the URL has "{name}"')
     jsontext.check_size(document, f"the {document.kind.lower()}")
-    if isinstance(document, Member) and name == caller.actor.id and document.role != "admin":
-        # A PUT replaces the whole document, so leaving `role` out would lock the last admin out for good.
-        raise ApiError(409, "member.own_role", "you cannot take away your own admin role: add `role: admin`")
     return document.model_copy(update={"id": name})
 
 
-async def put(services: Services, caller: Caller, name: str, document: L) -> L:
+def storable(services: Services, caller: Caller, name: str, document: L) -> L:
+    """The admitted document, with its channels checked and its secrets encrypted."""
     named = admitted(caller, name, document)
     if isinstance(named, Member | Scope):
         check_channels(services.delivery_settings, named.channels)
-    stored = services.cipher.encrypted(named)
+    return services.cipher.encrypted(named)
+
+
+async def put(services: Services, caller: Caller, name: str, document: L) -> L:
+    """For any kind but a member, whose rules are in `members.py`."""
+    stored = storable(services, caller, name, document)
     await services.db.transact(lambda tx: directory.put(services.db, tx, caller.tenant, stored))
     return stored
+
+
+async def locked(services: Services, tx: Transaction, tenant: str, kind: type[L], name: str) -> L:
+    """A document that is sure to be there, unchanged by others, when the transaction commits."""
+    if document := await directory.lock(services.db, tx, tenant, kind, name):
+        return document
+    raise not_found(kind.kind_name().lower(), name)
 
 
 async def remove(services: Services, caller: Caller, kind: type[L], name: str) -> L:
