@@ -83,12 +83,12 @@ async def start_run(services: Services, caller: Caller, given: StartRun) -> Json
 
 
 async def read_run(services: Services, caller: Caller, given: ReadRun) -> JsonObject:
-    """Read a run that you started: its status, output or error, and what it waits for. `wait` waits for its end."""
+    """Read a run: its status and, unless it is `limited`, its output, error and steps. `wait` waits for its end."""
     return (await queries.read_run(services, caller, given.run_id, given.seconds)).model_dump(mode="json")
 
 
 async def list_runs(services: Services, caller: Caller, given: ListRuns) -> JsonObject:
-    """List the runs that you started, newest first."""
+    """List the runs that you may read, newest first."""
     only = RunFilter(plan=given.plan, status=given.status, key=given.key)
     return (await queries.list_runs(services, caller, only, given.cursor, given.limit)).model_dump(mode="json")
 

@@ -12,6 +12,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.settings import Settings
 from loopplan.model.messages import Status
 from loopplan.model.runs import child_run_id
+from loopplan.services.access import visible_run
 from loopplan.services.recovery import cancel as recovery
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
@@ -44,6 +45,11 @@ async def list_runs(
 @router.get("/runs/{id}")
 async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = None, whole: bool = False) -> Response:
     services, caller = visit.services, visit.caller
+    _, level = await visible_run(services, caller, id)
+    if level == "limited":
+        run = await queries.read_run(services, caller, id, 0 if seen is None else LIVE_SECONDS)
+        own = await queries.own_approvals(services, caller, id, ["waiting", "settled", "fenced"], ROWS + 1)
+        return await visit.page("run_status", run=run, own=own[:ROWS], more=len(own) > ROWS)
     if seen is not None:
         await queries.read_events(services, caller, id, seen, 1, LIVE_SECONDS)
     view = await overview.read_overview(services, caller, id, through)

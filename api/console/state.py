@@ -7,7 +7,7 @@ from api.console.visits import ROWS, TheForm, TheVisit, page_router, redirect
 from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.services.recovery import wake_operations
-from loopplan.services.state import operations
+from loopplan.services.state import operations, rules
 
 router = page_router()
 _REQUESTS_LISTED = 20
@@ -30,6 +30,19 @@ async def list_intake(visit: TheVisit, handled: bool = False, cursor: Cursor = N
 async def list_failed_wakes(visit: TheVisit, cursor: Cursor = None) -> Response:
     wakes = await wake_operations.page(visit.services, visit.caller, "failed", cursor, ROWS)
     return await visit.page("wakes", wakes=wakes, cursor=cursor)
+
+
+@router.get("/state/rules")
+async def list_rules(visit: TheVisit, cursor: Cursor = None) -> Response:
+    return await visit.page(
+        "state_rules", rules=await rules.page(visit.services, visit.caller, cursor, ROWS), cursor=cursor
+    )
+
+
+@router.post("/state/rules/{id}/remove")
+async def remove_rule(visit: TheVisit, id: str) -> Response:
+    await rules.remove(visit.services, visit.caller, id)
+    return redirect("/state/rules")
 
 
 @router.get("/state/events/{eventId}")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
@@ -11,7 +12,7 @@ from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, 
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Key, Model, Page
 from loopplan.model.messages import Callback, Decision, Status
-from loopplan.model.runs import MessageRecord, RunSummary, StoredEvent
+from loopplan.model.runs import MessageRecord, RunListing, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import answers, claims, inbox, queries, start
@@ -52,7 +53,7 @@ async def list_runs(
     waiting_on: Annotated[str | None, Query(alias="waitingOn", description="A member's or an agent's id")] = None,
     cursor: Cursor = None,
     limit: Limit = 100,
-) -> Page[RunSummary]:
+) -> Page[RunListing]:
     only = RunFilter(plan=plan, status=status, key=key, waiting_on=waiting_on)
     return await queries.list_runs(services, caller, only, cursor, limit)
 
@@ -93,10 +94,7 @@ async def read_events(
     async def stream() -> AsyncIterator[ServerSentEvent]:
         # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
         with suppress(ApiError, StoreError):
-            async for event in queries.follow_events(services, caller.tenant, id, after):
-                # A run may last for months, and its stream must not outlive the key or the role that opened it.
-                if (now := await services.callers.by_key(key)) != caller:
-                    await queries.read_summary(services, now, id)
+            async for event in queries.follow_events(services, partial(services.callers.by_key, key), run, after):
                 yield ServerSentEvent(event.model_dump_json(), id=str(event.seq))
 
     return EventSourceResponse(stream())

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request
@@ -14,10 +15,11 @@ from api.routes.directory import add_readers
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Key, Model, Name, Page, StrictModel
 from loopplan.model.state import StateEntry, StateEvent, WakeStatus, WriteReceipt
+from loopplan.model.state_rules import StateRule
 from loopplan.model.triggers import Trigger
 from loopplan.services.recovery import wake_operations
 from loopplan.services.recovery.wake_operations import IntakeRequest, Redriven, WakeView
-from loopplan.services.state import contracts, operations, triggers
+from loopplan.services.state import contracts, operations, rules, triggers
 from loopplan.services.state.contracts import ContractPlan
 from loopplan.services.state.operations import BATCH_WRITES, How
 from loopplan.services.state.triggers import Ticks
@@ -114,9 +116,7 @@ async def list_state_events(
     async def stream() -> AsyncIterator[dict[str, str]]:
         # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
         with suppress(ApiError, StoreError):
-            async for event in operations.watch(services, caller, namespace, after):
-                # A stream has no end of its own, so it must not outlive its key.
-                operations.admit(await services.callers.by_key(key))
+            async for event in operations.watch(services, partial(services.callers.by_key, key), namespace, after):
                 yield {"id": str(event.seq), "data": event.model_dump_json()}
 
     return EventSourceResponse(stream())
@@ -125,6 +125,29 @@ async def list_state_events(
 @router.get("/state/events/{eventId}")
 async def read_state_event(services: AppServices, caller: CurrentCaller, eventId: str) -> StateEvent:
     return await operations.event(services, caller, eventId)
+
+
+@router.get("/state/rules")
+async def list_state_rules(
+    services: AppServices, caller: CurrentCaller, cursor: Cursor = None, limit: Limit = 100
+) -> Page[JsonObject]:
+    found = await rules.page(services, caller, cursor, limit)
+    return Page(items=[rule.shown() for rule in found.items], next=found.next)
+
+
+@router.get("/state/rules/{id}")
+async def read_state_rule(services: AppServices, caller: CurrentCaller, id: str) -> JsonObject:
+    return (await rules.read(services, caller, id)).shown()
+
+
+@router.put("/state/rules/{id}")
+async def put_state_rule(services: AppServices, caller: CurrentCaller, id: Name, rule: StateRule) -> JsonObject:
+    return (await rules.put(services, caller, id, rule)).shown()
+
+
+@router.delete("/state/rules/{id}")
+async def delete_state_rule(services: AppServices, caller: CurrentCaller, id: str) -> JsonObject:
+    return (await rules.remove(services, caller, id)).shown()
 
 
 add_readers(router, Trigger)

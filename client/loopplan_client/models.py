@@ -80,6 +80,8 @@ class RunSummary(Resource):
     reply: RunReply | None = None
     parent: Parent | None = None
     rerun_of: str | None = None
+    limited: bool = False
+    """You were only asked to decide in the run, so all but its status and your own steps is left out."""
 
 
 class Run(RunSummary):

@@ -13,11 +13,13 @@ T = TypeVar("T")
 JsonObject = dict[str, Any]
 
 NAME_PATTERN = r"^\w[\w.@+-]*$"
+NAME_OR_ALL_PATTERN = r"^(\*|\w[\w.@+-]*)$"
 ID_PATTERN = r"^[A-Za-z_][A-Za-z0-9_-]*$"
 FIELD_NAME_PATTERN = r"^\w[\w-]*$"
 CODE_PATTERN = r"^\w[\w.-]*$"
 _PATTERNS_IN_WORDS = {
     NAME_PATTERN: "a name is letters, digits and `_ . @ + -`, with no spaces",
+    NAME_OR_ALL_PATTERN: "expected `*`, or a name, which is letters, digits and `_ . @ + -`, with no spaces",
     ID_PATTERN: "an id is ASCII letters, digits, `_` and `-`, and starts with a letter or `_`",
     FIELD_NAME_PATTERN: "a field's name is letters, digits, `_` and `-`, with no spaces or dots",
     CODE_PATTERN: "a code is letters, digits and `_ . -`, with no spaces",

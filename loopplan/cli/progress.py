@@ -29,6 +29,8 @@ def follow(client: "Transport", run_id: str, tell: Callable[[str], None]) -> Non
 
 def show_run(run: dict[str, Any]) -> None:
     say(f"{run['runId']}: {run['status']} ({run['plan']}, version {run['version']})")
+    if run["limited"]:
+        say("  You were asked to decide in this run, so you see only its status and your own steps.")
     for step in run["waiting"]:
         assignee = f" from {step['assignee']}" if step["assignee"] else ""
         say(f"  waiting: {step['stepId']} ({step['kind']}{assignee}) since {step['since'][:19]}")

@@ -18,7 +18,8 @@ from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
 from loopplan.model.agents import Agent
 from loopplan_client.transport import Transport
 
-_ORDER = ("Member", "Skill", "Scope", "Connection", PLAN, "Agent", "Trigger", "Hook")
+_ORDER = ("Member", "Skill", "Scope", "StateRule", "Connection", PLAN, "Agent", "Trigger", "Hook")
+_ROUTES = {PLAN: "plans", "StateRule": "state/rules"}
 _TICKS_SHOWN = 3
 
 
@@ -147,7 +148,7 @@ class Publisher:
 
 
 def _address(kind: str, name: str) -> str:
-    return f"/api/{'plan' if kind == PLAN else kind.lower()}s/{segment(name)}"
+    return f"/api/{_ROUTES.get(kind, f'{kind.lower()}s')}/{segment(name)}"
 
 
 def _local(tick: str, timezone: str | None) -> str:

@@ -46,7 +46,10 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     diagnostics = source.in_order()
     if has_errors(diagnostics) or not (header := draft.header):
         return Compiled(diagnostics, names_used=names)
-    own = {name: getattr(header, name) for name in ("description", "input", "output", "state", "startable_by")}
+    if header.visible_to:
+        names = [*names, *(UsedName(kind, name, ("visibleTo", *at)) for kind, name, at in header.visible_to.names())]
+    kept = ("description", "input", "output", "state", "startable_by", "visible_to")
+    own = {name: getattr(header, name) for name in kept}
     return Compiled(diagnostics, Plan.model_construct(**own | parts), header.name, names, source)
 
 

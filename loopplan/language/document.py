@@ -1,16 +1,18 @@
 """How a plan is written."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, field_validator
+from pydantic import ConfigDict, StringConstraints, field_validator
 from pydantic import Field as Constraint
 
-from loopplan.base.shapes import Actor, Name, StrictModel
+from loopplan.base.shapes import NAME_OR_ALL_PATTERN, Actor, Name, StrictModel
 from loopplan.language.fields import FieldName, Fields, Id
 from loopplan.language.steps.registry import GraphNode
 from loopplan.language.values import Value
 
 Bindings = dict[FieldName, Value]
+_NameOrAll = Annotated[str, StringConstraints(pattern=NAME_OR_ALL_PATTERN, max_length=128)]
 
 
 class Exit(StrictModel):
@@ -51,6 +53,19 @@ class Starters(StrictModel):
         return actor.id in (self.agents if actor.type == "agent" else self.members)
 
 
+class Audience(StrictModel):
+    """Who may read or write something. `*` is every member, or every agent. A scope stands for its members only."""
+
+    members: Annotated[list[_NameOrAll], Constraint(max_length=1000)] = []
+    agents: Annotated[list[_NameOrAll], Constraint(max_length=1000)] = []
+    scopes: Annotated[list[Name], Constraint(max_length=1000)] = []
+
+    def names(self) -> Iterator[tuple[str, str, tuple[str, int]]]:
+        """The kind of each name, the name, and where it is written."""
+        for kind, names in (("member", self.members), ("agent", self.agents), ("scope", self.scopes)):
+            yield from ((kind, name, (f"{kind}s", index)) for index, name in enumerate(names) if name != "*")
+
+
 class Header(StrictModel):
     api_version: Literal["loop.plan/v1"]
     kind: Literal["PlanVersion"]
@@ -60,6 +75,7 @@ class Header(StrictModel):
     output: Fields = {}
     state: Fields = {}
     startable_by: Starters | None = None
+    visible_to: Audience | None = None
     graph: Outline | None = None
     steps: Annotated[list[Any], Constraint(min_length=1)] | None = None
 

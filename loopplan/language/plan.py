@@ -13,7 +13,7 @@ from pydantic import ConfigDict
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
-from loopplan.language.document import Bindings, Starters
+from loopplan.language.document import Audience, Bindings, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.signatures import Signatures, StepInfo
 from loopplan.language.steps.call_plan import CallPlanNode
@@ -55,6 +55,7 @@ class Plan(Model):
     output: Fields
     state: Fields
     startable_by: Starters | None = None
+    visible_to: Audience | None = None
     entry: Route
     nodes: dict[str, TaggedNode]
     routes: dict[str, dict[str, Route]]

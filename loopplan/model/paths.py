@@ -5,6 +5,7 @@ Each `check_*` function returns the text with its leading slash, or raises Value
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -135,6 +136,11 @@ def _meet(left: Sequence[str], right: Sequence[str]) -> bool:
         elif a is not None and b is not None and (a == b or ONE in (a, b)):
             waiting.append((i + 1, j + 1))
     return False
+
+
+def stem(pattern: str) -> str:
+    """The segments before a pattern's first wildcard. The root is the empty text."""
+    return "".join(f"/{part}" for part in takewhile(lambda part: part not in (ONE, ANY), segments(pattern)))
 
 
 def placeholders(template: str) -> list[str]:

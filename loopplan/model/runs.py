@@ -35,8 +35,24 @@ class RunSummary(Model):
         return actor in (self.started_by, self.started_via)
 
 
-class RunRecord(RunSummary):
+class RunListing(RunSummary):
+    """A run's summary as one caller may see it."""
+
+    limited: bool = False
+    """The caller was only asked to decide in the run, so all but its status and their own steps is left out."""
+
+
+class RunHead(RunSummary):
+    """A run's summary, with what decides who reads it."""
+
     tenant: str
+    plans_above: list[str] = []
+    """For a child run: the plan of each run above it."""
+    asked: list[str] = []
+    """The members who have been asked to decide in it or below it."""
+
+
+class RunRecord(RunHead):
     input: JsonObject
     state: JsonObject = {}
     output: JsonObject | None = None

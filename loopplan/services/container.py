@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from loopplan.connectors.notifiers import Notifiers
     from loopplan.connectors.settings import DeliverySettings
     from loopplan.infra.fairness import FairShare
+    from loopplan.services.access import Policies
     from loopplan.services.admin.prometheus import Instruments
     from loopplan.services.connections import Connections
     from loopplan.services.dialogue.sessions import DialogueSettings
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 class Services(Platform):
     callers: "Callers"
+    policies: "Policies"
     fair_share: "FairShare"
     instruments: "Instruments"
 

@@ -7,9 +7,10 @@ from urllib.parse import quote
 
 from loopplan.base import jsontext
 from loopplan.base.settings import Settings
-from loopplan.base.shapes import Model
+from loopplan.base.shapes import Actor, Model
 from loopplan.connectors import webhooks
 from loopplan.connectors.failures import DeliveryFailed
+from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.channels import Channel, WebhookChannel, channel_identity, origin
 from loopplan.model.directory import Member, Scope
@@ -17,6 +18,7 @@ from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import ApprovalRequest, NoticeRequest, Post
+from loopplan.services.access import may_know_of_run
 from loopplan.services.container import Services
 from loopplan.services.runs.attempts import Attempt
 from loopplan.services.runs.inbox import InboxItem, inbox_item
@@ -36,7 +38,8 @@ class Notice(Model):
     step_id: str
     node_id: str
     text: str
-    link: str
+    link: str | None
+    """None for a member who could not open it."""
     member: str | None
     scope: str | None
     mentions: list[str]
@@ -53,6 +56,8 @@ class Notice(Model):
     @property
     def prose(self) -> str:
         """The text, and the link as the last paragraph. A nudge is kept short, since the link leads to the rest."""
+        if self.link is None:
+            return self.text
         too_long = self.member and len(self.text) > _LONGEST_NUDGE
         return f"{self.text[:_LONGEST_NUDGE] + '…' if too_long else self.text}\n\n{self.link}"
 
@@ -161,6 +166,10 @@ async def _to_channel(attempt: Attempt) -> str | None:
     if owner is None or (channel := _channel_of(owner, identity)) is None:
         return None
     notice = notice_for(services.settings, step, owner)
+    if isinstance(owner, Member) and not isinstance(step.request, ApprovalRequest):
+        reader = Caller(step.tenant, Actor(type="member", id=owner.id), owner.role)
+        if not await may_know_of_run(services, reader, step.run_id):
+            notice = notice.model_copy(update={"link": None})
     if isinstance(channel, WebhookChannel):
         return await _post(attempt, channel.webhook, channel.secret, notice.model_dump_json())
     with services.bulkhead.take("notifier", channel.notifier):

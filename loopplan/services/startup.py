@@ -16,6 +16,7 @@ from loopplan.connectors.cipher import Cipher, CipherSettings
 from loopplan.connectors.notifiers import Notifiers
 from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.fairness import FairShare
+from loopplan.services.access import Policies
 from loopplan.services.admin.prometheus import Instruments
 from loopplan.services.connections import Connections
 from loopplan.services.container import Services
@@ -46,6 +47,7 @@ async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterat
 
 def _build(services: Services) -> None:
     services.callers = Callers(services)
+    services.policies = Policies(services)
     services.fair_share = FairShare()
     services.instruments = Instruments()
 

@@ -224,6 +224,7 @@ class _Group:
             started_via=run.get("startedVia"),
             started_at=self._at,
             parent=Parent(run_id=step.run_id, step_id=step.step_id),
+            plans_above=[*run.get("plansAbove", ()), run["plan"]],
             trigger_depth=step.trigger_depth,
         )
         lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]

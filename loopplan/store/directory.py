@@ -24,7 +24,7 @@ INDEXES = {
     ]
 }
 ACCESS_TOPIC = "access"
-"""Announced when a key or a role may have changed."""
+"""Announced when a key, a role or who reads what may have changed."""
 
 
 async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> None:
@@ -54,8 +54,8 @@ async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed],
     return result.deleted_count == 1
 
 
-async def every(db: Database, tenant: str, kind: type[L]) -> list[L]:
-    found = db["directory"].find({"tenant": tenant, "kind": kind.kind_name()})
+async def every(db: Database, tenant: str, kind: type[L], tx: Transaction | None = None) -> list[L]:
+    found = db["directory"].find({"tenant": tenant, "kind": kind.kind_name()}, session=tx and tx.session)
     return [kind.from_stored(record["body"]) async for record in found]
 
 

@@ -6,11 +6,14 @@ from pymongo import IndexModel
 
 from loopplan.base import clock
 from loopplan.base.shapes import Actor, Model, Page
+from loopplan.language.document import Audience
 from loopplan.language.plan import Plan
-from loopplan.store.database import Database, Transaction
+from loopplan.store import directory
+from loopplan.store.database import Database, Document, Transaction
 
+_HAS_AUDIENCE = {"visibleTo": {"$exists": True}}
 INDEXES = {
-    "plans": [IndexModel(["tenant", "name"])],
+    "plans": [IndexModel(["tenant", "name"]), IndexModel("tenant", partialFilterExpression=_HAS_AUDIENCE)],
     "plan_versions": [IndexModel(["tenant", "name", "digest"]), IndexModel(["tenant", "name", "order"])],
 }
 
@@ -54,7 +57,10 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
             more = {"_id": f"{tenant}/{name}/{summary.version}", "order": f"{summary.version:010}"}
             record = summary.model_dump() | more | {"tenant": tenant, "source": source, "compiled": compiled}
             await versions.insert_one(record, session=tx.session)
-        links = {"tenant": tenant, "calls": sorted({callee for callee, _ in plan.calls()})}
+        links: Document = {"tenant": tenant, "calls": sorted({callee for callee, _ in plan.calls()})}
+        if plan.visible_to:
+            links["visibleTo"] = plan.visible_to.model_dump_json()
+        tx.topics.add(directory.ACCESS_TOPIC)
         await db["plans"].replace_one(head, summary.model_dump() | links, upsert=True, session=tx.session)
         return summary
 
@@ -64,6 +70,12 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
 async def current(db: Database, tenant: str, name: str) -> VersionSummary | None:
     head = await db.by_id("plans", f"{tenant}/{name}")
     return VersionSummary.model_validate(head) if head else None
+
+
+async def audiences(db: Database, tenant: str) -> dict[str, Audience]:
+    """The `visibleTo` of each plan whose current version has one."""
+    found = db["plans"].find({"tenant": tenant} | _HAS_AUDIENCE, ["name", "visibleTo"], hint="tenant_1")
+    return {head["name"]: Audience.from_stored(head["visibleTo"]) async for head in found}
 
 
 async def possible_callers(db: Database, tenant: str, name: str) -> list[str]:

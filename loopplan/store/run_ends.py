@@ -23,6 +23,7 @@ HEAD = [
     "startedVia",
     "triggerDepth",
     "lineage",
+    "plansAbove",
     "replyTo",
 ]
 """The part of a run's document that writing to it needs."""

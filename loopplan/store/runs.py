@@ -4,28 +4,36 @@ A record is also its own outbox entry. If `due` is set, a worker must still star
 run's end, from that time on. The rest of the record shows which.
 """
 
+import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime, timedelta
+from typing import get_args
 
 from pymongo import IndexModel
 from pymongo.errors import DuplicateKeyError
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Model, Page
-from loopplan.model.runs import RunRecord, RunSummary
+from loopplan.model.messages import Status
+from loopplan.model.runs import RunHead, RunRecord
+from loopplan.model.visibility import VisibleRuns, readers_of
 from loopplan.store import agent_runs, attempts
 from loopplan.store.database import Database, Document, Transaction
 
 IN_OUTBOX: Document = {"due": {"$exists": True}}
+_HAS_ASKED: Document = {"asked": {"$exists": True}}
 INDEXES = {
     "runs": [
         IndexModel(["tenant", "order"]),
         IndexModel(["tenant", "plan", "order"]),
         IndexModel(["tenant", "status", "order"]),
         IndexModel(["tenant", "plan", "status", "order"]),
-        IndexModel(["tenant", "starter", "order"]),
+        IndexModel(["tenant", "readers", "status", "order"]),
+        IndexModel(["tenant", "readers", "plan", "status", "order"]),
+        IndexModel(["tenant", "asked", "status", "order"], partialFilterExpression=_HAS_ASKED),
+        IndexModel(["tenant", "asked", "plan", "status", "order"], partialFilterExpression=_HAS_ASKED),
         IndexModel(["tenant", "key", "order"], partialFilterExpression={"key": {"$exists": True}}),
         IndexModel("claim", unique=True, sparse=True),
         IndexModel("startKey", unique=True, sparse=True),
@@ -41,6 +49,8 @@ Guard = Callable[[Transaction, RunRecord], Awaitable[None]]
 """Runs in the transaction that stores a new run. If it raises, nothing is stored."""
 _AS_TEXT = ("input", "state", "output", "replyTo")
 _BRIEF = dict.fromkeys(_AS_TEXT, 0)
+_NAMES_A_QUERY = 48
+"""MongoDB merges up to 200 ranges of an index in order, and sorts all that it finds in more. A name takes four."""
 
 
 def ended_topic(run_id: str) -> str:
@@ -57,10 +67,12 @@ def next_order() -> str:
 
 
 def to_document(run: RunRecord, due: datetime) -> Document:
-    document = run.model_dump(exclude_none=True, exclude={"input", "state", "output", "reply_to"})
+    # An empty list would put the run in the indexes on `asked`.
+    empty = {name for name in ("asked", "plans_above") if not getattr(run, name)}
+    document = run.model_dump(exclude_none=True, exclude={"input", "state", "output", "reply_to", *empty})
     texts = zip(_AS_TEXT, (run.input, run.state, run.output, run.reply_to), strict=True)
-    starter = str(run.started_via or run.started_by)
-    own = {"_id": run.run_id, "order": next_order(), "starter": starter, "events": 0, "due": due}
+    readers = readers_of(run.started_by, run.started_via, [*run.plans_above, run.plan])
+    own = {"_id": run.run_id, "order": next_order(), "readers": readers, "events": 0, "due": due}
     return document | own | {name: jsontext.dumps(value) for name, value in texts if value is not None}
 
 
@@ -106,18 +118,57 @@ async def _one(db: Database, query: Document) -> RunRecord | None:
     return _read(found) if found else None
 
 
-async def summary(db: Database, tenant: str, run_id: str) -> RunSummary | None:
+async def summary(db: Database, tenant: str, run_id: str) -> RunHead | None:
     found = await db["runs"].find_one({"_id": run_id, "tenant": tenant}, _BRIEF)
-    return RunSummary.model_validate(found) if found else None
+    return RunHead.model_validate(found) if found else None
+
+
+async def summaries(db: Database, run_ids: Collection[str]) -> list[RunHead]:
+    return [RunHead.model_validate(run) async for run in db["runs"].find({"_id": {"$in": list(run_ids)}}, _BRIEF)]
 
 
 async def page(
-    db: Database, tenant: str, equal: dict[str, str], among: Collection[str] | None, cursor: str | None, limit: int
-) -> Page[RunSummary]:
-    """Newest first. `equal` may name `plan`, `status`, `key` and `starter`."""
-    query: Document = {"tenant": tenant, **equal} | ({} if among is None else {"_id": {"$in": list(among)}})
-    read = RunSummary.model_validate
-    return await db.page("runs", query, "order", read, cursor, limit, descending=True, projection=_BRIEF)
+    db: Database,
+    visible: VisibleRuns,
+    equal: dict[str, str],
+    among: Collection[str] | None,
+    cursor: str | None,
+    limit: int,
+) -> Page[RunHead]:
+    """Newest first. `equal` may name `plan`, `status` and `key`."""
+    query: Document = {"tenant": visible.tenant, **equal} | ({} if among is None else {"_id": {"$in": list(among)}})
+    names = {"readers": sorted(visible.readers), "asked": sorted(visible.asked)}
+    hint = None
+    if not visible.everything:
+        if among is None and "key" not in equal:
+            return await _merged_page(db, query, names, cursor, limit)
+        query["$or"] = [{field: {"$in": some}} for field, some in names.items()]
+        hint = ["tenant", "key", "order"] if "key" in equal else ["_id"]
+    read = RunHead.model_validate
+    return await db.page("runs", query, "order", read, cursor, limit, descending=True, projection=_BRIEF, hint=hint)
+
+
+async def _merged_page(
+    db: Database, query: Document, names: dict[str, list[str]], cursor: str | None, limit: int
+) -> Page[RunHead]:
+    """Reads a page from each index that leads to visible runs, so that the hidden ones cost nothing."""
+    # With every status named, one index serves both the lists that have a status and those that have none.
+    query = {"status": {"$in": list(get_args(Status))}} | query | ({"order": {"$lt": cursor}} if cursor else {})
+
+    async def newest(field: str, some: list[str]) -> list[Document]:
+        hint = ["tenant", field, *(["plan"] if "plan" in query else []), "status", "order"]
+        only = query | {field: {"$in": some}}
+        return await db["runs"].find(only, _BRIEF, sort=[("order", -1)], limit=limit + 1, hint=hint).to_list()
+
+    reads = [
+        newest(field, some[start : start + _NAMES_A_QUERY])
+        for field, some in names.items()
+        for start in range(0, len(some), _NAMES_A_QUERY)
+    ]
+    found = {run["order"]: run for runs in await asyncio.gather(*reads) for run in runs}
+    orders = sorted(found, reverse=True)
+    items = [RunHead.model_validate(found[order]) for order in orders[:limit]]
+    return Page(items=items, next=orders[limit - 1] if len(orders) > limit else None)
 
 
 async def still_running(db: Database, run_ids: Collection[str]) -> list[str]:
@@ -158,7 +209,7 @@ async def open_in_family(db: Database, run_id: str) -> int:
     return await db["runs"].count_documents(query, hint="lineage_1_status_1")
 
 
-async def attempts_at(db: Database, run_id: str) -> list[RunSummary]:
+async def attempts_at(db: Database, run_id: str) -> list[RunHead]:
     """A run, and every other attempt at the same business: those linked to it by reruns, and those with its key."""
     found: dict[str, Document] = {}
     linked: list[Document] = [{"_id": run_id}]
@@ -168,7 +219,7 @@ async def attempts_at(db: Database, run_id: str) -> list[RunSummary]:
         linked = [{"_id": {"$in": earlier}}, {"rerunOf": {"$in": [run["_id"] for run in new]}}]
         if "key" in (first := new[0]) and len(found) == 1:
             linked.append({name: first[name] for name in ("tenant", "plan", "key")})
-    return [RunSummary.model_validate(run) for run in found.values()]
+    return [RunHead.model_validate(run) for run in found.values()]
 
 
 async def hand_out(db: Database, run_id: str) -> bool:

@@ -1,19 +1,18 @@
-"""Opens the database: checks its format version and creates the indexes."""
+"""Opens the database: checks its format version, migrates it and creates the indexes."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib import import_module
 
 from pymongo import IndexModel, ReturnDocument
 from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure
 
 from loopplan.base.errors import ApiError
+from loopplan.store import migrations
 from loopplan.store.database import Database
 
-FORMAT = 2
-_REPLACED_INDEXES = {"runs": "due_1", "directory": "tenant_1_names_1"}
-"""Format 1 had these. Nothing reads them any more, and every write would pay for them."""
+FORMAT = 3
 _MODULES_WITH_INDEXES = """
     agent_runs attempts blobs changes dialogues directory events keys leases metrics passes plans remote_tasks
     run_ends runs schedules state steps subscriptions waits wakes
@@ -49,14 +48,10 @@ async def _check(db: Database) -> None:
     if "setName" not in hello and hello.get("msg") != "isdbgrid":
         raise ApiError(500, "store.not_replicated", "MongoDB must be a replica set; one node will do")
     stamp = await db["meta"].find_one_and_update(
-        {"_id": "format"}, {"$setOnInsert": {"version": FORMAT}}, upsert=True, return_document=ReturnDocument.AFTER
+        migrations.STAMP, {"$setOnInsert": {"version": FORMAT}}, upsert=True, return_document=ReturnDocument.AFTER
     )
     if stamp and stamp["version"] > FORMAT:
         message = f"the database has format {stamp['version']} and this release reads up to {FORMAT}: upgrade loopplan"
         raise ApiError(500, "store.too_new", message)
-    if stamp and stamp["version"] < FORMAT:
-        # Every document of format 1 is one of format 2. The stamp keeps release 0.1.0 from opening the newer ones.
-        for collection, index in _REPLACED_INDEXES.items():
-            with suppress(OperationFailure):
-                await db[collection].drop_index(index)
-        await db["meta"].update_one({"_id": "format"}, {"$max": {"version": FORMAT}})
+    if stamp:
+        await migrations.migrate(db, stamp, FORMAT)

@@ -1,23 +1,27 @@
-"""State entries, the events that wrote them, and each namespace's count of its events."""
+"""State entries, the events that wrote them, and each namespace's count of its events and agents woken."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from pymongo import IndexModel, ReplaceOne, ReturnDocument, UpdateOne
 
 from loopplan.base import jsontext, limits
-from loopplan.base.shapes import Page
+from loopplan.base.shapes import Actor, Page
+from loopplan.model import paths
 from loopplan.model.state import StateEntry, StateEvent
+from loopplan.model.visibility import VisibleState, agents_admitted_by
 from loopplan.store.database import Database, Document, Transaction
+from loopplan.store.state_filters import NOTHING, readable
 
 T = TypeVar("T")
 
 INDEXES = {
-    "state_entries": [],
-    "state_namespaces": [],
+    "state_entries": [IndexModel(["actor.id", "_id"], partialFilterExpression={"actor.type": "agent"})],
+    "state_namespaces": [IndexModel(["woke", "_id"], partialFilterExpression={"woke": {"$exists": True}})],
     "state_events": [IndexModel(["tenant", "namespace", "seq"], unique=True)],
 }
 _PAGE_CHARACTERS = 8 * limits.MIB
+_NAMESPACES_A_QUERY = 100
 
 
 def topic(tenant: str, namespace: str) -> str:
@@ -29,13 +33,87 @@ async def entry(db: Database, tenant: str, path: str, tx: Transaction | None = N
     return _entry(found) if found else None
 
 
-async def entries(db: Database, tenant: str, prefix: str, cursor: str | None, limit: int) -> Page[StateEntry]:
+async def entries(
+    db: Database, tenant: str, visible: VisibleState, prefix: str, cursor: str | None, limit: int
+) -> Page[StateEntry]:
     """The entry at the prefix and those below it, by path."""
     start, after = tenant + prefix, tenant + (cursor or "")
     # "0" is the character after "/".
-    below = {"_id": {"$gt": max(start + "/", after), "$lt": start + "0"}}
-    query = below if cursor else {"$or": [{"_id": start}, below]}
+    low, high = max(start + "/", after), start + "0"
+    if visible.elsewhere:
+        below = {"_id": {"$gt": low, "$lt": high}}
+        places = below if cursor else {"$or": [{"_id": start}, below]}
+        query: Document = {"$and": [places, readable(visible, {}, "_id", tenant)]}
+    else:
+        ids = await _ids_for_agent(db, tenant, visible, low, high, limit + 1)
+        if prefix and not cursor and (own := await entry(db, tenant, prefix)):
+            ids += [start] if await is_visible(db, tenant, visible, own) else []
+        query = {"_id": {"$in": ids}}
     return await _page(db, "state_entries", query, "_id", _entry, lambda found: found.path, limit)
+
+
+async def _ids_for_agent(db: Database, tenant: str, visible: VisibleState, low: str, high: str, most: int) -> list[str]:
+    """The first entries between two ids that an agent reads. Each of its three ways to one has an index to follow."""
+    if visible.agent is None:
+        return []
+    between, not_closed = {"_id": {"$gt": low, "$lt": high}}, readable(visible, {}, "_id", tenant)
+
+    async def first(*conditions: Document, hint: Sequence[str] = ("_id",)) -> list[str]:
+        query = {"$and": conditions}
+        found = db["state_entries"].find(query, ["_id"], sort=[("_id", 1)], limit=most, hint=list(hint))
+        return [document["_id"] async for document in found]
+
+    ids = await first(between, _written_by(visible.agent), not_closed, hint=("actor.id", "_id"))
+    granted = readable(visible, NOTHING, "_id", tenant)
+    for stem in {tenant + paths.stem(pattern) for pattern, allowed in visible.rules if allowed}:
+        ids += await first(between, {"_id": {"$gte": stem, "$lt": stem + "0"}}, granted)
+    woken: set[str] = set()
+    async for names, until in _woken_namespaces(db, visible.agent.id, low, high):
+        ranges = [{"_id": {"$in": names}}, *({"_id": {"$gt": name + "/", "$lt": name + "0"}} for name in names)]
+        clipped = [{"$and": [one, between]} for one in ranges]
+        woken.update(await first({"$or": clipped}, not_closed) if names else ())
+        if sum(one < until for one in woken) >= most:
+            break
+    return sorted(woken.union(ids))[:most]
+
+
+async def _woken_namespaces(db: Database, agent_id: str, low: str, high: str) -> AsyncIterator[tuple[list[str], str]]:
+    """Batches of the namespaces that may have entries between two ids. No later batch has an entry before `until`."""
+    # An entry's id begins with its namespace's, so a namespace that sorts before `low` matters only if `low` does too.
+    tenant, _, path = low.partition("/")
+    longest = len(tenant + paths.namespace(path))
+    earlier = {"woke": agent_id, "_id": {"$in": [low[:end] for end in range(len(tenant) + 2, longest + 1)]}}
+    names = [found["_id"] async for found in db["state_namespaces"].find(earlier, ["_id"])]
+    while True:
+        query = {"woke": agent_id, "_id": {"$gt": low, "$lt": high}}
+        options: Document = {"sort": [("_id", 1)], "limit": _NAMESPACES_A_QUERY, "hint": ["woke", "_id"]}
+        batch = [found["_id"] async for found in db["state_namespaces"].find(query, ["_id"], **options)]
+        low = batch[-1] if len(batch) == _NAMESPACES_A_QUERY else high
+        yield names + batch, low
+        if low == high:
+            return
+        names = []
+
+
+async def is_visible(db: Database, tenant: str, visible: VisibleState, found: StateEntry | StateEvent) -> bool:
+    return visible.includes(found.path, found.actor, await _was_woken(db, tenant, visible, paths.namespace(found.path)))
+
+
+async def _was_woken(db: Database, tenant: str, visible: VisibleState, namespace: str) -> bool:
+    if visible.elsewhere or visible.agent is None:
+        return False
+    found = await db.by_id("state_namespaces", tenant + namespace, ("woke",))
+    return found is not None and visible.agent.id in found.get("woke", ())
+
+
+def _written_by(agent: Actor) -> Document:
+    return {"actor.type": agent.type, "actor.id": agent.id}
+
+
+def admissions(tenant: str, new: Iterable[StateEvent]) -> list[UpdateOne]:
+    """The updates that note on each namespace which agents these events have woken in it."""
+    pairs = {(item.namespace, agent) for item in new for agent in agents_admitted_by(item)}
+    return [UpdateOne({"_id": tenant + name}, {"$addToSet": {"woke": agent}}) for name, agent in sorted(pairs)]
 
 
 async def event(db: Database, tenant: str, event_id: str) -> StateEvent | None:
@@ -43,8 +121,13 @@ async def event(db: Database, tenant: str, event_id: str) -> StateEvent | None:
     return _event(found) if found else None
 
 
-async def events(db: Database, tenant: str, namespace: str, after: int, limit: int) -> Page[StateEvent]:
-    query = {"tenant": tenant, "namespace": namespace, "seq": {"$gt": after}}
+async def events(
+    db: Database, tenant: str, visible: VisibleState, namespace: str, after: int, limit: int
+) -> Page[StateEvent]:
+    elsewhere = _written_by(visible.agent) if visible.agent else NOTHING
+    if visible.elsewhere or await _was_woken(db, tenant, visible, namespace):
+        elsewhere = {}
+    query = {"tenant": tenant, "namespace": namespace, "seq": {"$gt": after}} | readable(visible, elsewhere)
     return await _page(db, "state_events", query, "seq", _event, lambda found: str(found.seq), limit)
 
 
@@ -60,9 +143,16 @@ async def event_versions(db: Database, ids: Collection[str]) -> dict[str, int]:
 
 
 async def versions(db: Database, tx: Transaction | None, tenant: str, paths: Collection[str]) -> dict[str, int]:
+    return {path: version for path, (version, _) in (await last_writes(db, tx, tenant, paths)).items()}
+
+
+async def last_writes(
+    db: Database, tx: Transaction | None, tenant: str, paths: Collection[str]
+) -> dict[str, tuple[int, Actor]]:
+    """The version and the writer of each entry that exists."""
     query, session = {"_id": {"$in": [tenant + path for path in paths]}}, tx.session if tx else None
-    cursor = db["state_entries"].find(query, ["path", "version"], batch_size=len(paths) + 1, session=session)
-    return {document["path"]: document["version"] for document in await cursor.to_list()}
+    cursor = db["state_entries"].find(query, ["path", "version", "actor"], batch_size=len(paths) + 1, session=session)
+    return {found["path"]: (found["version"], Actor(**found["actor"])) for found in await cursor.to_list()}
 
 
 async def reserve(
@@ -97,6 +187,8 @@ async def append(db: Database, tx: Transaction, tenant: str, new: Sequence[State
     await db["state_events"].insert_many(documents, session=tx.session)
     replacements = [ReplaceOne({"_id": place}, document, upsert=True) for place, document in latest.items()]
     await db["state_entries"].bulk_write(replacements, session=tx.session)
+    if admitted := admissions(tenant, new):
+        await db["state_namespaces"].bulk_write(admitted, session=tx.session)
 
 
 async def _page(

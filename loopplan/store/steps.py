@@ -1,5 +1,6 @@
 """The records of steps that wait, which are also the inboxes, and the messages posted in scopes."""
 
+from collections.abc import AsyncGenerator
 from datetime import datetime
 from typing import Literal
 
@@ -109,6 +110,14 @@ async def first_waiting(db: Database, run_id: str, limit: int) -> list[StepRecor
     """The oldest of a run's waiting steps, without their input."""
     found = db["steps"].find({"runId": run_id, "status": "waiting"}, {"input": 0}, sort=[("order", 1)], limit=limit)
     return [StepRecord.model_validate(step | {"ask": jsontext.loads(step["ask"]), "input": {}}) async for step in found]
+
+
+async def approvals(db: Database, run_id: str, status: str) -> AsyncGenerator[StepRecord]:
+    """Oldest first, and without their input."""
+    query = {"runId": run_id, "status": status, "kind": "approval"}
+    async with db["steps"].find(query, {"input": 0}, sort=[("order", 1)], batch_size=200) as found:
+        async for step in found:
+            yield from_document(step | {"input": "{}"})
 
 
 async def newest_in_inbox(db: Database, tenant: str, actor: Actor, limit: int) -> list[str]:

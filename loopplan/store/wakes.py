@@ -9,7 +9,9 @@ from pymongo.errors import DuplicateKeyError
 from loopplan.base import clock
 from loopplan.base.shapes import Page
 from loopplan.model.state import Lag, Mode, Wake, WakeStatus
+from loopplan.model.visibility import VisibleState
 from loopplan.store.database import Database, Document, Transaction
+from loopplan.store.state_filters import NOTHING, readable
 
 _PENDING = {"status": "pending"}
 INDEXES = {
@@ -20,6 +22,7 @@ INDEXES = {
         IndexModel("checkedAt", sparse=True),
         IndexModel("runIds", sparse=True),
         IndexModel(["tenant", "status", "order"]),
+        IndexModel(["tenant", "subscriber.id", "status", "order"]),
         IndexModel(["tenant", "mode", "status", "order"], partialFilterExpression={"mode": "intake-only"}),
     ],
     "wake_leases": [IndexModel("until", expireAfterSeconds=60)],
@@ -70,10 +73,18 @@ async def hand_out(db: Database, wake: Wake) -> bool:
 
 
 async def page(
-    db: Database, tenant: str, status: WakeStatus, mode: Mode | None, cursor: str | None, limit: int
+    db: Database,
+    tenant: str,
+    visible: VisibleState,
+    status: WakeStatus,
+    mode: Mode | None,
+    cursor: str | None,
+    limit: int,
 ) -> Page[Wake]:
-    """Newest first."""
-    query = {"tenant": tenant, "status": status} | ({"mode": mode} if mode else {})
+    """Newest first. Where no rule applies, an agent is shown its own wakes."""
+    own = {"subscriber.kind": "agent", "subscriber.id": visible.agent.id} if visible.agent else NOTHING
+    query: Document = {"tenant": tenant, "status": status} | ({"mode": mode} if mode else {})
+    query |= readable(visible, {} if visible.elsewhere else own)
     return await db.page("wakes", query, "order", Wake.model_validate, cursor, limit, descending=True)
 
 

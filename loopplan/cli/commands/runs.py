@@ -96,14 +96,15 @@ def show(run_id: RunId, wait: Wait = False, as_json: AsJson = False) -> None:
     """Show a run: its events, what it waits for, and how it ended."""
 
     client = connect()
-    if wait:
-        return _started(client, {"runId": run_id}, wait, as_json)
     found = client.get(run_path(run_id))
-    if as_json:
-        return say_json(found)
-    for event in client.items(f"{run_path(run_id)}/events"):
+    if wait and not found["limited"]:
+        return _started(client, {"runId": run_id}, wait, as_json)
+    while wait and found["status"] == "running":
+        found = client.get(run_path(run_id), wait=60)
+    for event in () if as_json or found["limited"] else client.items(f"{run_path(run_id)}/events"):
         say(event_line(event))
-    return show_run(found)
+    (say_json if as_json else show_run)(found)
+    raise typer.Exit(wait and found["status"] != "succeeded")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -155,3 +155,23 @@ def _entry_url(path: str) -> str:
 def brief_json(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 80 else f"{text[:79]}…"
+
+
+@state_app.command("rules")
+def list_rules(as_json: AsJson = False) -> None:
+    """List the rules on who reads and writes entries. `apply` creates and changes them."""
+    found = list(connect().items("/api/state/rules"))
+    rows = ([rule["id"], rule["pattern"], _who(rule.get("readers")), _who(rule.get("writers"))] for rule in found)
+    say_result(as_json, {"items": found}, table(["ID", "PATTERN", "READERS", "WRITERS"], rows))
+
+
+def _who(audience: dict[str, list[str]] | None) -> str:
+    if audience is None:
+        return ""
+    return "; ".join(f"{kind}: {', '.join(names)}" for kind, names in audience.items() if names) or "admins only"
+
+
+@state_app.command("remove-rule")
+def remove_rule(name: str, as_json: AsJson = False) -> None:
+    """Remove a rule. Its entries then follow a wider rule, or the defaults."""
+    say_result(as_json, connect().call("DELETE", f"/api/state/rules/{segment(name)}"), f"removed {name}")

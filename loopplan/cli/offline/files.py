@@ -33,6 +33,7 @@ _MODULES = {
     "Agent": "loopplan.model.agents",
     "Skill": "loopplan.model.agents",
     "Trigger": "loopplan.model.triggers",
+    "StateRule": "loopplan.model.state_rules",
     "Connection": "loopplan.model.connections",
     "Hook": "loopplan.model.connections",
     "PlanTest": "loopplan.cli.offline.cases",
@@ -131,10 +132,21 @@ class FileChecker:
             document.parsed = parse(model_of(kind), source.value, source)
             if kind != "PlanTest" and "id" not in source.value:
                 source.report(("id",), CompileError("field.missing", '"id" is missing', 'add "id" here'))
+            if kind == "StateRule" and document.parsed:
+                self._check_rule(document)
         else:
             hint = suggest(str(kind), KINDS, "kinds")
             source.report(("kind",), CompileError("field.invalid", "this is not a kind of document", hint))
         self.in_order.append(document)
+
+    def _check_rule(self, document: Document) -> None:
+        rule = document.parsed
+        if tie := rule.tie_among(other.parsed for other in self.in_order if other.kind == rule.kind and other.parsed):
+            document.source.report(("pattern",), CompileError("state.rule_tie", tie, "make one of them more specific"))
+        audiences = [(key, audience) for key in ("readers", "writers") if (audience := getattr(rule, key))]
+        document.names_used = [
+            UsedName(kind, name, (key, *at)) for key, one in audiences for kind, name, at in one.names()
+        ]
 
     def _callee(self, caller: Document, call: CallPlan) -> Callee | None:
         found = None if call.version and self._published else self._plans.get(call.plan)

@@ -11,6 +11,8 @@ from loopplan.model import paths
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent, StateContract, without_platform_keys
 from loopplan.model.dialogues import Proposal, Session, Submission, Turn
+from loopplan.model.visibility import Access
+from loopplan.services.access import access_of
 from loopplan.services.container import Services
 from loopplan.services.dialogue import phrasebook, sessions
 from loopplan.services.dialogue.phrasebook import Phrases
@@ -160,7 +162,7 @@ async def confirm(
     if (proposal := session.open_proposal(turns)) is None or proposal.proposal_id != proposal_id:
         raise stale("withdrawn")
     agent = await tasks.active_agent(services, session.tenant, session.agent_id)
-    target = await next_target(services, session, agent)
+    target, access = await next_target(services, session, agent), await access_of(services, caller)
 
     async def work(tx: Transaction) -> Confirmed:
         before = await dialogues.get(db, session.tenant, session_id, tx) or session
@@ -175,7 +177,7 @@ async def confirm(
         if proposal.replaces:
             await _cancel(services, tx, before, proposal.replaces)
         same = await _same_request(services, tx, before, value, proposal.replaces)
-        submission = same or await _submit(services, tx, before, target, value)
+        submission = same or await _submit(services, tx, access, before, target, value)
         response = phrases.already_submitted if same else phrases.submitted
         after, added = before.with_confirmation(proposal, submission, clock.now()), []
         if typed is not None:
@@ -220,9 +222,10 @@ async def _same_request(
 
 
 async def _submit(
-    services: Services, tx: Transaction, session: Session, target: Target, value: JsonObject
+    services: Services, tx: Transaction, access: Access, session: Session, target: Target, value: JsonObject
 ) -> Submission:
-    [receipt] = await writer.stage(services, tx, session.tenant, session.creator, [writer.Write(target.path, value)])
+    write = writer.Write(target.path, value)
+    [receipt] = await writer.stage(services, tx, session.tenant, session.creator, [write], access=access)
     return Submission(
         request_id=target.request_id,
         event_id=receipt.event_id,

@@ -16,11 +16,12 @@ from loopplan.model.agents import without_platform_keys
 from loopplan.model.dialogues import Session, Submission, is_absent
 from loopplan.model.messages import RunReply
 from loopplan.model.state import Outcome
+from loopplan.services.access import access_of
 from loopplan.services.container import Services
 from loopplan.services.dialogue import guests
 from loopplan.services.dialogue.sessions import agent_names, own_session
 from loopplan.services.state import replacement, results
-from loopplan.store import dialogues, state, wakes
+from loopplan.store import dialogues, runs, state, wakes
 from loopplan.store.database import StoreError
 
 Stage = Literal[
@@ -151,7 +152,13 @@ async def _result(
 ) -> Result:
     standing = None
     if outcome.error and outcome.error.code == "run.duplicate" and outcome.run_id:
-        standing = await results.outcome_of_run(services, session.tenant, session.agent_id, outcome.run_id)
+        holder = await runs.summary(services.db, session.tenant, outcome.run_id)
+        visible = (await access_of(services, caller)).runs
+        # A guest reads no run, but is told what has come of a request of their own.
+        if holder and (holder.belongs_to(caller.actor) or visible.level(holder) == "full"):
+            standing = await results.outcome_of_run(services, session.tenant, session.agent_id, outcome.run_id)
+        else:
+            outcome = outcome.model_copy(update={"run_id": None})
     return Result(
         **dict(_as_told(caller, outcome)),
         submission=submission,

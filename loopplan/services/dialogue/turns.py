@@ -90,7 +90,7 @@ async def _facade_partner(
     submitted = await requests.of_session(services, caller, session)
     rules, offered, proposer = [facade.persona, prompts.CONVERSE], [], None
     if facade.model.takes_tools:
-        offered = await tools.whitelisted(services, session.tenant, agent.tools, session.task_id)
+        offered = await tools.whitelisted(services, session.tenant, agent, session.task_id, partner=caller)
         if target := await next_target(services, session, agent):
             phrases = phrasebook.phrases_for([*(turn.text for turn in earlier), text])
             proposer = Proposer(services, session, target, submitted, phrases)

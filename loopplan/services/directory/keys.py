@@ -89,6 +89,9 @@ class Callers:
         record = await keys.by_hash(self._db, key_hash)
         if record and record.revoked_at is None:
             if record.actor.type == "agent":
+                agent = await directory.get(self._db, record.tenant, Agent, record.actor.id)
+                if not agent or agent.status != "active":
+                    raise ApiError(401, "unauthorized", f'the agent "{record.actor.id}" is inactive')
                 return Caller(record.tenant, record.actor, "agent")
             if member := await directory.get(self._db, record.tenant, Member, record.actor.id):
                 return Caller(record.tenant, record.actor, member.role)

@@ -98,7 +98,7 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
         memory = Memory(task_id) if task_id else None
         run = _run(facade, assignment)
         if facade.model.takes_tools:
-            run.tools = await tools.whitelisted(services, tenant, agent.tools, task_id, memory)
+            run.tools = await tools.whitelisted(services, tenant, agent, task_id, memory)
         return Work(facade.model, run, memory, assignment.may_act)
 
     return await run_once(

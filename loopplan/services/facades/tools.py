@@ -1,6 +1,6 @@
 """The tools that a profile's whitelist can name. The built-in ones are confined to the task of their run."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,9 @@ from loopplan.agents.runtime import Tool
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import JsonObject
 from loopplan.model import paths
+from loopplan.model.access import Caller
+from loopplan.model.agents import Agent
+from loopplan.model.visibility import VisibleState, state_for_facade
 from loopplan.services.container import Services
 from loopplan.store import agent_runs, state
 
@@ -26,16 +29,28 @@ class Memory:
 
 
 async def whitelisted(
-    services: Services, tenant: str, names: Collection[str], task_id: str | None, memory: Memory | None = None
+    services: Services,
+    tenant: str,
+    agent: Agent,
+    task_id: str | None,
+    memory: Memory | None = None,
+    partner: Caller | None = None,
 ) -> list[Tool]:
-    """Those of the named tools that this run can have."""
-    known = _state_tools(services, tenant, task_id) if task_id else []
+    """Those of the agent's tools that this run can have. `partner` is the person whom it talks with."""
+    names = agent.tools
+
+    async def visible() -> VisibleState:
+        return state_for_facade(await services.policies.of_tenant(tenant), agent.id, partner)
+
+    known = _state_tools(services, tenant, task_id, visible) if task_id else []
     if memory:
         known += _memory_tools(services, tenant, memory)
     return [tool for tool in known if tool.name in names] + await services.mcp_tools.named(tenant, names)
 
 
-def _state_tools(services: Services, tenant: str, task_id: str) -> list[Tool]:
+def _state_tools(
+    services: Services, tenant: str, task_id: str, visible: Callable[[], Awaitable[VisibleState]]
+) -> list[Tool]:
     root = f"/tasks/{task_id}"
 
     def confined(text: str) -> str:
@@ -46,13 +61,14 @@ def _state_tools(services: Services, tenant: str, task_id: str) -> list[Tool]:
 
     async def read(arguments: JsonObject) -> Any:
         path = confined(arguments["path"])
-        if entry := await state.entry(services.db, tenant, path):
+        entry = await state.entry(services.db, tenant, path)
+        if entry and await state.is_visible(services.db, tenant, await visible(), entry):
             return {"path": path, "value": entry.value, "version": entry.version}
         raise ValueError(f"there is no entry at {path}")
 
     async def list_paths(arguments: JsonObject) -> Any:
         prefix = confined(arguments.get("prefix", ""))
-        page = await state.entries(services.db, tenant, prefix, arguments.get("cursor"), _PAGE)
+        page = await state.entries(services.db, tenant, await visible(), prefix, arguments.get("cursor"), _PAGE)
         return {"paths": [entry.path for entry in page.items], "next": page.next}
 
     listing = f"List the paths of the entries under a prefix, by default {root}. Pass `next` as `cursor` for more."

@@ -8,9 +8,10 @@ from loopplan.base.errors import ApiError, forbidden
 from loopplan.base.shapes import StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.messages import Event, RunError, RunResult
-from loopplan.model.runs import RunRecord, RunSummary
+from loopplan.model.runs import RunRecord
+from loopplan.services.access import access_of, duplicate, visible_run
 from loopplan.services.container import Services
-from loopplan.services.runs.queries import RunView, read_run, read_summary
+from loopplan.services.runs.queries import RunView, read_run
 from loopplan.services.runs.start import Origin, RunRequest, start
 from loopplan.services.state import replacement
 from loopplan.store import run_ends, runs
@@ -43,8 +44,7 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
         raise ApiError(409, "run.not_rerunnable", f"this is a child run: run {run.parent.run_id} again instead")
     attempts = await runs.attempts_at(services.db, run_id)
     if standing := next((other for other in attempts if other.status in ("running", "succeeded")), None):
-        message = f"{standing.run_id} is another attempt at the same thing, and is {standing.status}"
-        raise ApiError(409, "run.duplicate", message, {"runId": standing.run_id})
+        raise await duplicate(services, caller, standing, "is another attempt at the same thing")
     if not request.force and await runs.has_handed_out_work(services.db, run_id):
         message = (
             "an agent or another system may have acted in this run, or in another attempt at it: "
@@ -69,8 +69,7 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
     return new
 
 
-async def _own_run(services: Services, caller: Caller, run_id: str) -> RunSummary:
-    run = await read_summary(services, caller, run_id)
-    if caller.role != "admin" and not run.belongs_to(caller.actor):
+async def _own_run(services: Services, caller: Caller, run_id: str) -> None:
+    run, _ = await visible_run(services, caller, run_id)
+    if not (await access_of(services, caller)).controls(run):
         raise forbidden("only the run's starter or an admin may do this")
-    return run

@@ -10,6 +10,7 @@ from loopplan.base.errors import ApiError, forbidden
 from loopplan.base.shapes import Actor, Failure, Model, Page
 from loopplan.model.access import Caller
 from loopplan.model.state import Dispatch, Lag, Mode, Subscriber, Wake, WakeStatus
+from loopplan.services.access import access_of, may_know_of_run
 from loopplan.services.container import Services
 from loopplan.services.state import operations, replacement, results
 from loopplan.store import agent_runs, runs, state, subscriptions, wakes
@@ -60,19 +61,20 @@ async def page(
     services: Services, caller: Caller, status: WakeStatus, cursor: str | None, limit: int
 ) -> Page[WakeView]:
     operations.admit(caller)
-    found = await wakes.page(services.db, caller.tenant, status, None, cursor, limit)
-    return Page(items=await _views(services, caller.tenant, found.items), next=found.next)
+    visible = (await access_of(services, caller)).state
+    found = await wakes.page(services.db, caller.tenant, visible, status, None, cursor, limit)
+    return Page(items=await _views(services, caller, found.items), next=found.next)
 
 
 async def of_event(services: Services, caller: Caller, event_id: str) -> Page[WakeView]:
     await operations.event(services, caller, event_id)
     found = await wakes.of_event(services.db, caller.tenant, event_id)
-    return Page(items=await _views(services, caller.tenant, found))
+    return Page(items=await _views(services, caller, found))
 
 
-async def _views(services: Services, tenant: str, found: Sequence[Wake]) -> list[WakeView]:
+async def _views(services: Services, caller: Caller, found: Sequence[Wake]) -> list[WakeView]:
     versions = await state.event_versions(services.db, {wake.event_id for wake in found})
-    latest = await state.versions(services.db, None, tenant, {wake.path for wake in found})
+    latest = await state.versions(services.db, None, caller.tenant, {wake.path for wake in found})
     return [
         WakeView.model_validate(
             dict(
@@ -84,10 +86,25 @@ async def _views(services: Services, tenant: str, found: Sequence[Wake]) -> list
                 workflow_id=wake.run_id if wake.mode == "trigger" else wake.workflow_id,
             )
         )
-        for wake in found
+        for wake in await _as_visible(services, caller, found)
         # Retention may have taken the event since the wake was read.
         if wake.event_id in versions
     ]
+
+
+async def _as_visible(services: Services, caller: Caller, found: Sequence[Wake]) -> list[Wake]:
+    """Without the runs that the caller may not know of, and without the text of an error entry that a rule hides."""
+    access = await access_of(services, caller)
+    run_ids = set() if access.runs.everything else {wake.run_id for wake in found if wake.run_id}
+    heads = await runs.summaries(services.db, run_ids) if run_ids else []
+    hidden = run_ids - {run.run_id for run in heads if access.runs.level(run)}
+    shown = []
+    for wake in found:
+        changes: dict[str, Any] = {"run_id": None} if wake.run_id in hidden else {}
+        if wake.error and access.state.by_rule(results.error_path(wake)) is False:
+            changes["error"] = Failure(code=wake.error.code)
+        shown.append(wake.model_copy(update=changes))
+    return shown
 
 
 async def intake(
@@ -96,7 +113,8 @@ async def intake(
     """The requests that intake-only agents have registered, newest first: those that wait, or those handled."""
     operations.admit(caller)
     status: WakeStatus = "handled" if handled else "ready"
-    found = await wakes.page(services.db, caller.tenant, status, "intake-only", cursor, min(limit, INTAKE_PAGE))
+    visible, most = (await access_of(services, caller)).state, min(limit, INTAKE_PAGE)
+    found = await wakes.page(services.db, caller.tenant, visible, status, "intake-only", cursor, most)
     events = await asyncio.gather(*(results.event_of(services, wake) for wake in found.items))
     items = [
         IntakeRequest.model_validate(dict(event, agent_id=wake.subscriber.id, handled_by=wake.closed_by))
@@ -114,7 +132,8 @@ async def redrive(services: Services, caller: Caller, event_id: str, force: bool
         failed = await replacement.still_current(services, tx, event, [w for w in found if w.status in _UNDELIVERED])
         for run_id in {run_id for wake in failed for run_id in (*wake.run_ids, wake.run_id) if run_id}:
             if await runs.has_handed_out_work(db, run_id):
-                _check_repeat(caller, event.actor, run_id, force)
+                where = run_id if await may_know_of_run(services, caller, run_id) else "a run of this event"
+                _check_repeat(caller, event.actor, where, force)
         for wake in failed:
             if await agent_runs.may_have_called_a_tool(db, tenant, wake.workflow_ids):
                 _check_repeat(caller, event.actor, f"the wake of {wake.subscriber.id}", force)
@@ -127,7 +146,7 @@ async def redrive(services: Services, caller: Caller, event_id: str, force: bool
         raise ApiError(409, "wake.not_failed", "no wake of this event has failed, so there is nothing to run again")
     drained = await services.wake_outbox.dispatch(tenant, {event.namespace: event.seq})
     return Redriven(
-        event_id=event_id, items=await _views(services, tenant, again), dispatch="started" if drained else "pending"
+        event_id=event_id, items=await _views(services, caller, again), dispatch="started" if drained else "pending"
     )
 
 
@@ -166,7 +185,7 @@ async def dismiss(services: Services, caller: Caller, event_id: str, subscriber:
             raise ApiError(409, "wake.not_failed", "no wake of this event has failed, so there is nothing to dismiss")
         return [await _close(services, tx, caller, wake, "dismissed") for wake in failed]
 
-    return Page(items=await _views(services, caller.tenant, await services.db.transact(work)))
+    return Page(items=await _views(services, caller, await services.db.transact(work)))
 
 
 async def mark_handled(services: Services, caller: Caller, event_id: str, subscriber: str | None) -> Page[WakeView]:
@@ -184,7 +203,7 @@ async def mark_handled(services: Services, caller: Caller, event_id: str, subscr
                 raise ApiError(409, "intake.already_handled", f'"{wake.closed_by.id}" has already handled this request')
         raise ApiError(409, "intake.not_registered", "no intake-only agent has registered this event as a request")
 
-    return Page(items=await _views(services, caller.tenant, await services.db.transact(work)))
+    return Page(items=await _views(services, caller, await services.db.transact(work)))
 
 
 async def _addressed(

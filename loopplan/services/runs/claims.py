@@ -13,6 +13,7 @@ from loopplan.base.shapes import Key, Model, StrictModel
 from loopplan.language.fields import Id
 from loopplan.model.access import Caller
 from loopplan.model.verdict import Verdict
+from loopplan.services.access import may_know_of_step
 from loopplan.services.container import Services
 from loopplan.services.runs.inbox import InboxItem, inbox_item
 from loopplan.store import claims, steps
@@ -74,7 +75,7 @@ async def claim(
 async def heartbeat(services: Services, caller: Caller, run_id: str, step_id: str, beat: Heartbeat) -> Extended:
     caller.require("member", "agent")
     step = await steps.get(services.db, run_id, step_id)
-    if not step or step.tenant != caller.tenant:
+    if not step or not await may_know_of_step(services, caller, step):
         raise Verdict.NOT_STARTED.refusal()
     if step.actor != caller.actor:
         raise Verdict.FORBIDDEN.refusal()

@@ -7,7 +7,8 @@ from typing import Literal
 
 from loopplan.base.errors import not_found
 from loopplan.model.access import Caller
-from loopplan.model.runs import RunRecord, RunSummary, StepRecord, StoredEvent
+from loopplan.model.runs import RunListing, RunRecord, StepRecord, StoredEvent
+from loopplan.services.access import access_of, visible_run
 from loopplan.services.container import Services
 from loopplan.services.runs import queries
 from loopplan.store import events, runs, steps
@@ -125,18 +126,18 @@ async def _progress(services: Services, run_id: str, count: int) -> RunProgress:
 
 async def read_approval(
     services: Services, caller: Caller, run_id: str, step_id: str, wait: float = 0
-) -> tuple[RunSummary, StepRecord]:
-    """For anyone who may read the run. With `wait`, waits so long for the approval to close."""
-    run, db = await queries.read_summary(services, caller, run_id), services.db
-    step = await db.changes.until(
-        steps.step_topic(run_id, step_id),
-        lambda: steps.get(db, run_id, step_id),
-        lambda found: found is None or found.status != "waiting",
-        wait,
-    )
-    if step is None or step.request.kind != "approval":
-        raise not_found("approval", step_id)
-    return run, step
+) -> tuple[RunListing, StepRecord]:
+    """For those who were asked, and those who read all of the run. With `wait`, waits so long for it to close."""
+    (run, _), db = await visible_run(services, caller, run_id), services.db
+
+    async def read() -> tuple[RunListing, StepRecord]:
+        step, access = await steps.get(db, run_id, step_id), await access_of(services, caller)
+        if step is None or step.request.kind != "approval" or not access.reads_step(run, step):
+            raise not_found("approval", step_id)
+        return access.runs.listing(run), step
+
+    topic = steps.step_topic(run_id, step_id)
+    return await db.changes.until(topic, read, lambda found: found[1].status != "waiting", wait)
 
 
 async def glance_at_inbox(services: Services, caller: Caller, seen: str = "", wait: float = 0) -> InboxGlance:

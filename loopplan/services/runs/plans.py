@@ -10,7 +10,7 @@ from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Model, Page
 from loopplan.language.compiler import Compiled, compile_plan, warn_of_unknown_names
 from loopplan.language.diagnostics import Diagnostic
-from loopplan.language.document import Starters
+from loopplan.language.document import Audience, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.signatures import Signatures
@@ -31,6 +31,7 @@ class PlanView(VersionSummary):
     input: Fields
     output: Fields
     startable_by: Starters | None = None
+    visible_to: Audience | None = None
     source: str
 
 
@@ -141,7 +142,8 @@ async def read_published(services: Services, caller: Caller, name: str, version:
 async def read_plan(services: Services, caller: Caller, name: str, version: int | None = None) -> PlanView:
     found = await read_published(services, caller, name, version)
     plan = found.plan
-    return PlanView(**dict(found.record), input=plan.input, output=plan.output, startable_by=plan.startable_by)
+    who = {"startable_by": plan.startable_by, "visible_to": plan.visible_to}
+    return PlanView.model_validate(dict(found.record, input=plan.input, output=plan.output, **who))
 
 
 async def list_plans(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[VersionSummary]:

@@ -23,6 +23,7 @@ from loopplan.model.agents import Agent
 from loopplan.model.directory import Member
 from loopplan.model.messages import ENGINE, RUN_WORKFLOW, RunStart
 from loopplan.model.runs import RunRecord
+from loopplan.services.access import duplicate
 from loopplan.services.container import Services
 from loopplan.services.runs.plans import Published
 from loopplan.store import directory, runs
@@ -72,8 +73,8 @@ async def start_run(services: Services, caller: Caller, request: RunRequest, ide
 
 async def _check_may_act_for(services: Services, caller: Caller, member_id: str) -> None:
     agent = await directory.get(services.db, caller.tenant, Agent, caller.actor.id) if caller.role == "agent" else None
-    if not (agent and agent.acts_for_members and agent.status == "active"):
-        raise forbidden("only an active agent whose profile has `actsForMembers: true` may use `onBehalfOf`")
+    if not (agent and agent.acts_for_members):
+        raise forbidden("only an agent whose profile has `actsForMembers: true` may use `onBehalfOf`")
     member = await directory.get(services.db, caller.tenant, Member, member_id)
     if not member or not member.on_duty or member.role == "guest":
         raise forbidden(f'`onBehalfOf` must name a member who is on duty and is no guest, and "{member_id}" is not one')
@@ -113,8 +114,10 @@ async def record(services: Services, origin: Origin, request: RunRequest, guard:
         holder = claim and await runs.by_claim(db, claim)
         if holder and not (start_key and await runs.by_start_key(db, start_key)):
             what = f'the key "{request.key}"' if request.key else "this rerun"
-            message = f"{holder.run_id} has {what}, and is {holder.status}"
-            raise ApiError(409, "run.duplicate", message, {"runId": holder.run_id})
+            if origin.caller:
+                raise await duplicate(services, origin.caller, holder, f"has {what}")
+            # The state layer writes the message where any member reads it, and shows the id only to the run's readers.
+            raise ApiError(409, "run.duplicate", f"another run has {what}", {"runId": holder.run_id})
 
 
 async def _version_to_start(services: Services, origin: Origin, request: RunRequest) -> Published:

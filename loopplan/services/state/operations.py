@@ -1,6 +1,6 @@
 """Writing, reading and watching state, on a caller's behalf."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -9,6 +9,7 @@ from loopplan.base.shapes import Page
 from loopplan.model import paths
 from loopplan.model.access import Caller
 from loopplan.model.state import StateEntry, StateEvent, WriteReceipt
+from loopplan.services.access import access_of
 from loopplan.services.container import Services
 from loopplan.services.state import writer
 from loopplan.services.state.writer import Write
@@ -25,8 +26,9 @@ def admit(caller: Caller) -> None:
 async def write(services: Services, caller: Caller, writes: Sequence[Write], dispatch: How) -> list[WriteReceipt]:
     admit(caller)
     writes = [replace(item, may_enter_hooks=True) for item in writes] if caller.role == "admin" else writes
-    receipts = await writer.write(services, caller.tenant, caller.actor, writes, announce=dispatch == "async")
-    if dispatch == "async":
+    access, later = await access_of(services, caller), dispatch == "async"
+    receipts = await writer.write(services, caller.tenant, caller.actor, writes, announce=later, access=access)
+    if later:
         return receipts
     namespaces = [paths.namespace(receipt.path) for receipt in receipts]
     through: dict[str, int] = {}
@@ -41,11 +43,16 @@ async def write(services: Services, caller: Caller, writes: Sequence[Write], dis
 
 async def read(services: Services, caller: Caller, text: str, seconds: float = 0, after_version: int = 0) -> StateEntry:
     """Wait so many seconds for the entry to exist, in a later version than the one given."""
-    admit(caller)
     db, path = services.db, paths.valid(text)
+
+    async def read_if_visible() -> StateEntry | None:
+        found = await state.entry(db, caller.tenant, path)
+        return found if found and await _reads(services, caller, found) else None
+
+    # A hidden entry is waited for like a missing one, so that the time taken does not tell them apart.
     entry = await db.changes.until(
         state.topic(caller.tenant, paths.namespace(path)),
-        lambda: state.entry(db, caller.tenant, path),
+        read_if_visible,
         lambda found: found and found.version > after_version,
         seconds,
     )
@@ -56,14 +63,18 @@ async def read(services: Services, caller: Caller, text: str, seconds: float = 0
 
 async def entries(services: Services, caller: Caller, prefix: str, cursor: str | None, limit: int) -> Page[StateEntry]:
     admit(caller)
-    return await state.entries(services.db, caller.tenant, paths.valid(prefix, paths.check_prefix), cursor, limit)
+    visible, start = (await access_of(services, caller)).state, paths.valid(prefix, paths.check_prefix)
+    return await state.entries(services.db, caller.tenant, visible, start, cursor, limit)
 
 
 async def event(services: Services, caller: Caller, event_id: str) -> StateEvent:
-    admit(caller)
-    if found := await state.event(services.db, caller.tenant, event_id):
+    if (found := await state.event(services.db, caller.tenant, event_id)) and await _reads(services, caller, found):
         return found
     raise not_found("event", event_id)
+
+
+async def _reads(services: Services, caller: Caller, found: StateEntry | StateEvent) -> bool:
+    return await state.is_visible(services.db, caller.tenant, (await access_of(services, caller)).state, found)
 
 
 async def events(
@@ -72,18 +83,22 @@ async def events(
     """A namespace's events after a `seq`. Wait so many seconds for the first."""
     admit(caller)
     db, name = services.db, valid_namespace(namespace)
-    return await db.changes.until(
-        state.topic(caller.tenant, name),
-        lambda: state.events(db, caller.tenant, name, after, limit),
-        lambda page: page.items,
-        seconds,
-    )
+
+    async def read_page() -> Page[StateEvent]:
+        return await state.events(db, caller.tenant, (await access_of(services, caller)).state, name, after, limit)
+
+    return await db.changes.until(state.topic(caller.tenant, name), read_page, lambda page: page.items, seconds)
 
 
-async def watch(services: Services, caller: Caller, namespace: str, after: int) -> AsyncIterator[StateEvent]:
-    """Every event after a `seq`, as they come, until the process stops."""
+async def watch(
+    services: Services, caller_now: Callable[[], Awaitable[Caller]], namespace: str, after: int
+) -> AsyncIterator[StateEvent]:
+    """Every event after a `seq`, as they come. A watch has no end of its own, so the caller is checked for each."""
     while not services.db.changes.draining:
+        caller = await caller_now()
         for found in (await events(services, caller, namespace, after, 100, 60)).items:
+            if await caller_now() != caller:
+                break
             after = found.seq
             yield found
 

@@ -12,6 +12,7 @@ from loopplan.base.errors import ApiError, forbidden
 from loopplan.base.shapes import Actor
 from loopplan.model import paths
 from loopplan.model.state import StateEvent, WriteReceipt
+from loopplan.model.visibility import Access
 from loopplan.services.container import Services
 from loopplan.services.state.matcher import Subscriptions
 from loopplan.store import state, waits, wakes
@@ -34,12 +35,19 @@ class Write:
 
 
 async def write(
-    services: Services, tenant: str, actor: Actor, writes: Sequence[Write], *, depth: int = 0, announce: bool = True
+    services: Services,
+    tenant: str,
+    actor: Actor,
+    writes: Sequence[Write],
+    *,
+    depth: int = 0,
+    announce: bool = True,
+    access: Access | None = None,
 ) -> list[WriteReceipt]:
     """Write all or none, in a transaction of their own."""
 
     async def work(tx: Transaction) -> list[WriteReceipt]:
-        return await stage(services, tx, tenant, actor, writes, depth=depth, announce=announce)
+        return await stage(services, tx, tenant, actor, writes, depth=depth, announce=announce, access=access)
 
     return await in_turn(services, tenant, [item.path for item in writes], work)
 
@@ -62,8 +70,11 @@ async def stage(
     *,
     depth: int = 0,
     announce: bool = True,
+    access: Access | None = None,
 ) -> list[WriteReceipt]:
     """Write as part of the caller's transaction. Without `announce`, the caller is to dispatch the wakes itself.
+
+    A write that a person or an agent asks for comes with their `access`, and is held to it.
 
     A refusal comes before anything is written, so the transaction can go on after one.
     """
@@ -72,7 +83,7 @@ async def stage(
     places = [_admitted(actor, item, known.hooks) for item in writes]
     ids = [_event_id(tenant, actor, path, item.idempotency_key) for path, item in zip(places, writes, strict=True)]
     keyed = await state.events_by_id(db, tx, [i for i, item in zip(ids, writes, strict=True) if item.idempotency_key])
-    versions = await state.versions(db, tx, tenant, set(places))
+    latest = await state.last_writes(db, tx, tenant, set(places))
 
     earlier: dict[int, StateEvent] = {}
     fresh: dict[str, tuple[str, Any, int]] = {}
@@ -82,9 +93,13 @@ async def stage(
             if event_id in keyed:
                 earlier[index] = keyed[event_id]
         else:
-            _check_version(path, item, versions.get(path, 0))
-            versions[path] = versions.get(path, 0) + 1
-            fresh[event_id] = path, item.value, versions[path]
+            version, last_writer = latest.get(path, (0, None))
+            # Before the version, whose refusal tells of the entry.
+            if access and (objection := access.objection_to_writing(path, last_writer)):
+                raise forbidden(objection)
+            _check_version(path, item, version)
+            latest[path] = version + 1, actor
+            fresh[event_id] = path, item.value, version + 1
 
     stored = await _store(services, tx, known, actor, fresh, depth, announce) if fresh else {}
     written = [earlier.get(index) or stored[event_id] for index, event_id in enumerate(ids)]
