@@ -126,6 +126,7 @@ def _runs(tenant, size, filled):
             key=f"order-{number}",
             input={"order": f"A-{number}", "cents": number % 977 * 25},
             started_by=_ADMIN,
+            asked=[_ANA.id],
             started_at=started,
             ended_at=None if status == "running" else started + timedelta(seconds=2 + number * 7 % 53),
             **endings[status],

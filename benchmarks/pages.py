@@ -69,6 +69,7 @@ def _prepare(stack, services, folder, size):
         "state entry": f"/state/events/{filled.event_id}",
         "intake requests": "/state/intake",
         "failed wakes": "/state/wakes",
+        "state rules": "/state/rules",
         "connections": "/connections",
         "hooks": "/connections/hooks",
         "dashboard": "/dashboard/agent-runtime",

@@ -113,6 +113,7 @@ class Site:
         self.time("GET /api/runs/{id}/events", long_run, params={"limit": 20})
         for query in ("", "plan=review", "status=failed", "plan=p&status=failed", "key=none", "waitingOn=ana"):
             self.time("GET /api/runs", params=f"{query}&limit=5", note=query)
+            self.time("GET /api/runs", params=f"{query}&limit=5", by=team.ana, note=f"{query} as an approver")
 
     def state(self):
         path, event = f"tasks/0/extra/{next(_numbers)}", self.filled.event_id
@@ -124,6 +125,15 @@ class Site:
         self.time("GET /api/state/events/{eventId}", event)
         self.time("GET /api/state/events/{eventId}/wakes", event)
         self.time("GET /api/state/wakes")
+        for name in ("x", "y"):
+            self.time("PUT /api/state/rules/{id}", name, json={"pattern": f"/{name}", "readers": {}})
+        self.time("GET /api/state/rules")
+        self.time("GET /api/state/rules/{id}", "x")
+        self.time("GET /api/state/entries", params={"prefix": "/tasks"}, by=self.team.ana, note="under rules")
+        self.time("GET /api/state/entries", by=self.team.bot, note="as an agent")
+        self.time("DELETE /api/state/rules/{id}", "x")
+        self.command("state rules")
+        self.command("state remove-rule", "y")
         self.time("GET /api/state/intake")
         unfit = ok(self.team.admin.put(f"/api/state/entries/tasks/0/requests/{next(_numbers)}", json={"value": {}}))
         ok(self.team.admin.get(f"/api/state/entries/tasks/0/agents/classifier/errors/{unfit['eventId']}?wait=30"))

@@ -59,7 +59,7 @@ async def test_a_key_reaches_no_more_than_through_rest(team, deployment):
     step = {"runId": run, "stepId": "ask", "idempotencyKey": "k", "output": {"result": "mine"}}
     for user, code in ((team.admin.agent("other"), "forbidden"), (deployment.new_tenant(), "not_found")):
         async with connected(user) as client:
-            assert (await use(client, "read_run", runId=run))["code"] == code
+            assert (await use(client, "read_run", runId=run))["code"] == "not_found"
             assert (await use(client, "call_back", **step))["code"] == code
 
 

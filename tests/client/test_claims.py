@@ -108,7 +108,7 @@ def test_only_the_steps_own_agent_claims_it_or_extends_its_claim(team):
     assert claim(other) == []
     assert [refusal(user.post("/api/inbox/claim")) for user in (team.ana, team.admin)] == [(403, "forbidden")] * 2
     [item] = claim(team.bot)
-    assert [refusal(heartbeat(user, item)) for user in (other, team.ana, team.admin)] == [(403, "forbidden")] * 3
+    assert [heartbeat(user, item).status_code for user in (other, team.ana, team.admin)] == [404, 404, 403]
 
 
 def test_an_agent_of_the_same_name_in_another_tenant_sees_nothing(team, deployment):

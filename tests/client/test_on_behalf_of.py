@@ -88,12 +88,12 @@ def test_acting_for_an_admin_grants_none_of_an_admins_rights(team, portal):
 def test_the_agent_reads_only_the_runs_that_it_started(team, portal):
     own, hers = ok(start(portal))["runId"], team.start(by=team.ana)
     assert [run["runId"] for run in ok(portal.get("/api/runs"))["items"]] == [own]
-    assert refusal(portal.get(f"/api/runs/{hers}")) == refusal(team.bot.get(f"/api/runs/{own}")) == FORBIDDEN
+    assert refusal(portal.get(f"/api/runs/{hers}")) == refusal(team.bot.get(f"/api/runs/{own}")) == (404, "not_found")
 
 
 def test_the_member_may_cancel_the_run_and_another_member_may_not(team, portal):
     path = f"/api/runs/{ok(start(portal))['runId']}/cancel"
-    assert refusal(team.admin.member("ben").post(path)) == FORBIDDEN
+    assert refusal(team.admin.member("ben").post(path)) == (404, "not_found")
     assert ok(team.ana.post(path))["status"] == "cancelled"
 
 

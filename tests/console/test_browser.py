@@ -259,6 +259,7 @@ def test_every_page_fits_a_phone_in_chinese(team, visit, model):
             "/state",
             "/state/intake",
             "/state/wakes",
+            "/state/rules",
         ),
         f"/state/events/{event}",
     ):
@@ -282,3 +283,15 @@ def test_a_start_form_left_open_starts_nothing_and_a_plan_can_be_retired_on_a_ph
     press(page, "Retire")
     press(page, "Retire")
     expect(page.get_by_text("This plan is retired")).to_be_visible()
+
+
+def test_an_approvers_view_of_a_run_follows_it_to_its_end_on_a_phone(team, visit):
+    run = team.start(expense(), input={"note": MARKUP, "cents": 12950})
+    team.item(team.ana, run)
+    page = visit(team.ana, f"/runs/{run}", viewport={"width": 360, "height": 700})
+    expect(page.locator("#own")).to_contain_text(f"Pay for {MARKUP}?")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    team.approve(run)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Succeeded")
+    expect(page.locator("#own")).to_contain_text("Approved")
+    expect(page.locator("main")).not_to_contain_text("12950")

@@ -98,4 +98,4 @@ def test_the_outboxes_lag_while_no_worker_runs(team, deployment):
     for outbox in ("wakes", "runs"):
         assert figure(scraped, "loopplan_outbox_pending", outbox=outbox) == 1
         assert figure(scraped, "loopplan_outbox_lag_seconds", outbox=outbox) > 0
-    assert "No worker has started the run yet" in signed_in(team.ana).read(f"/runs/{run}")
+    assert "No worker has started the run yet" in signed_in(team.admin).read(f"/runs/{run}")

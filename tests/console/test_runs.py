@@ -66,7 +66,7 @@ def test_a_double_click_starts_one_run_and_a_taken_key_leads_to_its_run(ana, for
 
 
 def test_the_graph_follows_a_race(team, ana):
-    run = team.start(race("P1D"), "竞赛")
+    run = team.start(race("P1D"), "竞赛", by=team.ana)
     team.item(team.ana, run)
     assert node_states(ana.get(f"/runs/{run}")) == {"race": "running", "approve": "waiting", "deadline": "waiting"}
     team.approve(run)
@@ -84,7 +84,7 @@ def test_a_fan_out_is_counted_and_nothing_stays_open_after_a_cancellation(team, 
 
 
 def test_a_failed_run_shows_its_cause_and_its_workflow(team, ana, deployment):
-    run = team.start(expense(), input={"note": "a desk", "cents": 1})
+    run = team.start(expense() | {"visibleTo": {"members": ["ana"]}}, input={"note": "a desk", "cents": 1})
     team.item(team.ana, run)
     ok(team.decide(run, decision="rejected", comment="Too dear"))
     page = ana.get(f"/runs/{run}")
@@ -104,13 +104,13 @@ def test_a_rerun_asks_first_if_an_agent_was_given_work(team, boss):
 
 def test_a_child_run_is_linked_from_its_parent(team, ana):
     team.publish(race("P1D"), "child")
-    run = team.start(plan([node("call", "call_plan", {"plan": "child"})], ["call.completed > done"]))
+    run = team.start(plan([node("call", "call_plan", {"plan": "child"})], ["call.completed > done"]), by=team.ana)
     [waiting] = eventually(lambda: team.read(run)["waiting"])
     assert ana.get(f"/runs/{run}").text.count(f'href="/runs/{waiting["assignee"]}"') == 2
     assert f'href="/runs/{run}"' in ana.get(f"/runs/{waiting['assignee']}").text
 
 
-def test_lists_are_filtered_and_a_long_run_is_read_a_part_at_a_time(team, deployment, ana):
+def test_lists_are_filtered_and_a_long_run_is_read_a_part_at_a_time(team, deployment, ana, boss):
     filled = filling.fill(deployment.mongo, team, filling.Size(runs=120, entries=60, long_run_events=15_000))
     assert ana.get("/runs").text.count('class="whole"') == 50
     assert ana.get("/runs?status=failed&plan=review&key=").text.count('class="whole"') == 6
@@ -118,10 +118,10 @@ def test_lists_are_filtered_and_a_long_run_is_read_a_part_at_a_time(team, deploy
     assert "No run matches" in ana.read("/runs?key=none")
     assert "Release order A-96?" in ana.read("/inbox")
     assert "Next page" in ana.read("/state?prefix=tasks/0/")
-    assert "catching up: 10,000 of 15,005" in ana.read(f"/runs/{filled.long_run}")
-    caught_up = ana.read(f"/runs/{filled.long_run}?seen=10000")
+    assert "catching up: 10,000 of 15,005" in boss.read(f"/runs/{filled.long_run}")
+    caught_up = boss.read(f"/runs/{filled.long_run}?seen=10000")
     assert "catching up" not in caught_up and "add Completed · ×7.5k" in caught_up
-    assert "again.0.keep completed" in ana.read(f"/runs/{filled.long_run}?through=4")
+    assert "again.0.keep completed" in boss.read(f"/runs/{filled.long_run}?through=4")
 
 
 def test_a_failed_wake_is_listed_and_redriven(team, ana):

@@ -118,6 +118,6 @@ def test_a_guest_reaches_only_chat_and_a_member_not_the_dashboard(team, ana):
     assert "bot" not in guest.read("/chat")
     for path in addresses("GET"):
         if path not in ("/", *OPEN_TO_ALL) and not path.startswith("/chat"):
-            assert guest.get(filled(path)).status_code == 403, path
+            assert guest.get(filled(path)).status_code in (403, 404), path
     assert ana.get("/dashboard/agent-runtime").status_code == 403
     assert ana.submit("/dashboard/agent-runtime/reset").status_code == 403

@@ -30,6 +30,7 @@ def team(recorded, deployment):
 def things(team, deployment):
     """The ids of what the team has."""
     spare = ok(team.admin.post("/api/keys", json={"actor": {"type": "member", "id": "ana"}}))
+    ok(team.admin.put("/api/state/rules/salaries", json={"pattern": "/people/*/salary", "readers": {}}))
     return SimpleNamespace(
         tenant=ok(team.admin.get("/api/me"))["tenant"],
         key=spare["id"],

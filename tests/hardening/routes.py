@@ -30,6 +30,9 @@ def expectations(things):
 
     admins, members, workers = (), ("member",), ("member", "agent")
     own, unknown, private = {"stranger": 200}, {"stranger": 404}, {"guest": 404, "member": 404}
+    # The member has only been asked to decide in the runs, and the agent has no part in them or in the entries.
+    hidden = {"guest": 404, "agent": 404}
+    rule = {"pattern": "/people/*/salary", "readers": {"scopes": ["ops"]}}
     sessions, session = "/api/gateway/dialogue/sessions", {"statuses": private, "id": things.session}
     trigger, event = {"plan": "child", "source": {"state": "/a/*"}}, {"eventId": things.event}
     answer = {"idempotencyKey": "k"}, {"statuses": {"admin": 403}, "id": things.succeeded}
@@ -79,17 +82,22 @@ def expectations(things):
         "GET /api/plans/{name}/versions": route(members, name="review"),
         "POST /api/runs": route(workers, {"plan": "child"}, statuses=unknown),
         "GET /api/runs": route(workers),
-        "GET /api/runs/{id}": route(members, id=things.running),
-        "GET /api/runs/{id}/events": route(members, id=things.running),
-        "POST /api/runs/{id}/cancel": route(admins, id=things.running),
-        "POST /api/runs/{id}/rerun": route(admins, {"force": False}, id=things.failed),
+        "GET /api/runs/{id}": route(members, statuses=hidden, id=things.running),
+        "GET /api/runs/{id}/events": route(admins, statuses=hidden | private, id=things.running),
+        "POST /api/runs/{id}/cancel": route(admins, statuses=hidden, id=things.running),
+        "POST /api/runs/{id}/rerun": route(admins, {"force": False}, statuses=hidden, id=things.failed),
         "GET /api/inbox": route(workers),
         "POST /api/inbox/claim": route(("agent",), {"limit": 1}, statuses={"stranger": 403, "admin": 403}),
         "POST /api/runs/{id}/steps/{stepId}/heartbeat": route(
-            (), {}, statuses={"agent": 410, "admin": 403}, sound=(410,), id=things.succeeded, stepId="ask"
+            (),
+            {},
+            statuses={"agent": 410, "member": 404, "admin": 403},
+            sound=(410,),
+            id=things.succeeded,
+            stepId="ask",
         ),
         "GET /api/scopes/{id}": route(workers, id="ops"),
-        "GET /api/scopes/{id}/messages": route(workers, id="ops"),
+        "GET /api/scopes/{id}/messages": route(workers, statuses={"guest": 404}, id="ops"),
         "POST /api/runs/{id}/steps/{stepId}/decision": route(
             members, answer[0] | {"decision": "approved"}, stepId="approve", **answer[1]
         ),
@@ -106,20 +114,24 @@ def expectations(things):
         "GET /api/gateway/dialogue/requests": route(("guest", "member")),
         f"POST {sessions}/{{id}}/message": route(admins, {"text": "Hi"}, **session),
         f"POST {sessions}/{{id}}/message/stream": route(admins, {"text": "Hi", "waitForResult": False}, **session),
-        "PUT /api/state/entries/{path}": route(workers, {"value": 1}, statuses=own, path="stock/1"),
-        "GET /api/state/entries/{path}": route(workers, path="stock/1"),
-        "POST /api/state/batch": route(workers, {"writes": [{"path": "/stock/1", "value": 1}]}),
+        "PUT /api/state/entries/{path}": route(admins, {"value": 1}, statuses=own, path="stock/1"),
+        "GET /api/state/entries/{path}": route(members, statuses=hidden, path="stock/1"),
+        "POST /api/state/batch": route(admins, {"writes": [{"path": "/stock/1", "value": 1}]}),
         "GET /api/state/entries": route(workers),
         "GET /api/state/events": route(workers, query={"namespace": "/tasks/1"}),
-        "GET /api/state/events/{eventId}": route(workers, **event),
-        "GET /api/state/events/{eventId}/wakes": route(workers, **event),
-        # The agent's redrive leaves none for those who come after.
-        "POST /api/state/events/{eventId}/redrive": route(workers, statuses={"member": 409, "admin": 409}, **event),
-        "POST /api/state/events/{eventId}/dismiss": route(workers, sound=(200, 409), **event),
+        "GET /api/state/events/{eventId}": route(members, statuses=hidden, **event),
+        "GET /api/state/events/{eventId}/wakes": route(members, statuses=hidden, **event),
+        # The member's redrive leaves none for the admin.
+        "POST /api/state/events/{eventId}/redrive": route(members, statuses=hidden | {"admin": 409}, **event),
+        "POST /api/state/events/{eventId}/dismiss": route(members, statuses=hidden, sound=(200, 409), **event),
         # The recording has no intake request.
         "POST /api/state/events/{eventId}/handle": route(
-            workers, statuses=dict.fromkeys(("agent", "member", "admin"), 409), sound=(409,), **event
+            members, statuses=hidden | {"member": 409, "admin": 409}, sound=(409,), **event
         ),
+        "GET /api/state/rules": route(admins),
+        "GET /api/state/rules/{id}": route(admins, id="salaries"),
+        "DELETE /api/state/rules/{id}": route(admins, id="salaries"),
+        "PUT /api/state/rules/{id}": route(admins, rule, statuses=own, id="salaries"),
         "GET /api/state/wakes": route(workers),
         "GET /api/state/intake": route(workers),
         "GET /api/agent-runtime/metrics": route(admins),

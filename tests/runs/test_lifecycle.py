@@ -138,11 +138,11 @@ def test_lists_filter_and_each_role_sees_what_it_should(team, deployment):
     assert listed() == listed(status="running") == [theirs, mine]
     assert listed(plan="q") == listed(key="k") == listed(waitingOn="ana") == [theirs]
     assert listed(team.bot) == listed(waitingOn="bot") == [mine]
-    assert refusal(team.bot.get(f"/api/runs/{theirs}")) == (403, "forbidden")
+    assert refusal(team.bot.get(f"/api/runs/{theirs}")) == (404, "not_found")
     stranger = team.admin.agent("stranger")
-    for path in ("/api/scopes/ops", "/api/scopes/ops/messages"):
-        assert (team.bot.get(path).status_code, refusal(stranger.get(path))) == (200, (403, "forbidden"))
-    assert refusal(team.admin.member("visitor", role="guest").get(f"/api/runs/{mine}")) == (403, "forbidden")
+    for path, status in (("/api/scopes/ops", 403), ("/api/scopes/ops/messages", 404)):
+        assert (team.bot.get(path).status_code, stranger.get(path).status_code) == (200, status)
+    assert refusal(team.admin.member("visitor", role="guest").get(f"/api/runs/{mine}")) == (404, "not_found")
     assert refusal(deployment.new_tenant().get(f"/api/runs/{mine}/events")) == (404, "not_found")
 
 

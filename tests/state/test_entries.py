@@ -31,7 +31,7 @@ def test_any_json_value_comes_back_as_it_was_written(admin):
 
 def test_an_entry_tells_its_version_its_event_and_who_wrote_it(admin):
     ana = admin.member("安娜")
-    ok(put(admin, "/任务/四十二/请求", 1))
+    ok(put(ana, "/任务/四十二/请求", 1))
     receipt = ok(put(ana, "/任务/四十二/请求", 2))
     entry = ok(admin.get("/api/state/entries/任务/四十二/请求"))
     assert receipt == {"path": "/任务/四十二/请求", "version": 2, "eventId": entry["eventId"], "seq": 2} | {

@@ -86,8 +86,8 @@ def test_a_redrive_needs_force_once_an_agent_was_given_work(admin, team):
     redrive = f"/api/state/events/{receipt['eventId']}/redrive"
     assert refusal(admin.post(redrive)) == (409, "run.force_required")
     # As with a rerun, repeating that work is for the run's starter or an admin to decide.
-    for other in (team.ana, admin.agent("bystander")):
-        assert refusal(other.post(f"{redrive}?force=true")) == (403, "forbidden")
+    assert refusal(team.ana.post(f"{redrive}?force=true")) == (403, "forbidden")
+    assert first in team.ana.post(redrive).text and first not in admin.member("ben").post(redrive).text
     ok(admin.post(f"{redrive}?force=true"))
     assert next_run(team.ana) != first
 

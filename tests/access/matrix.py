@@ -1,0 +1,202 @@
+"""What each caller gets from every route, tool and page that can reach something private."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tests.access.scene import MAY_SEE
+
+MEMBERS = ("stranger", "approver", "viewer", "starter")
+IN_THE_RUN, READERS, STARTER = MEMBERS[1:], MEMBERS[2:], MEMBERS[3:]
+KEYS = ("other tenant", "agent", *MEMBERS)
+"""Every caller but the guest."""
+NOT_THEIR_STEP = (403, 404)
+"""What someone gets who answers a step that they may not know of."""
+
+
+@dataclass(frozen=True)
+class Try:
+    statuses: dict[str, Any]
+    shows: dict[str, set[str]] = field(default_factory=dict)
+    """The markers that must be in each caller's response."""
+    at: dict = field(default_factory=dict)
+    query: dict = field(default_factory=dict)
+    body: Any = None
+    nothing_for: tuple[str, ...] = ()
+    """Those who may know of the runs, but must not learn that they match this search."""
+
+
+def attempt(allowed, shows="", query=None, body=None, rest=404, but=None, nothing_for=(), **at):
+    """Those who are allowed get 200, and as many of the markers in `shows` as they may see."""
+    statuses = {caller: 200 if caller in allowed else rest for caller in MAY_SEE} | (but or {})
+    seen = {caller: set(shows.split()) & MAY_SEE[caller] for caller in allowed if caller not in nothing_for}
+    return Try(statuses, seen, at, query or {}, body, nothing_for)
+
+
+def listing(shows="", query=None, **more):
+    return attempt(KEYS, shows, query, rest=403, **more)
+
+
+def by_role(allowed=(), **more):
+    """The other tenant's caller is an admin, who finds none of this tenant's things."""
+    return attempt(allowed, rest=403, but={"other tenant": 404 if more.keys() - {"query", "body"} else 200}, **more)
+
+
+GUEST = {"guest": 403}
+_REFUSED_THOUGH_SEEN = {"approver": 403, "viewer": 403}
+_STATE = "OPEN_PATH OPEN_VALUE RULED_PATH RULED_VALUE"
+_RULED_ENTRY, _OPEN_ENTRY = "tasks/RULED_PATH_/requests/fit", "tasks/OPEN_PATH_/requests/fit"
+
+
+def _searches():
+    filters = [{}, {"plan": "raise"}, {"status": "failed"}, {"plan": "raise", "status": "running"}, {"key": "raise-0"}]
+    return [listing("RUN", query) for query in filters]
+
+
+def _waiting_on():
+    return [
+        listing("RUN", {"waitingOn": "ana"}),
+        listing("RUN", {"waitingOn": "colleague_"}, nothing_for=("approver",)),
+        listing("RUN", {"waitingOn": "colleague_", "key": "raise-0"}, nothing_for=("approver",)),
+    ]
+
+
+def _runs(scene, name="id"):
+    return [
+        attempt(IN_THE_RUN, "RUN INPUT VARIABLE", **{name: scene.running}),
+        attempt(IN_THE_RUN, "RUN ERROR", **{name: scene.failed}),
+        attempt(IN_THE_RUN, "RUN OUTPUT", **{name: scene.succeeded}),
+    ]
+
+
+def _same_key():
+    body = {"plan": "raise", "key": "raise-0", "input": {"salary": "1"}}
+    statuses = dict.fromkeys(MAY_SEE, 409) | {"guest": 403, "other tenant": 404}
+    return Try(statuses, {caller: {"RUN"} for caller in IN_THE_RUN}, body=body)
+
+
+def _answer(scene, body):
+    """To a step that is none of the callers'."""
+    but = {"other tenant": 404, "guest": 403, "viewer": 403, "starter": 403}
+    return attempt((), body=body, rest=NOT_THEIR_STEP, but=but, id=scene.running, stepId="countersign")
+
+
+def routes(scene):
+    """In order, with those that change something last. Any other route must show nobody a marker."""
+    steps, sessions = "/api/runs/{id}/steps/{stepId}", "/api/gateway/dialogue/sessions/{id}"
+    not_theirs = {"agent": 403}
+    return {
+        "GET /api/runs": [*_searches(), *_waiting_on()],
+        "GET /api/runs/{id}": _runs(scene),
+        "GET /api/runs/{id}/events": [attempt(READERS, "ERROR", id=scene.failed)],
+        "GET /api/inbox": [
+            listing("RUN OWN_STEP", query, nothing_for=READERS) for query in ({}, {"runId": scene.running})
+        ],
+        "GET /api/scopes/{id}/messages": [attempt(("viewer",), "MESSAGE", id="payroll")],
+        "GET /api/state/entries": [listing(_STATE), listing("RULED_VALUE", {"prefix": f"/{_RULED_ENTRY}"})],
+        "GET /api/state/entries/{path}": [
+            attempt(MEMBERS, "OPEN_VALUE", path=_OPEN_ENTRY),
+            attempt(STARTER, "RULED_VALUE", path=_RULED_ENTRY),
+        ],
+        "GET /api/state/events": [
+            listing("OPEN_VALUE", {"namespace": "/tasks/OPEN_PATH_"}),
+            listing("RULED_VALUE", {"namespace": "/tasks/RULED_PATH_"}),
+        ],
+        "GET /api/state/events/{eventId}": [
+            attempt(MEMBERS, "OPEN_VALUE", eventId=scene.open_event),
+            attempt(STARTER, "RULED_VALUE", eventId=scene.event),
+        ],
+        "GET /api/state/events/{eventId}/wakes": [attempt(STARTER, "RULED_PATH", eventId=scene.event)],
+        "GET /api/state/wakes": [listing("OPEN_PATH RULED_PATH", {"status": one}) for one in ("failed", "ready")],
+        "GET /api/state/intake": [listing(_STATE)],
+        f"GET {sessions}": [attempt(STARTER, "SESSION", but=not_theirs, id=scene.session)],
+        "POST /api/runs": [_same_key()],
+        f"POST {steps}/decision": [_answer(scene, {"decision": "approved", "idempotencyKey": "k"})],
+        f"POST {steps}/callback": [_answer(scene, {"output": {}, "idempotencyKey": "k"})],
+        f"POST {steps}/heartbeat": [
+            attempt((), but=dict.fromkeys(("guest", *READERS), 403), id=scene.running, stepId="countersign")
+        ],
+        "PUT /api/state/entries/{path}": [
+            attempt(("other tenant", "starter"), body={"value": 1}, rest=403, path=_OPEN_ENTRY)
+        ],
+        "POST /api/state/batch": [
+            attempt(("other tenant", "starter"), body={"writes": [{"path": _OPEN_ENTRY, "value": 2}]}, rest=403)
+        ],
+        "POST /api/state/events/{eventId}/handle": [attempt(STARTER, "RULED_PATH", eventId=scene.intake_event)],
+        "POST /api/state/events/{eventId}/dismiss": [attempt(STARTER, "RULED_PATH", eventId=scene.event)],
+        "POST /api/state/events/{eventId}/redrive": [attempt((), but={"starter": 409}, eventId=scene.event)],
+        "POST /api/runs/{id}/rerun": [attempt(STARTER, but=_REFUSED_THOUGH_SEEN, id=scene.failed)],
+        "POST /api/runs/{id}/cancel": [attempt(STARTER, "INPUT", but=_REFUSED_THOUGH_SEEN, id=scene.running)],
+        f"DELETE {sessions}": [attempt(STARTER, "SESSION", but=not_theirs, id=scene.session)],
+    }
+
+
+def tools(scene):
+    """A tool's arguments are `at`, `query` and `body` together. A guest is refused before any tool is called."""
+    call_back = _answer(scene, {"output": {}, "idempotencyKey": "k"})
+    return {
+        "validate_plan": [listing(body={"source": "{}"})],
+        "list_runs": _searches(),
+        "read_run": [Try(one.statuses | GUEST, one.shows, one.at) for one in _runs(scene, "runId")],
+        "read_inbox": [listing("RUN OWN_STEP", nothing_for=READERS)],
+        "start_run": [_same_key()],
+        "call_back": [
+            Try(call_back.statuses, at={"runId": scene.running, "stepId": "countersign"}, body=call_back.body)
+        ],
+    }
+
+
+def pages(scene):
+    """An agent cannot sign in. A form that is accepted leads to a page, which counts as its response."""
+    people, run = tuple(MAY_SEE), {"id": scene.running}
+    ruled, chat = {"eventId": scene.event}, {"id": scene.session}
+    return {
+        "GET /": [attempt(people)],
+        "GET /static/{name}": [attempt(people, name="logo.svg")],
+        "GET /sign-in": [attempt(people)],
+        "GET /inbox": [listing("OWN_STEP", nothing_for=READERS)],
+        "GET /inbox/{id}/{stepId}": [
+            attempt(IN_THE_RUN, "OWN_STEP", **run, stepId="approve"),
+            attempt(READERS, "OTHER_STEP", **run, stepId="countersign"),
+            attempt(READERS, "OTHER_STEP", id=scene.failed, stepId="countersign"),
+        ],
+        "GET /runs": [*_searches(), *_waiting_on()],
+        "GET /runs/{id}": [*_runs(scene), attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP", **run)],
+        "GET /plans": [by_role(MEMBERS)],
+        "GET /plans/{name}": [by_role(MEMBERS, name="raise")],
+        "GET /chat": [attempt(people, "SESSION")],
+        "GET /chat/requests": [attempt(people)],
+        "GET /chat/{id}": [attempt(STARTER, "SESSION", **chat)],
+        "GET /state": [listing(_STATE)],
+        "GET /state/intake": [listing("OPEN_VALUE RULED_VALUE")],
+        "GET /state/wakes": [listing("OPEN_PATH RULED_PATH")],
+        "GET /state/events/{eventId}": [attempt(STARTER, "RULED_VALUE", **ruled)],
+        "GET /state/rules": [by_role()],
+        "GET /connections": [by_role()],
+        "GET /connections/hooks": [by_role()],
+        "GET /dashboard/agent-runtime": [by_role()],
+        "POST /dashboard/agent-runtime": [by_role()],
+        "POST /dashboard/agent-runtime/reset": [by_role()],
+        "POST /connections/{id}/remove": [by_role(id="erp")],
+        "POST /connections/hooks/{id}/remove": [by_role(id="ci")],
+        "POST /state/rules/{id}/remove": [by_role(id="closed")],
+        "POST /plans/{name}/retire": [by_role(name="raise")],
+        "POST /plans/{name}": [
+            Try(
+                _same_key().statuses, _same_key().shows, {"name": "raise"}, body={"key": "raise-0", "input.salary": "1"}
+            )
+        ],
+        "POST /inbox/{id}/{stepId}": [_answer(scene, {"decision": "approved"})],
+        "POST /state/events/{eventId}/handle": [attempt(STARTER, eventId=scene.intake_event)],
+        "POST /state/events/{eventId}/dismiss": [attempt(STARTER, **ruled)],
+        "POST /state/events/{eventId}/redrive": [attempt(STARTER, **ruled)],
+        "POST /runs/{id}/rerun": [attempt(STARTER, but=_REFUSED_THOUGH_SEEN, id=scene.failed)],
+        "POST /runs/{id}/cancel": [attempt(STARTER, "INPUT", but=_REFUSED_THOUGH_SEEN, **run)],
+        "POST /chat": [attempt(people, body={"agent": "desk"}, but={"other tenant": 404})],
+        # This deployment has no model.
+        "POST /chat/{id}/turns": [attempt((), body={"text": "Hi"}, but={"starter": 503}, **chat)],
+        "POST /chat/{id}/confirm": [attempt(STARTER, body={"proposal": "none"}, **chat)],
+        "POST /chat/{id}/withdraw": [attempt(STARTER, body={"proposal": "none"}, **chat)],
+        "POST /chat/{id}/close": [attempt(STARTER, **chat)],
+        "POST /sign-in": [attempt((), body={"key": "wrong"}, rest=403)],
+        "POST /sign-out": [attempt(people)],
+    }

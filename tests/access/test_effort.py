@@ -1,0 +1,81 @@
+"""A list reads about as much as it shows, however much is hidden. MongoDB's profiler does the counting."""
+
+from contextlib import closing
+
+import pytest
+
+from loopplan.base import clock
+from loopplan.base.shapes import Actor
+from loopplan.language.document import Audience
+from loopplan.model.access import Caller
+from loopplan.model.runs import RunRecord
+from loopplan.model.state import StateEvent, Subscriber
+from loopplan.model.state_rules import StateRule
+from loopplan.model.visibility import Access, Policy
+from loopplan.store import runs, state
+from loopplan.store.schema import open_database
+from tests.support.deployment import Deployment
+
+ANA, BEN, BOT = Actor(type="member", id="ana"), Actor(type="member", id="ben"), Actor(type="agent", id="bot")
+MANY, PAGE = 2000, 5
+
+
+@pytest.fixture
+def deployment(services, tmp_path):
+    with closing(Deployment(services, tmp_path)) as deployment:
+        yield deployment
+
+
+async def effort(deployment, reading):
+    """The length of a page, and how many keys and documents were examined for it."""
+    mongo = deployment.mongo
+    mongo.command("profile", 2)
+    page = await reading
+    mongo.command("profile", 0)
+    examined = sum(one.get("keysExamined", 0) + one.get("docsExamined", 0) for one in mongo["system.profile"].find())
+    mongo["system.profile"].drop()
+    return len(page.items), examined
+
+
+async def test_a_list_of_runs_costs_little_whether_few_or_many_are_visible(deployment):
+    def run(number, plan="p", starter=BEN, asked=()):
+        facts = {"tenant": "t", "version": 1, "input": {}, "started_at": clock.now(), "key": f"{plan}{number}"}
+        record = RunRecord(run_id=f"r{number}", plan=plan, started_by=starter, asked=list(asked), **facts)
+        return runs.to_document(record, clock.now())
+
+    old = [run(-1, "old", ANA), run(-2, "old", asked=["ana"]), run(-3, "open-0") | {"status": "failed"}]
+    policy = Policy({f"open-{number}": Audience(members=["ana"]) for number in range(60)})
+    few, started = (Access(Caller("t", one, "member"), policy).runs for one in (ANA, BEN))
+    asked = Access(Caller("t", Actor(type="member", id="cy"), "member"), policy).runs
+    async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
+        deployment.mongo.runs.insert_many([*old, *(run(number, asked=["cy"]) for number in range(MANY))])
+        for visible, equal, among, expected in (
+            *((few, {}, None, 3), (few, {"plan": "p"}, None, 0), (few, {"status": "running"}, None, 2)),
+            *((few, {"key": "old-2"}, None, 1), (few, {}, ["r-1", "r7"], 1)),
+            *((one, equal, None, PAGE) for one in (started, asked) for equal in ({}, {"plan": "p"})),
+            *((one, {"plan": "old"}, None, 0) for one in (started, asked)),
+            *((one, {"status": "failed"}, None, 0) for one in (started, asked)),
+        ):
+            length, examined = await effort(deployment, runs.page(db, visible, equal, among, None, PAGE))
+            assert length == expected and examined < MANY / 10, (visible, equal, examined)
+
+
+async def test_an_agents_list_of_entries_costs_little_among_many_of_others(deployment):
+    def written(path, actor=ANA, woke=()):
+        facts = {"seq": 1, "version": 1, "value": 1, "at": clock.now(), "trigger_depth": 0, "woke": list(woke)}
+        return StateEvent(event_id=path, namespace=path, path=f"{path}/note", actor=actor, **facts)
+
+    bot = [Subscriber(kind="agent", id="bot")]
+    events = [written(f"/tasks/{number}") for number in range(1, MANY)]
+    events += [written("/tasks/0", woke=bot), written("/tasks/z", woke=bot), written("/z/1", BOT), written("/open/1")]
+    policy = Policy(state_rules=[StateRule(id="open", pattern="/open/*", readers=Audience(agents=["bot"]))])
+    async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
+
+        async def store(tx):
+            await state.reserve(db, tx, "t", {"/tasks/0": 1, "/tasks/z": 1})
+            await state.append(db, tx, "t", events)
+
+        await db.transact(store)
+        visible = Access(Caller("t", BOT, "agent"), policy).state
+        length, examined = await effort(deployment, state.entries(db, "t", visible, "", None, PAGE))
+    assert length == 4 and examined < MANY / 10
