@@ -26,7 +26,7 @@ INDEXES = {
     ]
 }
 ACCESS_TOPIC = "access"
-"""Announced when a key or a role may have changed."""
+"""Announced when a key, a role or who reads what may have changed."""
 
 
 async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> None:
@@ -93,12 +93,10 @@ async def names_of_members(db: Database, tenant: str, ids: Collection[str]) -> d
     return {record["id"]: json.loads(record["body"]).get("name") for record in found}
 
 
-async def represented_by(db: Database, tenant: str, delegate: str) -> list[Member]:
-    """The members who are away now, and have named this delegate."""
-    found = [
-        Member.from_stored(r["body"]) async for r in db["directory"].find({"tenant": tenant, "delegate": delegate})
-    ]
-    return [member for member in found if member.delegate_at(clock.now())]
+async def with_delegates(db: Database, tenant: str) -> list[Member]:
+    """The members who have named a delegate, though their absence may be over."""
+    found = db["directory"].find({"tenant": tenant, "delegate": {"$exists": True}})
+    return [Member.from_stored(record["body"]) async for record in found]
 
 
 async def rewrite_for_key(db: Database, key_id: str, rewrite: Callable[[str, str], str | None]) -> None:

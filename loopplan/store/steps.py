@@ -4,7 +4,7 @@ An open approval lists the inboxes that it is in as `approvers`, and a callback 
 has an `inbox` too, so that one index counts all that is open.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -78,8 +78,7 @@ def seating(step: StepRecord) -> Document:
 
 
 def searchable(step: StepRecord) -> Document:
-    assert isinstance(step.request, ApprovalRequest)
-    return {"words": words_in(step.key, step.request.text, step.input)}
+    return {"words": words_in(step.key, step.approval.text, step.input)}
 
 
 def voted(tenant: str, vote: Vote, order: str) -> Document:
@@ -203,6 +202,14 @@ async def first_waiting(db: Database, run_id: str, limit: int) -> list[StepRecor
         {"runId": run_id, "status": "waiting"}, {"input": 0, "words": 0}, sort=[("order", 1)], limit=limit
     )
     return [StepRecord.model_validate(step | {"ask": jsontext.loads(step["ask"]), "input": {}}) async for step in found]
+
+
+async def approvals(db: Database, run_id: str, status: str) -> AsyncGenerator[StepRecord]:
+    """Oldest first, and without their input."""
+    query = {"runId": run_id, "status": status, "kind": "approval"}
+    async with db["steps"].find(query, {"input": 0, "words": 0}, sort=[("order", 1)], batch_size=200) as found:
+        async for step in found:
+            yield from_document(step | {"input": "{}"})
 
 
 async def newest_in_inbox(db: Database, tenant: str, actor: Actor, limit: int) -> list[str]:

@@ -34,6 +34,7 @@ def things(team, deployment):
     ok(team.admin.put("/api/calendars/office", json=OFFICE))
     for name in ("spare", "leaver"):
         ok(team.admin.put(f"/api/members/{name}", json={}))
+    ok(team.admin.put("/api/state/rules/salaries", json={"pattern": "/people/*/salary", "readers": {}}))
     return SimpleNamespace(
         invitation=ok(team.admin.post("/api/members/ana/invitations"))["id"],
         tenant=ok(team.admin.get("/api/me"))["tenant"],

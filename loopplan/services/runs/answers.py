@@ -29,8 +29,9 @@ from loopplan.model.messages import (
 from loopplan.model.runs import PendingAnswer, StepRecord
 from loopplan.model.step_requests import ApprovalRequest, CallbackRequest
 from loopplan.model.verdict import Verdict, checked_form, checked_output, hash_token
+from loopplan.services.access import approver_of
 from loopplan.services.container import Services
-from loopplan.services.runs import inbox, reconcile, tokens
+from loopplan.services.runs import reconcile, tokens
 from loopplan.services.runs.seats import verdict_on
 from loopplan.services.runs.start import RPC_TIMEOUT
 from loopplan.store import steps
@@ -46,7 +47,7 @@ async def answer(services: Services, caller: Caller, run_id: str, step_id: str, 
     step = await steps.get(services.db, run_id, step_id)
     if not step or step.tenant != caller.tenant:
         raise Verdict.NOT_STARTED.refusal()
-    seat = await inbox.seat_of(services, caller, step)
+    seat = (await approver_of(services, caller)).seat_in(step) if caller.actor.type == "member" else None
     return await _Request(services, step, caller.actor, caller.credential, seat, given).answer()
 
 

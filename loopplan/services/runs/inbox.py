@@ -1,6 +1,5 @@
 """What waits for a member or an agent."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -9,14 +8,13 @@ from loopplan.base.settings import Settings
 from loopplan.base.shapes import Actor, JsonObject, Model, Page
 from loopplan.language.fields import Fields, json_schema
 from loopplan.model.access import Caller
-from loopplan.model.directory import Member
 from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import CallbackRequest
 from loopplan.model.verdict import find_seat
+from loopplan.services.access import approver_of
 from loopplan.services.container import Services
 from loopplan.services.runs import tokens
-from loopplan.services.runs.seats import request_of, seat_for
-from loopplan.store import directory, steps
+from loopplan.store import steps
 from loopplan.store.steps import InboxFilter
 
 
@@ -72,7 +70,7 @@ def _approval_item(settings: Settings, step: StepRecord, member: Actor, number: 
         settings,
         step,
         token=None if vote else tokens.token_of_voter(settings, step, member, number),
-        quorum=request_of(step).quorum or 1,
+        quorum=step.approval.quorum or 1,
         approved_by=[one.actor.id for one in step.votes if one.decision == "approved"],
         on_behalf_of=None if seat.holder == member.id else seat.holder,
         answer=given,
@@ -82,36 +80,6 @@ def _approval_item(settings: Settings, step: StepRecord, member: Actor, number: 
 def _item(settings: Settings, step: StepRecord, **own: object) -> InboxItem:
     item = dict(step) | dict(step.request) | {"input": step.input, "answer": None} | own
     return InboxItem(**item, client_message_id=step.client_message_id, temporal_namespace=settings.temporal_namespace)
-
-
-@dataclass(frozen=True)
-class Approver:
-    """A member, with those who are away and have made them their delegate."""
-
-    member: Member
-    represented: list[str]
-
-    def seat_in(self, step: StepRecord) -> int | None:
-        return seat_for(step, self.member, self.represented) if step.seats else None
-
-    def may_decide(self, step: StepRecord) -> bool:
-        return step.status == "waiting" and (seat := self.seat_in(step)) is not None and step.seats[seat].is_open
-
-
-async def approver(services: Services, caller: Caller) -> Approver:
-    db, name = services.db, caller.actor.id
-    represented = [member.id for member in await directory.represented_by(db, caller.tenant, name)]
-    # Only a delegate's other names matter, so most callers are spared this read.
-    member = await directory.get(db, caller.tenant, Member, name) if represented else None
-    return Approver(member or Member.model_construct(id=name), represented)
-
-
-async def seat_of(services: Services, caller: Caller, step: StepRecord) -> int | None:
-    """The seat for which the caller answers an approval."""
-    if not (step.seats and caller.actor.type == "member"):
-        return None
-    own = find_seat(step.seats, caller.actor.id)
-    return own if own is not None else (await approver(services, caller)).seat_in(step)
 
 
 async def read_inbox(
@@ -124,17 +92,17 @@ async def read_inbox(
         if caller.actor.type == "agent":
             found = await steps.inbox(db, caller.tenant, [caller.actor], only, cursor, limit)
             return Page(items=[inbox_item(settings, step) for step in found.items], next=found.next)
-        return await _open_approvals(services, caller, only, cursor, limit)
+        return await open_approvals(services, caller, only, cursor, limit)
 
     topic = steps.inbox_topic(caller.tenant, caller.actor, only.run_id)
     return await db.changes.until(topic, read, lambda page: page.items, wait)
 
 
-async def _open_approvals(
+async def open_approvals(
     services: Services, caller: Caller, only: InboxFilter, cursor: str | None, limit: int
 ) -> Page[InboxItem]:
     """A delegate's inbox takes in those of the members who are away, less the approvals that they may not decide."""
-    reader, items = await approver(services, caller), list[InboxItem]()
+    reader, items = await approver_of(services, caller), list[InboxItem]()
     holders = [caller.actor, *(Actor(type="member", id=name) for name in reader.represented)]
     while True:
         found = await steps.inbox(services.db, caller.tenant, holders, only, cursor, limit - len(items))
