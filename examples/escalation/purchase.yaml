@@ -9,7 +9,6 @@ steps:
       summary: "Buy {{ input.item }}?"
       approver: team-lead
       escalateTo: head-of-finance
-      scope: purchasing
   - if: "!steps.sign_off.approved"
     fail: purchase_rejected
   - return: {approvedBy: "{{ steps.sign_off.decidedBy }}"}

@@ -1,43 +1,25 @@
 kind: PlanTest
 plan: two-of-three.yaml
 cases:
-  - name: two approve, and the third is no longer asked
-    input: {payment: invoice 7, first: ana, second: bo, third: cy}
+  - name: two approve
+    input: &request {payment: invoice 7, approvers: [ana, bo, cy]}
     steps:
-      first: {decision: approved, after: PT1H}
-      third: {decision: approved, after: PT2H}
-    expect:
-      status: succeeded
-      output: {approvedBy: [ana, cy]}
-      steps: {second: fenced}
-  - name: two reject
-    input: {payment: invoice 7, first: ana, second: bo, third: cy}
+      vote: {decision: approved, by: [cy, ana]}
+    expect: {status: succeeded, output: {approvedBy: [cy, ana]}}
+  - name: one is not enough
+    input: *request
     steps:
-      first: {decision: rejected}
-      second: {decision: rejected}
-    expect: {status: failed, code: too_few_approvals}
+      vote: {decision: approved, by: bo}
+    expect: {status: running}
+  - name: one rejection rejects
+    input: *request
+    steps:
+      vote: {decision: rejected, by: bo}
+    expect: {status: failed, code: rejected}
   - name: the requester has no vote
-    input: {payment: invoice 7, first: ana, second: bo, third: cy}
+    input: *request
     startedBy: ana
-    steps:
-      first: {decision: approved}
-      second: {decision: approved}
-      third: {decision: approved}
-    expect:
-      status: succeeded
-      output: {approvedBy: [bo, cy]}
-      steps: {first: {port: failed}}
-  - name: one person named twice counts once
-    input: {payment: invoice 7, first: ana, second: ana, third: bo}
-    steps:
-      first: {decision: approved}
-      second: {decision: approved}
-      third: {decision: rejected, after: PT1H}
-    expect: {status: failed, code: too_few_approvals}
-  - name: one person named twice still needs only one other
-    input: {payment: invoice 7, first: ana, second: ana, third: bo}
-    steps:
-      first: {decision: approved}
-      second: {decision: approved}
-      third: {decision: approved, after: PT1H}
-    expect: {status: succeeded, output: {approvedBy: [ana, bo]}}
+    expect: {steps: {vote: {asked: [bo, cy]}}}
+  - name: one person named twice is still one
+    input: {payment: invoice 7, approvers: [ana, ana]}
+    expect: {status: failed, code: approval.assignee_unresolved}

@@ -1,9 +1,11 @@
 """What is decided: forms and custom outcomes."""
 
 import pytest
+from starlette.responses import JSONResponse
 
 from tests.approvals.support import asking
 from tests.support.deployment import eventually, ok, refusal
+from tests.support.outside import Receiver, serving
 from tests.support.temporal import send_signal
 
 FORM = {"form": {"amount": "number", "note": "string?"}, "initial": {"amount": "{{ 2000 * 2 }}"}}
@@ -71,3 +73,47 @@ def test_the_command_line_reads_a_field_by_its_type(office, run):
     assert refused.returncode == 1 and '"amount" is of type number' in refused.stderr
     assert office.ana.cli("approve", run, "-f", "amount=3000", "-f", "note=007").returncode == 0
     assert office.output(run) == {"form": {"amount": 3000, "note": "007"}}
+
+
+PURCHASE_ORDER = """
+apiVersion: loop.plan/v1
+kind: PlanVersion
+name: purchase-order
+input: {item: string, amount: number}
+steps:
+  - id: manager
+    requestApproval:
+      managerOf: "{{ run.startedBy }}"
+      summary: "Buy {{ input.item }} for {{ input.amount }}?"
+      form: {amount: number}
+      initial: {amount: "{{ input.amount }}"}
+    remind: P1D
+    escalate: {after: {businessDays: 3, calendar: office}, to: cfo}
+  - id: finance
+    if: steps.manager.form.amount >= 5000
+    requestApproval:
+      {candidates: {scope: finance}, summary: "Pay {{ steps.manager.form.amount }} for {{ input.item }}?"}
+  - id: order
+    httpRequest:
+      connection: erp
+      method: POST
+      path: /purchase-orders
+      json: {item: "{{ input.item }}", amount: "{{ steps.manager.form.amount }}"}
+      output: {id: string}
+  - return: {orderId: "{{ steps.order.body.id }}"}
+"""
+
+
+def test_a_purchase_is_routed_and_ordered_at_the_amount_that_the_manager_set(office):
+    erp = Receiver()
+    erp.hook("purchase-orders", JSONResponse({"id": "PO-1"}))
+    with serving(erp.app) as url:
+        ok(office.admin.put("/api/connections/erp", json={"baseUrl": url}))
+        ok(office.admin.put("/api/calendars/office", json={"timezone": "Asia/Shanghai", "country": "CN"}))
+        ok(office.admin.put("/api/plans/purchase-order", content=PURCHASE_ORDER))
+        run = office.open(None, name="purchase-order", input={"item": "desks", "amount": 4000})
+        ok(office.decide(run, "manager", form={"amount": 6000}))
+        assert office.item(office.ben, run)["text"] == "Pay 6000 for desks?"
+        ok(office.decide(run, "finance", by=office.ben))
+        assert office.output(run) == {"orderId": "PO-1"}
+    assert [one.json for one in erp.received["purchase-orders"]] == [{"item": "desks", "amount": 6000}]

@@ -1,7 +1,6 @@
 """Adding, changing and removing members, and their being away."""
 
 from collections.abc import Iterable
-from datetime import timedelta
 
 from loopplan.base import clock
 from loopplan.base.errors import ApiError, forbidden
@@ -12,8 +11,6 @@ from loopplan.services.container import Services
 from loopplan.services.directory.operations import locked, storable
 from loopplan.store import accounts, directory, keys, passes
 from loopplan.store.database import Transaction
-
-_LONGEST_ABSENCE = timedelta(days=3 * 366)
 
 
 async def add(services: Services, caller: Caller, member: Member) -> Member:
@@ -70,8 +67,6 @@ async def set_away(services: Services, caller: Caller, member_id: str, away: Awa
     require_self_or_admin(caller, member_id)
     if away and away.until <= clock.now():
         raise _invalid("until: it must be in the future")
-    if away and away.until > clock.now() + _LONGEST_ABSENCE:
-        raise _invalid("until: it can be at most three years from now")
 
     async def work(tx: Transaction) -> Member:
         member = await locked(services, tx, caller.tenant, Member, member_id)
