@@ -300,7 +300,7 @@ class PlanRun:
                 if self._kernel.answer(signal):
                     return True
             except ApiError as refusal:
-                told = {"code": refusal.code, "problem": refusal.message}
+                told = {"code": refusal.code.replace("request.invalid", "signal.malformed"), "problem": refusal.message}
             if isinstance(signal, ReassignSignal):
                 told = {"code": "step.fenced", "problem": "a reassignment came for a step that is no open approval"}
             else:

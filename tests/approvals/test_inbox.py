@@ -25,7 +25,7 @@ def test_a_search_matches_words_of_the_summary_the_input_and_the_key(office):
     }
     assert {q: office.inbox(office.ana, q=q) for q in found} == found
     assert office.inbox(office.ana, plan="chairs") == [chairs]
-    for run in (chairs, laptops):
+    for run in (laptops, chairs):
         ok(office.decide(run))
     found[""].reverse()
     assert {q: office.inbox(office.ana, q=q, status="decided") for q in found} == found

@@ -23,7 +23,7 @@ def test_the_next_worker_goes_on_from_the_stored_results_and_repeats_no_call(dep
         connect(team, service.url, "keyed", idempotent=True)
         dying = deployment.start_program("dying", [DYING_WORKER, "2"])
         run = team.start({"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "steps": steps})
-        eventually(lambda: not dying.running(), seconds=60)
+        eventually(lambda: not dying.running, seconds=60)
         assert [len(service.to(f"/{n}")) for n in range(5)] == [1, 1, 0, 0, 0]
         deployment.start_worker()
         assert output(team, run) == {"first": 200}

@@ -53,6 +53,8 @@ async def answer(services: Services, caller: Caller, run_id: str, step_id: str, 
 
 async def call_back_with_token(services: Services, token: str, run_id: str, step_id: str, given: Callback) -> Outcome:
     step = await steps.get(services.db, run_id, step_id)
+    if step and any(hash_token(token) in seat.token_hashes for seat in step.seats):
+        raise Verdict.WRONG_KIND.refusal()
     if not (step and step.actor and tokens.is_bearer(services.settings, step, token)):
         raise ApiError(401, "unauthorized", "the token does not belong to this step")
     return await _Request(services, step, step.actor, Credential(type="token"), None, given).answer()
