@@ -81,14 +81,15 @@ class OidcProvider:
         """The provider's URL to send the browser to, the state, and the sealed attempt for the browser to keep."""
         client = await self._current_client()
         with _translated_errors():
+            await self._check_issuer(client)
             made = await client.create_authorization_url(self._redirect_uri)
         attempt = Attempt(**made, target=target)
-        return made["url"], attempt.state, self._fernet.encrypt(attempt.model_dump_json().encode()).decode().rstrip("=")
+        return made["url"], attempt.state, self._fernet.encrypt(attempt.model_dump_json().encode()).decode()
 
     def attempt(self, sealed: str, state: str) -> Attempt:
         """The attempt that this browser began with this state."""
         try:
-            attempt = Attempt.model_validate_json(self._fernet.decrypt(f"{sealed}==".encode(), ATTEMPT_SECONDS))
+            attempt = Attempt.model_validate_json(self._fernet.decrypt(sealed.encode(), ATTEMPT_SECONDS))
         except InvalidToken:
             attempt = None
         if not attempt or not hmac.compare_digest(attempt.state.encode(), state.encode()):
@@ -104,17 +105,29 @@ class OidcProvider:
             raise ApiError(403, "sign_in.denied", "your sign-in provider did not let you in")
         client = await self._current_client()
         with _translated_errors():
+            await self._check_issuer(client)
             token = await client.fetch_access_token(
                 self._redirect_uri, code=reply["code"], code_verifier=attempt.code_verifier
             )
-            claims = await client.parse_id_token(token, attempt.nonce)
-            if not claims or not claims["sub"]:
+            # By itself, Authlib accepts another audience if `azp` names this client.
+            expected = {"iss": self.issuer, "aud": self._oidc.oidc_client_id}
+            options = {claim: {"essential": True, "values": [value]} for claim, value in expected.items()}
+            claims = await client.parse_id_token(token, attempt.nonce, options)
+            if not claims or not (subject := claims["sub"]):
                 raise ValueError("it sent no ID token with a subject")
             if "email_verified" not in claims and "userinfo_endpoint" in client.server_metadata:
-                # Some providers keep the address out of the ID token. Authlib checks that the subject is the same.
-                claims = await client.userinfo(token={**token, "userinfo": claims})
+                # Some providers keep the address out of the ID token.
+                claims = await client.userinfo(token=token)
+                if claims["sub"] != subject:
+                    raise ValueError("its user info is about another subject than its ID token")
             verified = claims.get("email_verified") is True or claims.get("email_verified") == "true"
-            return Account(issuer=self.issuer, subject=claims["sub"], email=claims.get("email") if verified else None)
+            return Account(issuer=self.issuer, subject=subject, email=claims.get("email") if verified else None)
+
+    async def _check_issuer(self, client: "StarletteOAuth2App") -> None:
+        if (named := (await client.load_server_metadata())["issuer"]) != self.issuer:
+            # Its metadata is fetched again next time, in case that is what gets corrected.
+            self._client = None
+            raise ValueError(f"it calls itself {named}, and LOOPPLAN_OIDC_ISSUER is {self.issuer}")
 
     async def _current_client(self) -> "StarletteOAuth2App":
         """Authlib keeps the provider's metadata and keys for good, so a new client is made from time to time."""
@@ -134,7 +147,6 @@ class OidcProvider:
             StarletteIntegration("oidc"),
             client_id=self._oidc.oidc_client_id,
             client_secret=secret and secret.get_secret_value(),
-            issuer=self.issuer,
             server_metadata_url=f"{self.issuer.rstrip('/')}/.well-known/openid-configuration",
             client_kwargs={
                 "scope": "openid email",

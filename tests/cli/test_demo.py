@@ -36,3 +36,8 @@ def test_the_demo_can_leave_a_run_waiting_at_a_named_address_and_then_stops_ever
     finally:
         demo.kill()
     assert (len(started), [process for process in started if process.is_running()]) == (3, [])
+
+
+def test_dev_refuses_an_address_that_no_link_could_name(tmp_path):
+    refused = loopplan("dev", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
+    assert refused.returncode == 1 and "cannot be used in links" in refused.stderr

@@ -1,6 +1,7 @@
 import html
 import re
 import secrets
+from unittest import mock
 
 import httpx
 import pytest
@@ -114,7 +115,7 @@ def test_another_tenant_that_claims_an_address_only_makes_an_offer(admin, api, p
         ({"email_verified": "false"}, "has not verified", ""),
         ({"email_verified": None}, "has not verified", ""),
         ({"iss": "https://elsewhere.test"}, "reply was refused", "'iss'"),
-        ({"aud": "another-client"}, "reply was refused", "'aud'"),
+        ({"aud": "another-client", "azp": "this client"}, "reply was refused", "'aud'"),
         ({"nonce": "of-another-attempt"}, "reply was refused", "'nonce'"),
         ({"exp": 1}, "reply was refused", "expired"),
     ],
@@ -122,9 +123,17 @@ def test_another_tenant_that_claims_an_address_only_makes_an_offer(admin, api, p
 )
 def test_a_token_that_does_not_vouch_for_the_address_is_refused(api, provider, email, claims, told, logged):
     person = Person(api.url)
+    if "azp" in claims:
+        claims = claims | {"azp": httpx.URL(person.to_provider()).params["client_id"]}
     refused = person.arrive(provider.account(email, **claims))
     assert refused.status_code == 403 and told in text_of(refused) and logged in api.log.read_text()
     assert not is_signed_in(person)
+
+
+def test_an_address_that_is_not_in_the_id_token_is_asked_for(admin, api, provider, email):
+    subject, person = provider.account(email, email_verified="true"), Person(api.url)
+    with mock.patch("oidc_provider_mock._app.OpenIDCode.generate_user_info", return_value={"sub": subject}):
+        assert person.join(subject, admin.tenant).url.path == "/inbox"
 
 
 def test_an_address_that_only_looks_like_a_members_matches_nobody(api, provider, email):

@@ -97,10 +97,12 @@ def test_runs_finish_after_the_whole_stack_is_killed_and_after_it_is_stopped(dev
     runs = park_one_at_each_waiting_point(team)
     dev.stop(signal.SIGKILL)
     assert dev.start().key == team.admin.key
+    ok(team.admin.delete(f"/api/keys/{ok(team.admin.get('/api/me'))['credential']['id']}"))
     assert dev.stop(signal.SIGTERM) == 0
     assert not connection.exists()
     assert not [child for child in dev.children if child.is_running()]
-    dev.start()
+    # Its admin's key has been revoked, so it makes another.
+    team.admin = dev.start()
     finish(team, runs)
     assert runs[0] in loopplan("runs", env={"LOOPPLAN_DATA_DIR": str(dev.folder)}).stdout
 

@@ -63,7 +63,7 @@ class User(httpx.Client):
     def cli(self, *words, **options):
         return loopplan(*words, env={"LOOPPLAN_URL": self.url, "LOOPPLAN_API_KEY": self.key}, **options)
 
-    def member(self, name, **document):
+    def member(self, name, /, **document):
         """As an admin: add a member and become them."""
         return self._add("member", name, document)
 

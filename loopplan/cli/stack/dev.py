@@ -81,13 +81,11 @@ async def admin_link(services: Services, key: str) -> str:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    listener = listen(host, port)
-    address = ip_address(listener.getsockname()[0])
-    if address.is_unspecified:
-        listener.close()
+    if host in ("", "0", "0.0.0.0", "::"):
         message = f'--host "{host}" cannot be used in links: give the address at which other devices reach this machine'
         raise ApiError(422, "request.invalid", message)
-    if not address.is_loopback:
+    listener = listen(host, port)
+    if not ip_address(listener.getsockname()[0]).is_loopback:
         say(f"The API listens on {host} without TLS. Use it only on a network that you trust.", error=True)
     return listener
 

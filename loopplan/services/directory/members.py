@@ -18,9 +18,9 @@ _LONGEST_ABSENCE = timedelta(days=3 * 366)
 
 async def add(services: Services, caller: Caller, member: Member) -> Member:
     """Unlike `put`, it never replaces anyone."""
-    new = storable(services, caller, member.id, member)
-    if not new.id:
+    if not member.id:
         raise _invalid("id: a new member needs one")
+    new = storable(services, caller, member.id, member)
 
     async def work(tx: Transaction) -> Member:
         if await directory.lock(services.db, tx, caller.tenant, Member, new.id):

@@ -1,0 +1,103 @@
+"""Signing in and looking after a team, in Chromium at the size of a phone. Nobody types an API key."""
+
+import secrets
+from datetime import timedelta
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from loopplan.base import clock
+from tests.console.support import chromium, expense, invitation_for
+from tests.support.deployment import ok
+from tests.support.oidc import oidc_provider
+
+pytestmark = pytest.mark.browser
+expect.set_options(timeout=30_000)
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def phone(browser):
+    errors = []
+    with browser.new_context(locale="en-GB", timezone_id="Asia/Shanghai", **PHONE) as context:
+        # The provider's page links to a style sheet on a CDN.
+        context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"), lambda route: route.abort())
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        yield page
+    assert errors == []
+
+
+@pytest.fixture
+def run(team):
+    started = team.start(expense(), input={"note": "a desk", "cents": 12950})
+    team.item(team.ana, started)
+    return started
+
+
+def tap(page, name, role="button"):
+    # A phone widens its viewport to a page that overflows.
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+    page.get_by_role(role, name=name, exact=True).last.tap()
+    page.wait_for_load_state()
+
+
+def approve(page, team, run):
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Pay for a desk?")
+    tap(page, "Approve")
+    expect(page.get_by_text("Approved by ana").first).to_be_visible()
+    assert team.ended(run)["output"] == {"paid": 12950}
+
+
+def test_someone_invited_by_link_decides_an_approval(team, run, phone):
+    phone.goto(f"{team.admin.url}/inbox/{run}/approve")
+    expect(phone.get_by_text("Open the invitation link")).to_be_visible()
+    phone.goto(invitation_for(team.admin, "ana"))
+    tap(phone, "Continue")
+    approve(phone, team, run)
+
+
+def test_someone_who_signs_in_through_the_provider_decides_an_approval(team, run, phone, deployment, request):
+    email = f"ana.{secrets.token_hex(4)}@example.com"
+    ok(team.admin.patch("/api/members/ana", json={"email": email}))
+    with oidc_provider() as provider:
+        api = provider.start_api(deployment)
+        request.addfinalizer(api.stop)
+        phone.goto(f"{api.url}/inbox/{run}/approve")
+        tap(phone, "Sign in with your organisation", "link")
+        phone.get_by_placeholder("sub").fill(provider.account(email))
+        phone.get_by_role("button", name="Authorize").tap()
+        expect(phone.get_by_text(team.admin.tenant)).to_be_visible()
+        tap(phone, "Join team")
+        approve(phone, team, run)
+
+
+def test_an_admin_adds_someone_invites_them_marks_them_away_and_removes_them(team, phone):
+    phone.goto(invitation_for(team.admin, "admin"))
+    tap(phone, "Continue")
+    tap(phone, "Team", "link")
+    phone.get_by_text("Add a member").tap()
+    phone.locator("[name=id]").fill("bo")
+    tap(phone, "Add")
+    tap(phone, "Invite")
+    tap(phone, "Copy")
+    expect(phone.get_by_role("button", name="Copied")).to_be_visible()
+
+    day = (clock.now() + timedelta(days=7)).date().isoformat()
+    phone.get_by_label("Back on").fill(day)
+    phone.get_by_label("Delegate").select_option("ana")
+    tap(phone, "Set as away")
+    expect(phone.get_by_text("ana decides approvals meanwhile")).to_be_visible()
+    assert ok(team.admin.get("/api/members/bo"))["away"]["until"] == f"{day}T00:00:00+08:00"
+
+    tap(phone, "Remove from the team")
+    tap(phone, "Remove")
+    expect(phone.get_by_role("heading", level=1)).to_have_text("Team")
+    assert team.admin.get("/api/members/bo").status_code == 404
