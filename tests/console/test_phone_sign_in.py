@@ -43,9 +43,10 @@ def run(team):
 
 
 def tap(page, name, role="button"):
-    # A phone widens its viewport to a page that overflows.
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
-    page.get_by_role(role, name=name, exact=True).last.tap()
+    target = page.get_by_role(role, name=name, exact=True).last
+    assert target.evaluate("() => document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+    # Unlike a tap, a click waits for the navigation that it starts.
+    target.click()
     page.wait_for_load_state()
 
 
@@ -62,6 +63,12 @@ def test_someone_invited_by_link_decides_an_approval(team, run, phone):
     phone.goto(invitation_for(team.admin, "ana"))
     tap(phone, "Continue")
     approve(phone, team, run)
+
+
+def test_an_impatient_second_tap_does_not_waste_an_invitation(team, phone):
+    phone.goto(invitation_for(team.admin, "ana"))
+    taps = """form => [1, 2].map(() => form.dispatchEvent(new SubmitEvent("submit", {cancelable: true})))"""
+    assert phone.locator("form").evaluate(taps) == [True, False]
 
 
 def test_someone_who_signs_in_through_the_provider_decides_an_approval(team, run, phone, deployment, request):
