@@ -20,7 +20,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from loopplan.base import logs
 from loopplan.infra.outages import Bug, retry_bugs
 from loopplan.model.jobs import INTERNAL
-from loopplan.model.messages import COMMIT, RUN_STRETCH
+from loopplan.model.messages import COMMIT, RUN_STRETCH, RUN_WORKFLOW
 from loopplan.services.container import Services
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def _subject(info: activity.Info, argument: object) -> dict[str, object]:
         "activity": info.activity_type,
         "attempt": info.attempt,
         "workflowId": info.workflow_id,
-        "runId": getattr(argument, "run_id", None),
+        "runId": info.workflow_id if info.workflow_type == RUN_WORKFLOW else getattr(argument, "run_id", None),
         "stepId": getattr(argument, "step_id", None),
     }
 

@@ -62,12 +62,14 @@ class Site:
             "agent": {},
             "skill": {"instructions": "x"},
             "trigger": trigger,
+            "calendar": {"timezone": "Asia/Shanghai", "country": "CN"},
         }.items():
             self.time(f"PUT /api/{kind}s/{{id}}", "x", json=body)
             self.time(f"GET /api/{kind}s/{{id}}", "x")
             self.time(f"GET /api/{kind}s")
         self.time("GET /api/triggers/{id}/ticks", "x")
         self.time("DELETE /api/triggers/{id}", "x")
+        self.time("DELETE /api/calendars/{id}", "x")
         key = self.time("POST /api/keys", json={"actor": {"type": "member", "id": "x"}})["id"]
         for route in ("GET /api/keys/{id}", "DELETE /api/keys/{id}"):
             self.time(route, key)
@@ -123,6 +125,7 @@ class Site:
         self.time("GET /api/runs/{id}/events", long_run, params={"limit": 20})
         for query in ("", "plan=review", "status=failed", "plan=p&status=failed", "key=none", "waitingOn=ana"):
             self.time("GET /api/runs", params=f"{query}&limit=5", note=query)
+            self.time("GET /api/runs", params=f"{query}&limit=5", by=team.ana, note=f"{query} as an approver")
 
     def state(self):
         path, event = f"tasks/0/extra/{next(_numbers)}", self.filled.event_id
@@ -134,6 +137,15 @@ class Site:
         self.time("GET /api/state/events/{eventId}", event)
         self.time("GET /api/state/events/{eventId}/wakes", event)
         self.time("GET /api/state/wakes")
+        for name in ("x", "y"):
+            self.time("PUT /api/state/rules/{id}", name, json={"pattern": f"/{name}", "readers": {}})
+        self.time("GET /api/state/rules")
+        self.time("GET /api/state/rules/{id}", "x")
+        self.time("GET /api/state/entries", params={"prefix": "/tasks"}, by=self.team.ana, note="under rules")
+        self.time("GET /api/state/entries", by=self.team.bot, note="as an agent")
+        self.time("DELETE /api/state/rules/{id}", "x")
+        self.command("state rules")
+        self.command("state remove-rule", "y")
         self.time("GET /api/state/intake")
         unfit = ok(self.team.admin.put(f"/api/state/entries/tasks/0/requests/{next(_numbers)}", json={"value": {}}))
         ok(self.team.admin.get(f"/api/state/entries/tasks/0/agents/classifier/errors/{unfit['eventId']}?wait=30"))

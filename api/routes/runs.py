@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from fastapi import Header, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -11,17 +12,19 @@ from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, 
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Key, Model, Page
 from loopplan.model.messages import Callback, Decision, Status
-from loopplan.model.runs import MessageRecord, RunSummary, StoredEvent
+from loopplan.model.runs import MessageRecord, RunListing, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
-from loopplan.services.runs import answers, claims, inbox, queries, start
+from loopplan.services.runs import answers, claims, inbox, queries, reassignment, start
 from loopplan.services.runs.answers import Outcome
 from loopplan.services.runs.claims import Claimed, ClaimRequest, Extended, Heartbeat
 from loopplan.services.runs.inbox import InboxItem
 from loopplan.services.runs.queries import RunFilter, RunView
+from loopplan.services.runs.reassignment import HandedOver, Handover, Reassignment
 from loopplan.services.runs.start import RunRequest
 from loopplan.services.runs.tokens import TOKEN_PREFIX
 from loopplan.store.database import StoreError
+from loopplan.store.steps import InboxFilter
 
 router = new_router("runs")
 
@@ -52,7 +55,7 @@ async def list_runs(
     waiting_on: Annotated[str | None, Query(alias="waitingOn", description="A member's or an agent's id")] = None,
     cursor: Cursor = None,
     limit: Limit = 100,
-) -> Page[RunSummary]:
+) -> Page[RunListing]:
     only = RunFilter(plan=plan, status=status, key=key, waiting_on=waiting_on)
     return await queries.list_runs(services, caller, only, cursor, limit)
 
@@ -93,10 +96,7 @@ async def read_events(
     async def stream() -> AsyncIterator[ServerSentEvent]:
         # The stream just ends: the client resumes by Last-Event-ID, and is then told what is wrong.
         with suppress(ApiError, StoreError):
-            async for event in queries.follow_events(services, caller.tenant, id, after):
-                # A run may last for months, and its stream must not outlive the key or the role that opened it.
-                if (now := await services.callers.by_key(key)) != caller:
-                    await queries.read_summary(services, now, id)
+            async for event in queries.follow_events(services, partial(services.callers.by_key, key), run, after):
                 yield ServerSentEvent(event.model_dump_json(), id=str(event.seq))
 
     return EventSourceResponse(stream())
@@ -131,10 +131,16 @@ async def read_inbox(
     caller: CurrentCaller,
     wait: Wait,
     run_id: Annotated[str | None, Query(alias="runId")] = None,
+    plan: str | None = None,
+    q: Annotated[str, Query(max_length=256, description="Words of an approval's summary, input or business key")] = "",
+    status: Annotated[Literal["waiting", "decided"], Query(description="`decided` is newest first")] = "waiting",
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[InboxItem]:
-    return await inbox.read_inbox(services, caller, run_id, cursor, limit, wait)
+    only = InboxFilter(run_id=run_id, plan=plan, q=q)
+    if status == "decided":
+        return await inbox.read_decided(services, caller, only, cursor, limit)
+    return await inbox.read_inbox(services, caller, only, cursor, limit, wait)
 
 
 @router.post("/inbox/claim")
@@ -163,6 +169,25 @@ async def decide(
     services: AppServices, caller: CurrentCaller, id: str, stepId: str, decision: Decision, response: Response
 ) -> Answered:
     return _answered(await answers.answer(services, caller, id, stepId, decision), response)
+
+
+@router.post("/runs/{id}/steps/{stepId}/reassign", responses=_MAY_BE_PENDING)
+async def reassign(
+    services: AppServices, caller: CurrentCaller, id: str, stepId: str, wanted: Reassignment, response: Response
+) -> Answered:
+    return _answered(await reassignment.reassign(services, caller, id, stepId, wanted), response)
+
+
+@router.post(
+    "/members/{id}/reassign", responses={202: {"model": HandedOver, "description": "Stored, but not all processed"}}
+)
+async def hand_over(
+    services: AppServices, caller: CurrentCaller, id: str, wanted: Handover, response: Response
+) -> HandedOver:
+    """Reassign all of a member's open approvals that can be."""
+    result = await reassignment.hand_over(services, caller, id, wanted)
+    response.status_code = 202 if result.outcome == "pending" else 200
+    return result
 
 
 @router.post("/runs/{id}/steps/{stepId}/callback", responses=_MAY_BE_PENDING)

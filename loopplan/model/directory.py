@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
@@ -12,6 +13,17 @@ from loopplan.model.secrets import secrets_in
 
 Label = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 _CHANNEL_SECRETS = ("channels.*.secret", "channels.*.webhook")
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("expected the name of a time zone, such as UTC or Asia/Shanghai") from None
+    return name
+
+
+Timezone = Annotated[Label, AfterValidator(_timezone)]
 
 
 def _email_address(text: str) -> str:

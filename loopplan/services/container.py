@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from loopplan.connectors.oidc import OidcProvider
     from loopplan.connectors.settings import DeliverySettings
     from loopplan.infra.fairness import FairShare
+    from loopplan.services.access import Policies
     from loopplan.services.admin.prometheus import Instruments
     from loopplan.services.connections import Connections
     from loopplan.services.dialogue.sessions import DialogueSettings
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 class Services(Platform):
     callers: "Callers"
     oidc: "OidcProvider"
+    policies: "Policies"
     fair_share: "FairShare"
     instruments: "Instruments"
 

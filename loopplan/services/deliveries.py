@@ -7,9 +7,10 @@ from urllib.parse import quote
 
 from loopplan.base import jsontext
 from loopplan.base.settings import Settings
-from loopplan.base.shapes import Model
+from loopplan.base.shapes import Actor, Model
 from loopplan.connectors import webhooks
 from loopplan.connectors.failures import DeliveryFailed
+from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.channels import Channel, WebhookChannel, channel_identity, origin
 from loopplan.model.directory import Member, Scope
@@ -17,10 +18,11 @@ from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import Event
 from loopplan.model.runs import StepRecord
 from loopplan.model.step_requests import ApprovalRequest, NoticeRequest, Post
+from loopplan.services.access import may_know_of_run
 from loopplan.services.container import Services
 from loopplan.services.runs.attempts import Attempt
 from loopplan.services.runs.inbox import InboxItem, inbox_item
-from loopplan.services.runs.lookups import GATEWAY
+from loopplan.services.runs.lookups import GATEWAY, REMINDER
 from loopplan.store import directory
 
 _LONGEST_NUDGE = 1000
@@ -29,14 +31,15 @@ _LONGEST_NUDGE = 1000
 class Notice(Model):
     """A channel's message. Others may read a channel, so it has neither the step's token nor its input."""
 
-    type: Literal["approval.requested", "member.notified", "member.mentioned", "message.posted"]
+    type: Literal["approval.requested", "approval.reminder", "member.notified", "member.mentioned", "message.posted"]
     client_message_id: str
     plan: str
     run_id: str
     step_id: str
     node_id: str
     text: str
-    link: str
+    link: str | None
+    """None for a member who could not open it."""
     member: str | None
     scope: str | None
     mentions: list[str]
@@ -46,6 +49,8 @@ class Notice(Model):
     def title(self) -> str:
         if self.type == "approval.requested":
             return f"Approval needed: {self.plan}"
+        if self.type == "approval.reminder":
+            return f"Approval still needed: {self.plan}"
         if self.type == "member.notified":
             return self.plan
         return f"{self.plan} mentions you in {self.scope}" if self.member else f"{self.plan} in {self.scope}"
@@ -53,6 +58,8 @@ class Notice(Model):
     @property
     def prose(self) -> str:
         """The text, and the link as the last paragraph. A nudge is kept short, since the link leads to the rest."""
+        if self.link is None:
+            return self.text
         too_long = self.member and len(self.text) > _LONGEST_NUDGE
         return f"{self.text[:_LONGEST_NUDGE] + '…' if too_long else self.text}\n\n{self.link}"
 
@@ -61,18 +68,19 @@ class GatewayItem(InboxItem):
     callback_url: str
 
 
-def notice_for(settings: Settings, step: StepRecord, owner: Member | Scope) -> Notice:
+def notice_for(settings: Settings, step: StepRecord, owner: Member | Scope, occasion: str = "") -> Notice:
+    """An approval may give many notices, each on an occasion of its own, and so with an id of its own."""
     request, member = step.request, owner.id if isinstance(owner, Member) else None
     assert isinstance(request, ApprovalRequest | NoticeRequest | Post)
     is_approval = isinstance(request, ApprovalRequest)
     post = request if isinstance(request, Post) else None
+    if is_approval:
+        kind = "approval.reminder" if occasion.startswith(REMINDER) else "approval.requested"
+    else:
+        kind = "member.notified" if not post else "member.mentioned" if member else "message.posted"
     return Notice(
-        type=("member.mentioned" if member else "message.posted")
-        if post
-        else "approval.requested"
-        if is_approval
-        else "member.notified",
-        client_message_id=step.client_message_id,
+        type=kind,
+        client_message_id=step.client_message_id + (f"_{occasion}" if occasion else ""),
         plan=step.plan,
         run_id=step.run_id,
         step_id=step.step_id,
@@ -146,13 +154,12 @@ async def _to_gateway(attempt: Attempt) -> str | None:
     agent = await responder_of(services, step)
     if not agent.gateway_url:
         return None
-    body = gateway_item(services.settings, step).model_dump_json()
-    return await _post(attempt, agent.gateway_url, agent.gateway_secret, body)
+    return await _post(attempt, agent.gateway_url, agent.gateway_secret, gateway_item(services.settings, step))
 
 
 async def _to_channel(attempt: Attempt) -> str | None:
     services, step = attempt.services, attempt.step
-    kind, name, identity = attempt.job.target.split("/")
+    kind, name, identity, *occasion = attempt.job.target.split("/")
     owner: Member | Scope | None
     if kind == Member.kind_name():
         owner = await directory.get(services.db, step.tenant, Member, name)
@@ -160,9 +167,13 @@ async def _to_channel(attempt: Attempt) -> str | None:
         owner = await directory.get(services.db, step.tenant, Scope, name)
     if owner is None or (channel := _channel_of(owner, identity)) is None:
         return None
-    notice = notice_for(services.settings, step, owner)
+    notice = notice_for(services.settings, step, owner, *occasion)
+    if isinstance(owner, Member) and not isinstance(step.request, ApprovalRequest):
+        reader = Caller(step.tenant, Actor(type="member", id=owner.id), owner.role)
+        if not await may_know_of_run(services, reader, step.run_id):
+            notice = notice.model_copy(update={"link": None})
     if isinstance(channel, WebhookChannel):
-        return await _post(attempt, channel.webhook, channel.secret, notice.model_dump_json())
+        return await _post(attempt, channel.webhook, channel.secret, notice)
     with services.bulkhead.take("notifier", channel.notifier):
         await attempt.begin()
         await services.notifiers.send(channel, notice.title, notice.prose)
@@ -175,11 +186,11 @@ def _channel_of(owner: Member | Scope, identity: str) -> Channel | None:
     return next((channel for channel, names in named if identity in names), None)
 
 
-async def _post(attempt: Attempt, stored_url: str, stored_secret: str | None, body: str) -> str:
+async def _post(attempt: Attempt, stored_url: str, stored_secret: str | None, body: Notice | GatewayItem) -> str:
     services, step, http = attempt.services, attempt.step, await attempt.services.http()
     url, secret = services.cipher.decrypt(stored_url), stored_secret and services.cipher.decrypt(stored_secret)
     await services.bulkhead.wait_for_room(step.tenant, url)
     with services.bulkhead.take(step.tenant, url):
         await attempt.begin()
-        await webhooks.post(http, url, secret, step.client_message_id, body)
+        await webhooks.post(http, url, secret, body.client_message_id, body.model_dump_json())
     return f"{origin(url)} took it"

@@ -64,7 +64,7 @@ def test_an_absence_needs_an_end_in_the_future_and_another_member_who_is_no_gues
     ok(admin.put("/api/members/visitor", json={"role": "guest"}))
     for given, cause in [
         (away(days=-1), "future"),
-        (away() | {"until": "9999-12-31T23:59:59-23:00"}, "three years"),
+        (away() | {"until": "9999-12-31T23:59:59-23:00"}, "before the year 9999"),
         (away() | {"until": "2030-01-01T00:00:00"}, "timezone"),
         (away("ana"), "another member"),
         (away("nobody"), "no member"),

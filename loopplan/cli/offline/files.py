@@ -21,7 +21,7 @@ from loopplan.language.source import Source, read_all
 from loopplan.language.steps.call_plan import CallPlan
 
 PLAN = "PlanVersion"
-NAMED_KINDS = ("Member", "Scope", "Agent", "Connection")
+NAMED_KINDS = ("Member", "Scope", "Agent", "Connection", "Calendar")
 SUFFIXES = (".yaml", ".yml", ".json")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _ALSO_FILLED = ("auth.basic.username", "auth.oauth2.clientId")
@@ -33,8 +33,10 @@ _MODULES = {
     "Agent": "loopplan.model.agents",
     "Skill": "loopplan.model.agents",
     "Trigger": "loopplan.model.triggers",
+    "StateRule": "loopplan.model.state_rules",
     "Connection": "loopplan.model.connections",
     "Hook": "loopplan.model.connections",
+    "Calendar": "loopplan.model.calendars",
     "PlanTest": "loopplan.cli.offline.cases",
 }
 KINDS = [PLAN, *_MODULES]
@@ -133,10 +135,21 @@ class FileChecker:
                 document.names_used = [UsedName("member", document.parsed.manager, ("manager",))]
             if kind != "PlanTest" and "id" not in source.value:
                 source.report(("id",), CompileError("field.missing", '"id" is missing', 'add "id" here'))
+            if kind == "StateRule" and document.parsed:
+                self._check_rule(document)
         else:
             hint = suggest(str(kind), KINDS, "kinds")
             source.report(("kind",), CompileError("field.invalid", "this is not a kind of document", hint))
         self.in_order.append(document)
+
+    def _check_rule(self, document: Document) -> None:
+        rule = document.parsed
+        if tie := rule.tie_among(other.parsed for other in self.in_order if other.kind == rule.kind and other.parsed):
+            document.source.report(("pattern",), CompileError("state.rule_tie", tie, "make one of them more specific"))
+        audiences = [(key, audience) for key in ("readers", "writers") if (audience := getattr(rule, key))]
+        document.names_used = [
+            UsedName(kind, name, (key, *at)) for key, one in audiences for kind, name, at in one.names()
+        ]
 
     def _callee(self, caller: Document, call: CallPlan) -> Callee | None:
         found = None if call.version and self._published else self._plans.get(call.plan)
@@ -169,7 +182,7 @@ def _fill_secrets(source: Source, model: type[StrictModel], environment: Mapping
 
 
 def names_declared(documents: Iterable[Document]) -> dict[str, set[str]]:
-    """The names of the members, scopes, agents and connections among the documents, by their kind."""
+    """The names of the members, scopes, agents, connections and calendars among the documents, by their kind."""
     declared: dict[str, set[str]] = {}
     for document in documents:
         if document.kind in NAMED_KINDS:

@@ -116,6 +116,9 @@ class Callers:
         if record and record.revoked_at is None:
             credential = Credential(type="key", id=record.id, issued_by=record.issued_by)
             if record.actor.type == "agent":
+                agent = await directory.get(self._db, record.tenant, Agent, record.actor.id)
+                if not agent or agent.status != "active":
+                    raise ApiError(401, "unauthorized", f'the agent "{record.actor.id}" is inactive')
                 return Caller(record.tenant, record.actor, "agent", credential)
             if member := await directory.get(self._db, record.tenant, Member, record.actor.id):
                 return Caller(record.tenant, record.actor, member.role, credential)
