@@ -1,6 +1,7 @@
 """Adding, changing and removing members, and their being away."""
 
 from collections.abc import Iterable
+from datetime import MAXYEAR
 
 from loopplan.base import clock
 from loopplan.base.errors import ApiError, forbidden
@@ -15,9 +16,9 @@ from loopplan.store.database import Transaction
 
 async def add(services: Services, caller: Caller, member: Member) -> Member:
     """Unlike `put`, it never replaces anyone."""
-    new = storable(services, caller, member.id, member)
-    if not new.id:
+    if not member.id:
         raise _invalid("id: a new member needs one")
+    new = storable(services, caller, member.id, member)
 
     async def work(tx: Transaction) -> Member:
         if await directory.lock(services.db, tx, caller.tenant, Member, new.id):
@@ -67,6 +68,9 @@ async def set_away(services: Services, caller: Caller, member_id: str, away: Awa
     require_self_or_admin(caller, member_id)
     if away and away.until <= clock.now():
         raise _invalid("until: it must be in the future")
+    if away and away.until.year == MAXYEAR:
+        # In another time zone it could be out of range, and every list of members would fail.
+        raise _invalid(f"until: it must be before the year {MAXYEAR}")
 
     async def work(tx: Transaction) -> Member:
         member = await locked(services, tx, caller.tenant, Member, member_id)
