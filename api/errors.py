@@ -49,7 +49,7 @@ def _invalid(error: RequestValidationError) -> ApiError:
     return ApiError(422, "request.invalid", "; ".join(f"{f['path']}: {f['message']}" for f in fields[:5]), fields)
 
 
-async def _respond(_request: Request, error: Exception) -> JSONResponse:
+async def respond(_request: Request, error: Exception) -> JSONResponse:
     refusal = as_refusal(error)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if refusal.retry_after is not None:
@@ -61,4 +61,4 @@ async def _respond(_request: Request, error: Exception) -> JSONResponse:
 
 def handle_errors(app: FastAPI) -> None:
     for kind in (ApiError, RequestValidationError, HTTPException, StoreError, RPCError, Exception):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.exceptions import HTTPException
 
 from api.console import site
 from api.errors import handle_errors
@@ -33,6 +34,7 @@ def create_app(services: Services) -> FastAPI:
     app.state.services = services
     app.state.mcp_server = None
     handle_errors(app)
+    app.add_exception_handler(HTTPException, site.respond_to_http_error)
     app.add_middleware(Admission, places=services.settings.max_requests)
     app.add_middleware(RequestTelemetry, timer=services.instruments.requests)
     app.include_router(monitoring.health_router)

@@ -1,40 +1,18 @@
-"""How numbers, users' values and an agent's Markdown are written in a page."""
+"""How numbers, short texts and an agent's Markdown are written in a page."""
 
 import html
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from markdown_it import MarkdownIt
-from pydantic_core import to_json
 
-from loopplan.base import jsontext, limits
-from loopplan.language import number_text
+from api.console import values
+from loopplan.base import jsontext
 from loopplan.language.times import parse_until
 from loopplan.model.agents import without_platform_keys
 from loopplan.services.dialogue import phrasebook
-
-_MOST_FIELDS = 300
-_DEEPEST_FIELD = 4
-_MOST_INDENTED = 256 * limits.KIB
-
-
-def fits_as_fields(value: Any) -> bool:
-    """Whether a value is small and flat enough to be easier to read as fields than as JSON."""
-    level, count = [value], 0
-    for _ in range(_DEEPEST_FIELD + 1):
-        nested = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
-        level = list(islice((item for items in nested for item in items), _MOST_FIELDS + 1))
-        if (count := count + len(level)) > _MOST_FIELDS:
-            return False
-    return not level
-
-
-def as_json(value: Any) -> str:
-    # Indenting a deep value can make it a hundred times as long.
-    return to_json(value, indent=2 if jsontext.size(value) <= _MOST_INDENTED else None).decode()
 
 
 def brief(value: Any, length: int = 80) -> str:
@@ -98,15 +76,14 @@ def markdown(text: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    "fits_as_fields": fits_as_fields,
-    "as_json": as_json,
+    "lay_out": values.lay_out,
     "json_size": jsontext.size,
     "brief": brief,
     "own_fields": without_platform_keys,
     "request_rows": phrasebook.rows,
     "markdown": markdown,
     "number": number,
-    "readable_number": number_text.of_number,
+    "readable_number": values.readable_number,
     "short_number": short_number,
     "duration": duration,
     "due": due,

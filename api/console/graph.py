@@ -42,9 +42,11 @@ class Slot:
     """Where a lane goes on to."""
 
 
-def arrange(entry: str, names: list[str], links: list[LayoutLink]) -> tuple[dict[str, Slot], list[list[Slot]]]:
+def arrange(
+    entry: str, names: list[str], links: list[LayoutLink], width: int
+) -> tuple[dict[str, Slot], list[list[Slot]]]:
     """Each node's slot, and for each link the slots that it passes through after its source."""
-    nodes = {name: Slot(row, NODE_WIDTH) for name, row in _rows(entry, names, links).items()}
+    nodes = {name: Slot(row, width) for name, row in _rows(entry, names, links).items()}
     lanes: dict[tuple[str, int], Slot] = {}
     courses = []
     with_lanes = _lanes_needed(nodes, links) <= _MOST_LANES
@@ -127,6 +129,9 @@ _LOOP_GAP = 20
 _FAILURES = ("failed", "timed_out", "exhausted")
 _BRANCHING = ("parallel", "fan_out", "loop", "branches", "for_each", "repeat")
 _DRAWINGS_REMEMBERED = 64
+_BESIDE_NAME = 54
+_SMALL = 11.5 / 13
+"""An id on two lines is set in a smaller type."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +144,8 @@ class DrawnEdge:
     merges_at: Slot | None = None
     """The lane in which it joins another edge to the same node, and where its path ends."""
     opens_branch: bool = False
+    is_shared: bool = False
+    """Another port of its source leads the same way, so even `completed` needs its label."""
 
     @property
     def whole_path(self) -> str:
@@ -164,6 +171,9 @@ class Drawing:
     height: float
     boxes: dict[str, tuple[float, float]]
     """The upper left corner of each node."""
+    node_width: int
+    names: dict[str, list[str]]
+    """Each node's whole id, on one line or two."""
     edges: list[DrawnEdge]
     catch_alls: list[str]
     """Failing ends that take the failure ports of several nodes. Those edges would hide the rest, and are not drawn."""
@@ -183,7 +193,10 @@ def draw(plan: Plan) -> Drawing:
     shown = [(s, port, route) for s, port, route in routes if port not in _FAILURES or caught[route.node] < 2]
     forward = [found for found in shown if found[2].port != "next"]
     links = [LayoutLink(source, route.node, _is_main(plan, port, route)) for source, port, route in forward]
-    nodes, courses = arrange(plan.entry.node, list(plan.nodes), links)
+    names = {name: _lines(name) for name in plan.nodes}
+    longest = max(_text_width(line) * (_SMALL if len(lines) > 1 else 1) for lines in names.values() for line in lines)
+    width = max(NODE_WIDTH, 2 * round((longest + _BESIDE_NAME) / 2))
+    nodes, courses = arrange(plan.entry.node, list(plan.nodes), links, width)
     slots = {*nodes.values(), *(slot for course in courses for slot in course)}
     lefts: dict[int, float] = defaultdict(lambda: float("inf"))
     for slot in slots:
@@ -195,10 +208,31 @@ def draw(plan: Plan) -> Drawing:
         left=left,
         width=right - left,
         height=_top(max(lefts)) + NODE_HEIGHT + 2 * _MARGIN,
-        boxes={name: (slot.x - NODE_WIDTH / 2, _top(slot.row)) for name, slot in nodes.items()},
+        boxes={name: (slot.x - width / 2, _top(slot.row)) for name, slot in nodes.items()},
+        node_width=width,
+        names=names,
         edges=edges,
         catch_alls=[name for name, count in caught.items() if count > 1],
     )
+
+
+def _text_width(text: str) -> float:
+    """An estimate, for a sans-serif type of 13 pixels."""
+    return sum(
+        12.5 if letter in "mwMW" else 9.8 if letter.isupper() else 4.6 if letter in "fijlrt-" else 7.8
+        for letter in text
+    )
+
+
+def _lines(name: str) -> list[str]:
+    """An id is never cut, because two that differ only at the end would look the same."""
+    if _text_width(name) <= NODE_WIDTH - _BESIDE_NAME:
+        return [name]
+    middle = len(name) // 2
+    breaks = [at for at in range(1, len(name)) if name[at - 1] in "_-" or name[at].isupper()]
+    at = min(breaks, key=lambda at: abs(at - middle), default=middle)
+    at = at if abs(at - middle) <= 5 else middle
+    return [name[:at], name[at:]]
 
 
 def _fails(plan: Plan, route: Route) -> bool:
@@ -225,7 +259,7 @@ def _forward_edges(
         start, together, placed = nodes[source], Counter(course[0] for _, _, course in ways), Counter[Slot]()
         for port, route, course in ways:
             # Each edge leaves on the side that it is going to, and the straight one from the middle.
-            x = start.x + max(min(course[0].x - start.x, NODE_WIDTH * 0.38), -NODE_WIDTH * 0.38)
+            x = start.x + max(min(course[0].x - start.x, start.width * 0.38), -start.width * 0.38)
             y = _top(start.row) + NODE_HEIGHT
             # Labels of several edges that run together are stacked.
             shift = (placed[course[0]] - (together[course[0]] - 1) / 2) * 13
@@ -234,9 +268,8 @@ def _forward_edges(
             label_at = label_x, y + (_ROW - NODE_HEIGHT) / 2 + shift + 1
             merges_at = course[-1] if course[-1].below else None
             opens = plan.nodes[source].type in _BRANCHING and port not in ("completed", *_FAILURES)
-            edges.append(
-                DrawnEdge(source, port, route.node, f"M{x:g} {y:g}{_curves(x, y, course)}", label_at, merges_at, opens)
-            )
+            path = f"M{x:g} {y:g}{_curves(x, y, course)}"
+            edges.append(DrawnEdge(source, port, route.node, path, label_at, merges_at, opens, together[course[0]] > 1))
     return edges
 
 
@@ -271,14 +304,17 @@ def _returning_edges(
         rows = range(loop.row, max(nodes[source].row for source, _ in returning[name]) + 1)
         lane = min(lefts[row] for row in rows) - _LOOP_GAP
         lefts.update(dict.fromkeys(rows, lane))
-        side, top = loop.x - NODE_WIDTH / 2, _top(loop.row)
+        side, top = loop.x - loop.width / 2, _top(loop.row)
         if side == firsts[loop.row]:
             last_leg = f"V{top + NODE_HEIGHT / 2 + 8:g}q0 -8 8 -8H{side - 1:g}"
         else:
             # Over its neighbours, or the edge would seem to come from one of them.
             last_leg = f"V{top - 7:g}q0 -8 8 -8H{side + 10:g}q6 0 6 6V{top - 1:g}"
+        together, placed = Counter(source for source, _ in returning[name]), Counter[str]()
         for source, port in returning[name]:
-            x, y = nodes[source].x - NODE_WIDTH / 2 + 14, _top(nodes[source].row) + NODE_HEIGHT
+            x, y = nodes[source].x - loop.width / 2 + 14, _top(nodes[source].row) + NODE_HEIGHT
             path = f"M{x:g} {y:g}v8q0 8 -8 8H{lane + 8:g}q-8 0 -8 -8{last_leg}"
-            edges.append(DrawnEdge(source, port, name, path, (x + 4, y + 26)))
+            label_at = x + 4, y + 14 + 12 * placed[source] + (12 if together[source] == 1 else 0)
+            placed[source] += 1
+            edges.append(DrawnEdge(source, port, name, path, label_at, is_shared=together[source] > 1))
     return edges

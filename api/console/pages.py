@@ -12,9 +12,10 @@ from urllib.parse import quote, urlencode
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
 
 from api.console import formats
-from loopplan.base.errors import ApiError, not_found
+from loopplan.base.errors import ApiError
 
 router = APIRouter()
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -45,7 +46,7 @@ def address(name: str) -> str:
 @router.get("/static/{name}")
 async def serve(name: str, v: str = "") -> Response:
     if not (asset := _assets().get(name)):
-        raise not_found("file", name)
+        raise HTTPException(404)
     caching = "public, max-age=31536000, immutable" if v == asset.version else "no-cache"
     headers = {"Cache-Control": caching, "X-Content-Type-Options": "nosniff"}
     return Response(asset.content, media_type=asset.media_type, headers=headers)

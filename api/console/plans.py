@@ -6,24 +6,20 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import ValidationError
 
-from api.console import graph, start_form
+from api.console import forms, graph
 from api.console.pages import url
 from api.console.visits import ROWS, TheForm, TheVisit, Visit, page_router, redirect, refusal_of
 from api.dependencies import Cursor
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
-from loopplan.model.agents import Agent
-from loopplan.model.directory import Listed, Member, Scope
-from loopplan.services.directory import operations
 from loopplan.services.runs import plans
 from loopplan.services.runs.plans import Published
 from loopplan.services.runs.start import RunRequest, start_run
 
 router = page_router()
 _Version = Annotated[int | None, Query(ge=1, lt=2**31)]
-_DIRECTORY: dict[str, type[Listed]] = {"member": Member, "agent": Agent, "scope": Scope}
 _VERSIONS_LISTED = 8
-_NAMES_SUGGESTED = 200
+_INPUT = "input"
 
 
 @router.get("/plans")
@@ -34,25 +30,29 @@ async def list_plans(visit: TheVisit, cursor: Cursor = None) -> Response:
 
 @router.get("/plans/{name}")
 async def show_plan(visit: TheVisit, name: str, version: _Version = None, cursor: Cursor = None) -> Response:
-    return await _page(visit, await plans.read_published(visit.services, visit.caller, name, version), cursor)
+    published = await plans.read_published(visit.services, visit.caller, name, version)
+    return await _page(visit, published, await forms.prepare(visit, published.plan.input, _INPUT), cursor=cursor)
 
 
 @router.post("/plans/{name}")
 async def start(visit: TheVisit, form: TheForm, name: str, version: _Version = None) -> Response:
     published = await plans.read_published(visit.services, visit.caller, name, version)
     current = await plans.read_published(visit.services, visit.caller, name)
+    key = form.get("key", "").strip()
     if form.get("current", str(current.record.version)) != str(current.record.version):
         message = "a new version was published while this form was open; check the form, and start again"
-        return await _page(visit, current, None, form, ApiError(409, "plan.changed", message))
+        filled = await forms.read(visit, current.plan.input, _INPUT, form)
+        return await _page(visit, current, filled, key, ApiError(409, "plan.changed", message))
+    filled = await forms.read(visit, published.plan.input, _INPUT, form)
+    if filled.problems:
+        return await _page(visit, published, filled, key)
     try:
-        plan_input = start_form.read(start_form.controls(published.plan.input), form)
-        key = form.get("key", "").strip() or None
-        request = RunRequest(plan=name, version=published.record.version, input=plan_input, key=key)
+        request = RunRequest(plan=name, version=published.record.version, input=filled.value, key=key or None)
         # A double click starts one run. Going back and changing the input starts another.
         once = jsontext.digest([form.get("once") or secrets.token_hex(16), request.model_dump()])
         run = await start_run(visit.services, visit.caller, request, once)
     except (ApiError, ValidationError) as error:
-        return await _page(visit, published, None, form, refusal_of(error))
+        return await _page(visit, published, filled, key, refusal_of(error))
     return redirect(url("runs", run.run_id))
 
 
@@ -65,28 +65,22 @@ async def retire(visit: TheVisit, name: str) -> Response:
 async def _page(
     visit: Visit,
     published: Published,
-    cursor: str | None,
-    form: dict[str, str] | None = None,
+    form: forms.Form,
+    key: str = "",
     refusal: ApiError | None = None,
+    cursor: str | None = None,
 ) -> Response:
     services, caller, name = visit.services, visit.caller, published.record.name
-    controls = start_form.controls(published.plan.input)
-    suggestions = {
-        kind: (await operations.page(services, caller, _DIRECTORY[kind], None, _NAMES_SUGGESTED)).items
-        for kind in start_form.types_in(controls) & _DIRECTORY.keys()
-    }
     return await visit.page(
         "plan",
-        refusal.status if refusal else 200,
+        refusal.status if refusal else 422 if form.problems else 200,
         record=published.record,
         plan=published.plan,
         current=await plans.read_published(services, caller, name),
         versions=await plans.list_versions(services, caller, name, cursor, _VERSIONS_LISTED),
         drawing=await graph.drawing_of(published),
-        controls=controls,
-        suggestions=suggestions,
-        form=form or {},
+        form=form,
+        key=key,
         once=secrets.token_hex(16),
         refusal=refusal,
-        problems=start_form.problems_in(refusal, controls) if refusal else {},
     )

@@ -2,7 +2,9 @@
 
 import hmac
 import logging
+import re
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -22,6 +24,7 @@ from loopplan.services.container import Services
 from loopplan.services.dialogue import guests
 from loopplan.services.directory import sign_in
 from loopplan.services.runs import overview
+from loopplan.store.database import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,9 @@ ROWS = 50
 LIVE_SECONDS = 25
 """How long a live page's request waits for a change. Proxies tend to give up at 30 or 60."""
 _MOST_FORM_FIELDS = 10_000
+_MOST_FIELDS_SHOWN = 500
+# Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first.
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
 def form_token(cookie: str) -> str:
@@ -90,7 +96,9 @@ class _PageRoute(APIRoute):
             request = BoundedRequest(request.scope, request.receive)
             try:
                 if request.method == "POST":
-                    request.state.form = await _guarded_form(request)
+                    request.state.form = await _read_form(request)
+                    if (instead := _guard(request, request.state.form)) is not None:
+                        return instead
                 return await handle(request)
             except Exception as error:
                 return _refused(request, refusal_of(error))
@@ -102,23 +110,49 @@ def page_router() -> APIRouter:
     return APIRouter(route_class=_PageRoute)
 
 
-async def _guarded_form(request: Request) -> dict[str, str]:
-    if not (cookie := request.cookies.get(COOKIE)):
-        if request.scope["path"] == "/sign-in":
-            message = "the browser sent no cookie; allow cookies, and use the console's https address if it has one"
-            raise ApiError(403, "sign_in.no_cookie", message)
-        raise ApiError(401, "unauthorized", "the session has ended")
+async def _read_form(request: Request) -> dict[str, str]:
     try:
         pairs = parse_qsl((await request.body()).decode(), errors="strict", max_num_fields=_MOST_FORM_FIELDS)
     except ValueError as error:
         raise ApiError(422, "request.invalid", f"the form cannot be read: {error}") from None
     # Browsers send every line break of a text area as CRLF.
-    form = {name: value.replace("\r\n", "\n") for name, value in pairs}
+    return {name: value.replace("\r\n", "\n") for name, value in pairs}
+
+
+def _guard(request: Request, form: dict[str, str]) -> Response | None:
+    """None if the form may be acted on."""
+    is_sign_in = request.scope["path"] == "/sign-in"
+    if not (cookie := request.cookies.get(COOKIE)):
+        if is_sign_in:
+            message = "the browser sent no cookie; allow cookies, and use the console's https address if it has one"
+            raise ApiError(403, "sign_in.no_cookie", message)
+        raise ApiError(401, "unauthorized", "the session has ended")
+    if not _from_elsewhere(request) and hmac.compare_digest(form.pop("csrf", "").encode(), form_token(cookie).encode()):
+        return None
+    if is_sign_in and _from_own_page(request):
+        # Another tab has changed the cookie, most likely by signing in. If not, the page asked for leads back here.
+        target = form.get("next", "")
+        if "code" in form:
+            return redirect(url("sign-in", code=form["code"], next=target))
+        return redirect(own_page(target))
+    raise ApiError(403, "form.stale", "the form is out of date or came from elsewhere; reload its page")
+
+
+def _from_elsewhere(request: Request) -> bool:
     # Cookies are shared between the ports and sub-domains of a site, so a neighbour could plant one that it knows.
-    from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
-    if from_elsewhere or not hmac.compare_digest(form.pop("csrf", "").encode(), form_token(cookie).encode()):
-        raise ApiError(403, "form.stale", "the form is out of date or came from elsewhere; reload its page")
-    return form
+    return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+
+
+def _from_own_page(request: Request) -> bool:
+    """Over plain HTTP, a browser sends Sec-Fetch-Site only to loopback."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    return request.headers.get("origin", "").partition("://")[2] == request.headers.get("host")
+
+
+def own_page(target: str) -> str:
+    """The target if it is on this site, or else the start page."""
+    return target if _OWN_PAGE.fullmatch(target) else "/"
 
 
 def refusal_of(error: Exception) -> ApiError:
@@ -142,11 +176,31 @@ def reworded(request: Request, refusal: ApiError) -> ApiError:
 
 
 def _refused(request: Request, refusal: ApiError) -> Response:
-    if "text/event-stream" in request.headers.get("accept", ""):
+    if "text/event-stream" in request.headers.get("accept", "") or "x-requested-with" in request.headers:
         return JSONResponse(reworded(request, refusal).body(), refusal.status)
-    if refusal.status == 401:
-        return redirect(url("sign-in", next=_page_to_return_to(request)))
-    return render(request, "refused", refusal.status, **_frame(request), refusal=_for_visitor(request, refusal))
+    page, unsent = _page_to_return_to(request), _unsent(request)
+    if refusal.status == 401 and not unsent:
+        return redirect(url("sign-in", next=page))
+    shown = {"refusal": _for_visitor(request, refusal), "unsent": unsent, "form_page": None}
+    if request.method == "POST" and (refusal.status == 401 or refusal.code == "form.stale"):
+        shown["form_page"] = own_page(page)
+    return render(request, "refused", refusal.status, **_frame(request), **shown)
+
+
+def _unsent(request: Request) -> list[tuple[str, str]]:
+    """What was typed into a form that is to be kept, for a browser in which no script has kept it."""
+    form: dict[str, str] = getattr(request.state, "form", {})
+    if "keep" not in form or not _from_own_page(request):
+        return []
+    typed = (pair for pair in form.items() if pair[0] not in ("csrf", "keep", "once", "current"))
+    return list(typed)[:_MOST_FIELDS_SHOWN]
+
+
+async def unknown_address(request: Request) -> Response:
+    """For a link that was cut off or mistyped."""
+    with suppress(ApiError, StoreError):
+        await _visit(request, request.app.state.services)
+    return _refused(request, ApiError(404, "not_found", "this address leads nowhere; the link may have been cut off"))
 
 
 def _page_to_return_to(request: Request) -> str:

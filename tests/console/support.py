@@ -65,6 +65,28 @@ def expense():
     )
 
 
+LINE = {
+    "sku": "string",
+    "item": "string",
+    "quantity": "integer",
+    "unitPrice": {"type": "number", "required": True, "description": "In euros, before tax"},
+    "total": "number",
+}
+
+
+def order(**more):
+    """A list of steps in which Ana is shown all of the input: the lines of an order, and any more fields."""
+    fields = {"lines": {"type": "array", "required": True, "items": {"type": "object", "properties": LINE}}} | more
+    ask = {"id": "approve", "requestApproval": {"assignee": "ana", "summary": "Place this order?"}}
+    shown = {name: f"{{{{ input.{name} }}}}" for name in fields}
+    return {"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "input": fields, "steps": [ask | {"with": shown}]}
+
+
+def lines(count):
+    line = {"item": "Standing desk in oak, 160 by 80 cm", "quantity": 12, "unitPrice": 1249.5, "total": 14994}
+    return [{"sku": f"DK-{1000 + number}"} | line for number in range(count)]
+
+
 def long_plan(length):
     """Approvals and messages in turn. Every rejection leads to one end."""
     names = [f"step_{number}" for number in range(length)]

@@ -86,6 +86,15 @@ async def page(services: Services, caller: Caller, kind: type[L], cursor: str | 
     return await directory.page(services.db, caller.tenant, kind, cursor, limit)
 
 
+async def unknown_names(services: Services, caller: Caller, kind: type[Listed], names: set[str]) -> set[str]:
+    """Those of the names that no document of this kind goes by."""
+    _require_reader(caller, kind)
+    found = await directory.named(services.db, caller.tenant, names, [kind]) if names else []
+    fold = str.casefold if kind is Member else str
+    known = {fold(name) for document in found for name in document.names()}
+    return {name for name in names if fold(name) not in known}
+
+
 def _require_reader(caller: Caller, kind: type[Listed]) -> None:
     caller.require("admin" if kind in (Connection, Hook) else "member")
 
