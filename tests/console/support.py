@@ -5,11 +5,13 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 
 from tests.support.plans import COUNT, TEXT, approval, edge, message, node, plan, ref, takes
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = """<img src=x onerror="alert(1)"></textarea></title><script>alert(2)</script>{{ 7*7 }}"""
 _NO_CALLS_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

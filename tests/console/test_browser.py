@@ -5,7 +5,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.support import MARKUP, chromium, expense, long_plan
+from tests.console.support import MARKUP, chromium, expense, lines, long_plan, order
 from tests.state.plans import next_run
 from tests.support.deployment import Deployment, eventually, ok
 from tests.support.dialogue import Chat, add_classifier, proposing
@@ -260,7 +260,7 @@ def test_every_page_fits_a_phone_in_chinese(team, visit, model):
             "/state/intake",
             "/state/wakes",
         ),
-        f"/state/events/{event}",
+        *("/connections", "/connections/hooks", "/plans/p", f"/state/events/{event}"),
     ):
         page.goto(address)
         expect(page.locator("#nav")).to_contain_text("待办")
@@ -282,3 +282,127 @@ def test_a_start_form_left_open_starts_nothing_and_a_plan_can_be_retired_on_a_ph
     press(page, "Retire")
     press(page, "Retire")
     expect(page.get_by_text("This plan is retired")).to_be_visible()
+
+
+PHONE = {"viewport": {"width": 360, "height": 700}}
+
+
+def open_order(team, visit):
+    run = team.start(order(), input={"lines": lines(30)})
+    team.item(team.ana, run)
+    page = visit(team.ana, f"/inbox/{run}/approve", **PHONE)
+    page.get_by_label("Comment").fill("Only if it ships by May")
+    return run, page
+
+
+def allow_failed_requests(visit):
+    visit.errors[:] = [error for error in visit.errors if "Failed to load resource" not in error]
+
+
+def test_a_long_order_fits_a_phone_and_its_refusal_and_outcome_are_in_sight(team, visit):
+    _, page = open_order(team, visit)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    total = page.get_by_role("cell", name="14,994").last.bounding_box()
+    assert total["x"] + total["width"] < 360
+    page.get_by_label("Comment").evaluate("box => box.value = 'x'.repeat(10001)")
+    press(page, "Reject")
+    expect(page.get_by_text("Your decision was not recorded")).to_be_in_viewport()
+    page.get_by_label("Comment").fill("Fine")
+    press(page, "Approve")
+    expect(page.get_by_text("Approved by ana")).to_be_in_viewport()
+    expect(page.get_by_text("not recorded")).to_have_count(0)
+    page.reload()
+    expect(page.get_by_text("Approved by ana")).to_be_in_viewport()
+    allow_failed_requests(visit)
+
+
+def test_a_decision_outlives_a_dropped_connection_and_an_ended_session(team, visit):
+    run, page = open_order(team, visit)
+    page.context.set_offline(True)
+    press(page, "Reject")
+    expect(page.get_by_text("The server did not reply")).to_be_in_viewport()
+    page.context.set_offline(False)
+    page.context.clear_cookies()
+    press(page, "Reject")
+    expect(page.locator(".unsent")).to_contain_text("Your session has ended, so nothing was sent")
+    page.locator(".unsent").get_by_role("link", name="Sign in").click()
+    page.fill("[name=key]", team.ana.key)
+    page.press("[name=key]", "Enter")
+    expect(page.get_by_text("You chose: Reject")).to_be_in_viewport()
+    expect(page.get_by_label("Comment")).to_have_value("Only if it ships by May")
+    assert team.read(run)["status"] == "running"
+    press(page, "Reject")
+    expect(page.locator("blockquote")).to_have_text("Only if it ships by May")
+    allow_failed_requests(visit)
+
+
+def test_forms_recover_when_another_tab_has_signed_in_again(team, visit):
+    _, page = open_order(team, visit)
+    plain, other = page.context.new_page(), page.context.new_page()
+    plain.goto("/plans")
+    page.context.clear_cookies()
+    other.goto("/plans")
+    other.fill("[name=key]", team.ana.key)
+    other.press("[name=key]", "Enter")
+    other.wait_for_url("**/plans")
+    press(plain, "Sign out")
+    expect(plain.get_by_role("link", name="Open the page again")).to_be_visible()
+    plain.wait_for_load_state()
+    plain.reload()
+    expect(plain.get_by_role("heading", level=1)).to_have_text("Plans")
+    press(page, "Approve")
+    expect(page.get_by_text("You chose: Approve")).to_be_visible()
+    press(page, "Approve")
+    expect(page.locator("blockquote")).to_have_text("Only if it ships by May")
+    allow_failed_requests(visit)
+
+
+def test_a_live_page_says_why_it_has_stopped(team, visit):
+    page = visit(team.ana, "/inbox")
+    shown_again = "document.dispatchEvent(new Event('visibilitychange'))"
+    ok(team.admin.put("/api/members/ana", json={"role": "guest"}))
+    eventually(lambda: page.request.get("/inbox").status == 403)
+    page.evaluate(shown_again)
+    expect(page.locator(".stopped")).to_contain_text("may not do this")
+    page.context.clear_cookies()
+    page.evaluate(shown_again)
+    expect(page.locator(".stopped")).to_contain_text("Your session has ended")
+    expect(page.get_by_text("The connection is lost")).to_be_hidden()
+    allow_failed_requests(visit)
+
+
+def test_rows_defaults_and_local_times_are_edited_and_survive_a_reload(team, visit):
+    ship = {"type": "object", "properties": {"city": "string", "zip": "string?", "tags": "[string]?"}}
+    stops = {"type": "array", "items": ship, "default": [{"city": "Bern"}, {"city": "Chur", "tags": ["cold"]}]}
+    at, within = {"type": "timestamp", "default": "2027-07-01T09:00:00Z"}, {"type": "duration", "default": "PT90M"}
+    home = ship | {"default": {"city": "Bern", "zip": "3000"}}
+    team.publish(order(stops=stops, ship=home, at=at, until="timestamp", within=within))
+    page = visit(team.ana, "/plans/p", timezone_id="Asia/Shanghai", **PHONE)
+
+    def control(path):
+        return page.locator(f'[name="input.{path}"]')
+
+    expect(control("at")).to_have_value("2027-07-01T17:00")
+    control("ship.city").fill("Basel")
+    page.locator('[data-row="input.stops.0"] > .remove').click()
+    page.locator('[data-list="input.stops"] > .add').click()
+    page.keyboard.type("Sion")
+    page.locator('[data-list="input.stops.3.tags"] > .add').click()
+    page.keyboard.type("dry")
+    page.reload()
+    expect(page.get_by_text("has been restored")).to_be_visible()
+    press(page, "Start")
+    expect(control("until")).to_be_focused()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    control("until").fill("2027-12-24T08:00")
+    press(page, "Start")
+    expect(page.locator("#input")).to_contain_text("24 Dec 2027, 08:00")
+    assert team.read(page.url.rpartition("/")[2])["input"] == {
+        "lines": [],
+        "stops": [{"city": "Chur", "tags": ["cold"]}, {"city": "Sion", "tags": ["dry"]}],
+        "ship": {"city": "Basel", "zip": "3000"},
+        "at": "2027-07-01T09:00:00Z",
+        "until": "2027-12-24T00:00:00Z",
+        "within": "PT90M",
+    }
+    allow_failed_requests(visit)

@@ -5,9 +5,11 @@ import pytest
 
 from api.console.dashboard import Chart
 from api.console.graph import NODE_HEIGHT, NODE_WIDTH, draw
-from tests.console.support import long_plan
+from loopplan.language.compiler import compile_plan
+from loopplan.language.source import read_one
+from tests.console.support import EXAMPLES, long_plan
 from tests.kernel.generated import Generator
-from tests.support.plans import compiled, review
+from tests.support.plans import compiled, message, plan, review
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -30,6 +32,37 @@ def test_the_main_path_is_straight_and_edges_to_one_end_share_their_way(written)
     assert len({x for name, (x, _) in drawing.boxes.items() if name not in ("refused", "failure")}) == 1
     assert sum(len(edge.path) for edge in drawing.edges) < 150 * len(drawing.boxes)
     assert drawing.catch_alls == ["failure"]
+
+
+def example(name):
+    return compile_plan(read_one((EXAMPLES / name / f"{name}.yaml").read_bytes()), lambda call: None).plan
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("refund", ["assess", "approve", "pay", "return_2"]),
+        ("batch-review", ["each", "screen", "review", "return_1"]),
+        ("revise", ["round", "draft", "review", "setVariable_1", "return_1"]),
+        ("two-of-three", ["parallel_1", "third", "fail_3", "setVariable_3", "return_1"]),
+    ],
+)
+def test_steps_are_drawn_from_top_to_bottom_as_they_were_written(name, steps):
+    tops = [draw(example(name)).boxes[step][1] for step in steps]
+    assert tops == sorted(set(tops))
+
+
+def test_an_edge_is_labelled_with_every_port_that_it_serves():
+    labels = [label.text for label in draw(example("batch-review")).labels]
+    assert labels == ["do", "completed", "failed", "approved, rejected", "skipped"]
+
+
+def test_long_ids_are_drawn_whole():
+    first, second = (f"{'post_the_invoice_' * 2}{end}" for end in ("to_europe", "to_asia"))
+    written = plan([message(first), message(second)], [f"{first}.completed > {second}", f"{second}.completed > done"])
+    drawing = draw(compiled(written).plan)
+    assert ["".join(drawing.names[name]) for name in (first, second)] == [first, second]
+    assert drawing.node_width > NODE_WIDTH
 
 
 def test_bars_stack_and_lines_keep_their_gaps():

@@ -1,9 +1,11 @@
+import html
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from loopplan.cli.stack.daemon import free_port
-from tests.console.support import MARKUP, expense, signed_in, text_of
+from tests.console.support import MARKUP, Visitor, expense, signed_in, text_of
 from tests.support.deployment import User
 
 
@@ -17,13 +19,13 @@ def run(team):
 def test_the_inbox_lists_what_waits_for_me_oldest_first(team, ana, boss, run):
     team.item(team.ana, team.start(input={"note": "a lamp", "cents": 30}))
     listed = ana.read("/inbox")
-    assert listed.index("Pay for a desk? note a desk cents 12950") < listed.index("Pay for a lamp?")
+    assert listed.index("Pay for a desk? note a desk cents 12,950") < listed.index("Pay for a lamp?")
     assert "Nothing waits for you" in boss.read("/inbox")
 
 
 def test_opening_an_item_decides_nothing_and_shows_no_token(team, ana, run):
     page = ana.get(f"/inbox/{run}/approve", params={"decision": "approved", **ana.hidden("/chat")})
-    assert "note a desk cents 12950" in text_of(page)
+    assert "note a desk cents 12,950" in text_of(page)
     assert team.item(team.ana, run)["token"] not in page.text
 
 
@@ -57,6 +59,57 @@ def test_only_the_assignee_decides_and_another_tenant_sees_nothing(team, deploym
 def test_a_refused_form_keeps_its_comment(ana, run):
     response = ana.submit(f"/inbox/{run}/approve", decision="approved", comment="x" * 10_001)
     assert response.status_code == 422 and "x" * 10_001 in response.text and "10000 characters" in response.text
+
+
+def test_a_refusal_and_an_outcome_come_before_the_heading_and_differ(ana, run):
+    refused = ana.submit(f"/inbox/{run}/approve", decision="approved", comment="x" * 10_001).text.partition("<h1")[0]
+    assert "Your decision was not recorded" in refused and "Approved by" not in refused
+    approved = ana.submit(f"/inbox/{run}/approve", decision="approved").text.partition("<h1")[0]
+    assert "Approved by ana" in approved and "not recorded" not in approved
+
+
+def test_back_to_the_inbox_keeps_the_query_that_one_came_with(ana, run):
+    def address(page, pattern):
+        return html.unescape(re.search(pattern, page.text)[1])
+
+    item = ana.get(address(ana.get("/inbox?q=a+desk&plan=p&seen=0-"), r'class="whole" href="([^"]+)"'))
+    decided = ana.submit(address(item, r'action="(/inbox/[^"]+)"'), decision="approved")
+    assert address(decided, r'href="([^"]+)">Back to the inbox') == "/inbox?q=a+desk&plan=p"
+
+
+def test_without_scripts_a_decision_sent_after_the_session_ended_is_shown_back(team, ana, run):
+    page = f"/inbox/{run}/approve"
+    sent = ana.hidden(page) | {"decision": "rejected", "comment": "Keep me"}
+    ana.cookies.clear()
+    told = ana.post(page, data=sent, headers={"Sec-Fetch-Site": "same-origin", "Referer": team.ana.url + page})
+    assert told.status_code == 401 and "Your session has ended" in text_of(told) and f'href="{page}"' in told.text
+    assert "decision rejected comment Keep me" in text_of(told)
+    assert "Keep me" not in ana.post(page, data=sent, headers={"Sec-Fetch-Site": "cross-site"}).text
+
+
+def test_a_link_that_was_cut_off_shows_a_page_but_programs_still_get_json(ana, run):
+    for address in (
+        f"/inbox/{run}",
+        f"/inbox/{run}/",
+        f"/inbox/{run}/appr",
+        "/inb",
+        "/static/x",
+        f"/runs/{run}/cancel",
+    ):
+        page = ana.get(address)
+        assert page.status_code == 404 and "There is nothing here" in text_of(page) and "Sign out" in page.text, address
+    assert "There is nothing here" in text_of(Visitor(ana.base_url).get("/inb"))
+    for address in ("/api/none", "/mcp/none/none", "/hooks/none"):
+        assert ana.get(address).json()["code"] == "not_found"
+
+
+def test_a_second_link_that_was_opened_while_signed_out_leads_to_its_page(team, run):
+    visitor, own = Visitor(team.ana.url), {"Sec-Fetch-Site": "same-origin"}
+    second = visitor.hidden(f"/inbox/{run}/approve") | {"key": team.ana.key}
+    visitor.sign_in(team.ana.key, "/runs")
+    assert visitor.post("/sign-in", data=second, headers=own).url.path == f"/inbox/{run}/approve"
+    elsewhere = visitor.post("/sign-in", data=second | {"next": "//a.test"}, headers=own, follow_redirects=False)
+    assert elsewhere.headers["location"] == "/"
 
 
 def test_without_temporal_the_form_comes_back_with_its_comment(team, deployment, run):

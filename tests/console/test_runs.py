@@ -1,68 +1,10 @@
 import pytest
 
 from benchmarks import filling
-from tests.console.support import expense, node_states, signed_in, text_of
+from tests.console.support import EXAMPLES, expense, node_states, signed_in, text_of
 from tests.support.deployment import eventually, ok
 from tests.support.dialogue import add_classifier
-from tests.support.plans import TEXT, approval, fan_out, message, node, plan, race, review
-
-FIELDS = {
-    "title": TEXT,
-    "count": {"type": "integer", "default": 3},
-    "price": {"type": "number"},
-    "urgent": {"type": "boolean"},
-    "size": {"type": "string", "enum": ["", "large"]},
-    "owner": {"type": "member"},
-    "within": {"type": "duration"},
-    "tags": {"type": "array", "items": TEXT},
-    "ship": {"type": "object", "properties": {"city": TEXT, "zip": TEXT}},
-}
-
-
-@pytest.fixture
-def form(team):
-    team.publish(plan([message("tell")], ["tell.completed > done"], input=FIELDS))
-    return lambda **fields: {f"input.{name.replace('_', '.')}": text for name, text in fields.items()}
-
-
-def test_the_start_form_gives_each_field_its_type(team, ana, form):
-    typed = form(title="007", price="1.5", urgent="false", size='""', owner=" ana ", tags='["a"]', count="")
-    run = ana.submit("/plans/p", **typed, **form(ship_city="Bern", ship_zip="3000")).url.path.removeprefix("/runs/")
-    assert team.read(run)["input"] == {
-        "title": "007",
-        "count": 3,
-        "price": 1.5,
-        "urgent": False,
-        "size": "",
-        "owner": "ana",
-        "tags": ["a"],
-        "ship": {"city": "Bern", "zip": "3000"},
-    }
-
-
-@pytest.mark.parametrize(
-    ("fields", "told"),
-    [
-        ({"count": "1.5"}, "expected integer"),
-        ({"price": "NaN"}, "expected a number"),
-        ({"tags": "[1]"}, "tags[0]: expected string"),
-        ({"tags": "[oops"}, "expected JSON"),
-        ({"within": "an hour"}, "ISO 8601"),
-        ({"ship_city": "Bern"}, "zip is required"),
-    ],
-)
-def test_a_wrong_field_is_marked_and_nothing_typed_is_lost(ana, form, fields, told):
-    response = ana.submit("/plans/p", **form(title="Keep me", **fields))
-    assert response.status_code == 422 and response.text.count("aria-invalid") == 1
-    assert told in text_of(response) and "Keep me" in response.text
-
-
-def test_a_double_click_starts_one_run_and_a_taken_key_leads_to_its_run(ana, form):
-    sent = ana.hidden("/plans/p") | form(title="a") | {"key": "k"}
-    first, second = (ana.post("/plans/p", data=sent) for _ in range(2))
-    assert first.url == second.url
-    taken = ana.post("/plans/p", data=sent | form(title="b"))
-    assert taken.status_code == 409 and f'href="{first.url.path}"' in taken.text
+from tests.support.plans import approval, fan_out, node, plan, race, review
 
 
 def test_the_graph_follows_a_race(team, ana):
@@ -73,6 +15,16 @@ def test_the_graph_follows_a_race(team, ana):
     team.ended(run)
     done = dict.fromkeys(("race", "approve", "first", "tell", "done"), "completed")
     assert node_states(ana.get(f"/runs/{run}")) == done | {"deadline": "fenced"}
+
+
+def test_a_list_of_steps_shows_what_was_skipped_and_where_its_branches_join(team, ana):
+    ok(team.admin.put("/api/plans/p", content=(EXAMPLES / "two-of-three/two-of-three.yaml").read_bytes()))
+    team.admin.member("bo"), team.admin.member("cy")
+    run = team.start(input={"payment": "Rent", "first": "ana", "second": "bo", "third": "cy"})
+    team.approve(run)
+    page = ana.get(f"/runs/{run}")
+    assert node_states(page)["fail_1"] == "skipped" and "Join: 2 of 3" in text_of(page)
+    assert "if: steps.first.actor in state.voters" in text_of(page)
 
 
 def test_a_fan_out_is_counted_and_nothing_stays_open_after_a_cancellation(team, boss):

@@ -126,7 +126,7 @@ let shownNode;
 // After the first time, the view moves only when the run has moved on to a node that is out of sight.
 function showWhereTheRunIs(canvas, isFirst = true) {
   const states = [".is-waiting", ".is-failed", ".is-completed", ".entry"];
-  const found = states.map((state) => [...canvas.querySelectorAll(state)].at(-1)).find(Boolean);
+  const found = states.map((state) => [...canvas.querySelectorAll(`[data-node]${state}`)].at(-1)).find(Boolean);
   if (!isFirst && found.dataset.node === shownNode) return;
   shownNode = found.dataset.node;
   const [node, view] = [found, canvas].map((element) => element.getBoundingClientRect());

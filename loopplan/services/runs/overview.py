@@ -12,7 +12,7 @@ from loopplan.services.container import Services
 from loopplan.services.runs import queries
 from loopplan.store import events, runs, steps
 
-NodeState = Literal["waiting", "failed", "rejected", "fenced", "completed"]
+NodeState = Literal["waiting", "failed", "rejected", "fenced", "completed", "skipped"]
 
 
 @dataclass(slots=True)
@@ -32,7 +32,9 @@ class NodeProgress:
             return "failed"
         if self.last_port == "rejected":
             return "rejected"
-        return "completed" if self.completed else "fenced"
+        if not self.completed:
+            return "skipped" if "skipped" in self.ports else "fenced"
+        return "completed"
 
 
 @dataclass(slots=True)
@@ -53,6 +55,8 @@ class RunProgress:
             # A run that is closed from outside has no event for the loops and forks that were open.
             for node in self.nodes.values():
                 node.open.clear()
+        if event.type == "step.skipped" and event.node_id:
+            self.nodes.setdefault(event.node_id, NodeProgress()).ports.add("skipped")
         if not (event.node_id and event.step_id and event.type in ("step.started", "step.completed", "step.fenced")):
             return
         node = self.nodes.get(event.node_id) or self.nodes.setdefault(event.node_id, NodeProgress())
