@@ -7,8 +7,10 @@ const rowsOf = (list) => [...list.querySelectorAll(":scope > .row")];
 // The server writes times in UTC until a submission has named the reader's zone.
 function moveToReadersZone(controls) {
   const zone = controls.querySelector(".zone");
-  if (zone.value === "UTC" && readersZone && readersZone !== "Etc/Unknown") {
-    for (const input of controls.querySelectorAll("[type=datetime-local]")) {
+  const inputs = controls.querySelectorAll("[type=datetime-local]");
+  // A browser that cannot name its zone gives an offset or "Etc/Unknown", and then the times stay in UTC.
+  if (inputs.length && zone.value === "UTC" && /^(?!Etc\/Unknown)\w+\//.test(readersZone)) {
+    for (const input of inputs) {
       const moment = new Date(`${input.value}Z`);
       const local = input.value && new Date(moment - moment.getTimezoneOffset() * 60_000).toISOString();
       input.value = local.slice(0, input.value.length);
@@ -144,6 +146,8 @@ document.addEventListener("submit", async (event) => {
   form.ariaBusy = "false";
 });
 
+// The next person at a shared device must not find a draft.
+document.querySelector("[action='/sign-out']")?.addEventListener("submit", () => sessionStorage.clear());
 document.addEventListener("input", (event) => event.target.form === keptForm() && saveForm());
 document.addEventListener("regions-swapped", restoreForm);
 restoreForm();
