@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
-from api.console import site
+from api.console import site, visits
 from api.errors import handle_errors
 from api.middleware import Admission, RequestTelemetry
 from api.routes import connections, dialogue, directory, mcp, monitoring, plans, runs, state
@@ -34,7 +34,7 @@ def create_app(services: Services) -> FastAPI:
     app.state.services = services
     app.state.mcp_server = None
     handle_errors(app)
-    app.add_exception_handler(HTTPException, site.respond_to_http_error)
+    app.add_exception_handler(HTTPException, visits.respond_to_http_error)
     app.add_middleware(Admission, places=services.settings.max_requests)
     app.add_middleware(RequestTelemetry, timer=services.instruments.requests)
     app.include_router(monitoring.health_router)

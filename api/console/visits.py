@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from api.console.pages import explain, language_of, render, url
 from api.dependencies import AppServices, BoundedRequest
-from api.errors import as_refusal
+from api.errors import as_refusal, respond
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import describe_problem
 from loopplan.model.access import Caller
@@ -34,6 +34,7 @@ LIVE_SECONDS = 25
 """How long a live page's request waits for a change. Proxies tend to give up at 30 or 60."""
 _MOST_FORM_FIELDS = 10_000
 _MOST_FIELDS_SHOWN = 500
+_FOR_PROGRAMS = ("api", "mcp", "hooks")
 # Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
@@ -196,8 +197,12 @@ def _unsent(request: Request) -> list[tuple[str, str]]:
     return list(typed)[:_MOST_FIELDS_SHOWN]
 
 
-async def unknown_address(request: Request) -> Response:
-    """For a link that was cut off or mistyped."""
+async def respond_to_http_error(request: Request, error: Exception) -> Response:
+    """An address that no route has gets a page, unless it is among those that programs call."""
+    status = as_refusal(error).status
+    is_unknown = status == 404 or (status == 405 and request.method == "GET")
+    if not is_unknown or request.scope["path"].lstrip("/").partition("/")[0] in _FOR_PROGRAMS:
+        return await respond(request, error)
     with suppress(ApiError, StoreError):
         await _visit(request, request.app.state.services)
     return _refused(request, ApiError(404, "not_found", "this address leads nowhere; the link may have been cut off"))
