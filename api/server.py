@@ -1,6 +1,7 @@
 """Assembles the HTTP app, and serves it on a socket."""
 
 import asyncio
+import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -13,12 +14,12 @@ from starlette.exceptions import HTTPException
 from api.console import site, visits
 from api.errors import handle_errors
 from api.middleware import Admission, RequestTelemetry
-from api.routes import connections, dialogue, directory, mcp, monitoring, plans, runs, state
+from api.routes import calendars, connections, dialogue, directory, mcp, monitoring, plans, runs, state
 from loopplan.base.errors import ApiError
 from loopplan.services.container import Services
 
 # Routes are tried in order, so the busiest come first and the console's many pages last.
-_ROUTES = [runs, connections, dialogue, directory, mcp, monitoring, plans, state]
+_ROUTES = [runs, calendars, connections, dialogue, directory, mcp, monitoring, plans, state]
 
 
 def create_app(services: Services) -> FastAPI:
@@ -61,7 +62,8 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise ApiError(500, "port.taken", f"cannot listen on {host}:{port}: {error.strerror}; try --port") from None
+        hint = "try --port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host must name this machine"
+        raise ApiError(500, "port.taken", f"cannot listen on {host}:{port}: {error.strerror}; {hint}") from None
     # Connections inherit this. asyncio would skip it for a socket that it did not make, costing 40 ms a response.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

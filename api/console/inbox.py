@@ -13,6 +13,7 @@ from loopplan.base.errors import ApiError
 from loopplan.model.messages import Decision
 from loopplan.model.runs import RunSummary, StepRecord
 from loopplan.services.runs import answers, inbox, overview
+from loopplan.store.steps import InboxFilter
 
 router = page_router()
 _LONGEST_PLACE = 4000
@@ -23,7 +24,7 @@ _KEY = "console"
 @router.get("/inbox")
 async def list_items(visit: TheVisit, cursor: Cursor = None, seen: str = "") -> Response:
     glance = await overview.glance_at_inbox(visit.services, visit.caller, seen, LIVE_SECONDS if seen else 0)
-    items = await inbox.read_inbox(visit.services, visit.caller, None, cursor, ROWS)
+    items = await inbox.read_inbox(visit.services, visit.caller, InboxFilter(), cursor, ROWS)
     place = _place(visit.request.url.query)
     return await visit.page("inbox", items=items, cursor=cursor, inbox=glance, place=place)
 

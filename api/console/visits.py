@@ -35,8 +35,8 @@ LIVE_SECONDS = 25
 _MOST_FORM_FIELDS = 10_000
 _MOST_FIELDS_SHOWN = 500
 _FOR_PROGRAMS = ("api", "mcp", "hooks")
-# Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first.
-_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+# Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first. It must fit in a cookie.
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]{0,1200}")
 
 
 def form_token(cookie: str) -> str:

@@ -1,12 +1,15 @@
 """For every route, a sound request about the recorded team's things, and the status that each caller gets."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
+from loopplan.base import clock
 from tests.support.plans import review
 
 CALLERS = ("nobody", "revoked", "stranger", "guest", "agent", "member", "admin")
 """The stranger is another tenant's admin."""
+OFFICE = {"timezone": "Asia/Shanghai", "country": "CN"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ def expectations(things):
     answer = {"idempotencyKey": "k"}, {"statuses": {"admin": 403}, "id": things.succeeded}
     listed = {"members": "ana", "scopes": "ops", "agents": "classifier", "skills": "classify", "triggers": "orders"}
     hook = {"verify": "bearer", "secret": "the-hooks-secret", "path": "/builds/{{ body.sha }}/finished"}
+    away = {"until": (clock.now() + timedelta(days=1)).isoformat(), "delegate": "admin"}
     others = {"connections": ("erp", {"baseUrl": "https://erp.example.com"}), "hooks": ("ci", hook)}
     return {
         "GET /healthz": Route(dict.fromkeys(CALLERS, 200), takes_key=False),
@@ -50,6 +54,10 @@ def expectations(things):
         },
         "PUT /api/triggers/{id}": route(admins, trigger, statuses={"stranger": 422}, id="orders"),
         "DELETE /api/triggers/{id}": route(admins, id="orders"),
+        "GET /api/calendars": route(members),
+        "GET /api/calendars/{id}": route(members, id="office"),
+        "DELETE /api/calendars/{id}": route(admins, id="office"),
+        "PUT /api/calendars/{id}": route(admins, OFFICE, statuses=own, id="office"),
         **{f"GET /api/{kind}": route(admins) for kind in others},
         **{
             f"{method} /api/{kind}/{{id}}": route(admins, id=name)
@@ -66,6 +74,14 @@ def expectations(things):
         ),
         "POST /api/agents/{id}/contract/plan": route(members, id="classifier"),
         "POST /api/agents/{id}/contract/apply": route(admins, id="classifier"),
+        "POST /api/members": route(admins, {"id": "newcomer"}),
+        "PATCH /api/members/{id}": route(admins, {"name": "Spare"}, id="spare"),
+        "DELETE /api/members/{id}": route(admins, id="leaver"),
+        "PUT /api/members/{id}/away": route(admins, away, id="spare"),
+        **{f"DELETE /api/members/{{id}}/{part}": route(admins, id="spare") for part in ("away", "sessions", "account")},
+        "POST /api/members/{id}/invitations": route(admins, id="spare"),
+        "GET /api/invitations": route(admins),
+        "DELETE /api/invitations/{id}": route(admins, id=things.invitation),
         "POST /api/keys": route(admins, {"actor": {"type": "member", "id": "ana"}}, statuses=unknown),
         "GET /api/keys": route(admins),
         "GET /api/keys/{id}": route(admins, id=things.key),
