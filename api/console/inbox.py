@@ -11,7 +11,7 @@ from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, Visit, pag
 from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.model.messages import Decision
-from loopplan.model.runs import RunSummary, StepRecord
+from loopplan.model.runs import RunListing, StepRecord
 from loopplan.services.runs import answers, inbox, overview
 from loopplan.store.steps import InboxFilter
 
@@ -65,7 +65,7 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str, back: str
 
 async def _page(
     visit: Visit,
-    run: RunSummary,
+    run: RunListing,
     step: StepRecord,
     back: str,
     *,

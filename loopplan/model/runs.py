@@ -19,7 +19,7 @@ from loopplan.model.messages import (
     Seat,
     Status,
 )
-from loopplan.model.step_requests import StoredRequest
+from loopplan.model.step_requests import ApprovalRequest, StoredRequest
 
 
 class Parent(Model):
@@ -47,8 +47,24 @@ class RunSummary(Model):
         return actor in (self.started_by, self.started_via)
 
 
-class RunRecord(RunSummary):
+class RunListing(RunSummary):
+    """A run's summary as one caller may see it."""
+
+    limited: bool = False
+    """The caller was only asked to decide in the run, so all but its status and their own steps is left out."""
+
+
+class RunHead(RunSummary):
+    """A run's summary, with what decides who reads it."""
+
     tenant: str
+    plans_above: list[str] = []
+    """For a child run: the plan of each run above it."""
+    asked: list[str] = []
+    """The members who have been asked to decide in it or below it."""
+
+
+class RunRecord(RunHead):
     input: JsonObject
     state: JsonObject = {}
     output: JsonObject | None = None
@@ -140,6 +156,11 @@ class StepRecord(Model):
         """Whether this actor is, or ever was, asked to answer the step, or has answered it as a delegate."""
         held = actor.type == "member" and any(seat.holder == actor.id for seat in self.seats)
         return held or actor == self.actor or any(vote.actor == actor for vote in self.votes)
+
+    @property
+    def approval(self) -> ApprovalRequest:
+        assert isinstance(self.request, ApprovalRequest)
+        return self.request
 
     @property
     def votes(self) -> list[Accepted]:

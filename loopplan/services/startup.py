@@ -17,6 +17,7 @@ from loopplan.connectors.notifiers import Notifiers
 from loopplan.connectors.oidc import OidcProvider, OidcSettings
 from loopplan.connectors.settings import DeliverySettings
 from loopplan.infra.fairness import FairShare
+from loopplan.services.access import Policies
 from loopplan.services.admin.prometheus import Instruments
 from loopplan.services.connections import Connections
 from loopplan.services.container import Services
@@ -48,6 +49,7 @@ async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterat
 def _build(services: Services) -> None:
     services.callers = Callers(services)
     services.oidc = OidcProvider(services.settings, OidcSettings.load())
+    services.policies = Policies(services)
     services.fair_share = FairShare()
     services.instruments = Instruments()
 

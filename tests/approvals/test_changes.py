@@ -82,6 +82,7 @@ def test_a_delegate_decides_open_and_new_approvals_in_their_own_name(office):
     office.away("ana", "dee")
     after = office.open(None)
     assert office.inbox(office.dee) == [before, after] and office.item(office.dee, after)["onBehalfOf"] == "ana"
+    assert ok(office.dee.get(f"/api/runs/{before}"))["limited"] is True
     assert ok(office.decide(before, by=office.dee)) == APPLIED
     assert ok(office.decide(before, by=office.dee)) == {"outcome": "replayed"}
     assert refusal(office.decide(before)) == (409, "step.conflict")
@@ -106,7 +107,7 @@ def test_a_delegates_token_works_only_while_the_member_is_away(office, deploymen
 def test_delegation_never_brings_in_the_starter_or_an_excluded_member(office, delegate):
     run = office.open(asking(assignee="ana", exclude=["cy"]))
     office.away("ana", delegate)
-    assert office.inbox(getattr(office, delegate)) == []
+    assert office.inbox(getattr(office, delegate)) == [] and office.cy.get(f"/api/runs/{run}").status_code == 404
     assert refusal(office.decide(run, by=getattr(office, delegate))) == FORBIDDEN
 
 

@@ -1,5 +1,6 @@
 """The console in headless Chromium. Any error in the browser's console fails the test."""
 
+import re
 import threading
 
 import pytest
@@ -259,6 +260,7 @@ def test_every_page_fits_a_phone_in_chinese(team, visit, model):
             "/state",
             "/state/intake",
             "/state/wakes",
+            "/state/rules",
         ),
         *("/connections", "/connections/hooks", "/plans/p", f"/state/events/{event}"),
     ):
@@ -406,3 +408,15 @@ def test_rows_defaults_and_local_times_are_edited_and_survive_a_reload(team, vis
         "within": "PT90M",
     }
     allow_failed_requests(visit)
+
+
+def test_an_approvers_view_of_a_run_follows_it_to_its_end_on_a_phone(team, visit):
+    run = team.start(expense(), input={"note": MARKUP, "cents": 12950})
+    team.item(team.ana, run)
+    page = visit(team.ana, f"/runs/{run}", viewport={"width": 360, "height": 700})
+    expect(page.locator("#own")).to_contain_text(f"Pay for {MARKUP}?")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    team.approve(run)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Succeeded")
+    expect(page.locator("#own")).to_contain_text("Approved")
+    expect(page.locator("main")).not_to_contain_text(re.compile("12,?950"))

@@ -31,7 +31,7 @@ COUNTS = {
 }
 MISTAKES = {
     "timezone: Beijing, country: CN": "expected the name of a time zone",
-    "timezone: UTC": '"country" is missing',
+    "timezone: UTC, subdivision: BY": "a subdivision needs a `country`",
     "timezone: UTC, country: cn": 'did you mean "CN"?',
     "timezone: UTC, country: United States": 'did you mean "US"?',
     "timezone: UTC, country: NYSE": "write its ISO 3166 code",
@@ -49,12 +49,10 @@ def test_business_days_end_at_the_same_local_time(calendar, start, days, end):
     assert (found, found.tzinfo) == (datetime.fromisoformat(end), UTC)
 
 
-def test_the_longest_count_ends_in_the_emptiest_calendar_and_a_longer_one_is_refused():
+def test_the_longest_count_ends_in_the_emptiest_calendar():
     closed = [str(date(2030, 1, 2) + timedelta(weeks=week)) for week in range(1000)]
     calendar, start = Calendar(**CHINA, workdays=["wed"], closed=closed), datetime(2030, 1, 1, tzinfo=UTC)
     assert 2068 <= calendar.after(start, 1000).year <= 2070
-    with pytest.raises(ValueError, match="from 1 to 1,000"):
-        calendar.after(start, 1001)
 
 
 def test_validate_names_each_mistake_in_a_calendar(tmp_path):

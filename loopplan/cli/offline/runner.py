@@ -212,7 +212,7 @@ class Simulation:
         for name in _voters(script) or asked:
             if step_id not in self.kernel.state.waiting:
                 return
-            if script.form and not seats.request_of(self._approvals[step_id]).form:
+            if script.form and not self._approvals[step_id].approval.form:
                 raise BadScript(f'"{step_id}" has no form')
             signal = DecideSignal(
                 step_id=step_id, token=name, decision=decision, comment=script.comment, form=script.form

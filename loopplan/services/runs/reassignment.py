@@ -130,7 +130,7 @@ def _whose_seat(caller: Caller, step: StepRecord) -> str:
 
 
 def _check_right(caller: Caller, step: StepRecord, holder: str) -> None:
-    if caller.role != "admin" and seats.request_of(step).is_for_a_group:
+    if caller.role != "admin" and step.approval.is_for_a_group:
         raise forbidden("only an admin may reassign a seat in a group")
     if caller.role != "admin" and holder != caller.actor.id:
         raise forbidden("only an admin may reassign another member's approval")

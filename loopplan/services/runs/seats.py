@@ -4,35 +4,17 @@ The API asks these functions before it sends a request, so that it can refuse at
 run takes the request, in the order of its history, and that is the answer that counts.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from loopplan.base import limits
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Actor
+from loopplan.model.approvers import Approver, is_barred
 from loopplan.model.directory import Member
 from loopplan.model.messages import DecideSignal, Event, Fingerprint, ReassignSignal, Seat, fingerprint
 from loopplan.model.runs import LateRefusal, SeatChange, StepRecord
-from loopplan.model.step_requests import ApprovalRequest
 from loopplan.model.verdict import Verdict, find_seat, judge
 from loopplan.services.runs.lookups import REMINDER, Directory
-
-
-def request_of(step: StepRecord) -> ApprovalRequest:
-    assert isinstance(step.request, ApprovalRequest)
-    return step.request
-
-
-def is_barred(step: StepRecord, member: Member) -> bool:
-    """Whoever was excluded at the start stays so, and so does whoever has taken an excluded name since."""
-    excluded = {name.strip().casefold() for name in request_of(step).exclude}
-    is_starter = step.started_by == Actor(type="member", id=member.id)
-    return is_starter or member.id in step.barred or any(name.casefold() in excluded for name in member.names())
-
-
-def seat_for(step: StepRecord, member: Member, represented: Collection[str]) -> int | None:
-    """The seat for which a member answers. `represented` are those who are away and have made them their delegate."""
-    may_represent = represented and member.role != "guest" and not is_barred(step, member)
-    return find_seat(step.seats, member.id, represented if may_represent else ())
 
 
 def verdict_on(step: StepRecord, answer: Fingerprint, sender: Actor | None, seat: int | None) -> Verdict:
@@ -58,7 +40,7 @@ def reassigned(step: StepRecord, number: int, to: Member) -> list[Seat]:
     seats[number] = seats[number].model_copy(update={"reassigned_to": to.id})
     if find_seat(seats, to.id) is None:
         return [*seats, Seat(holder=to.id)]
-    if sum(not seat.reassigned_to for seat in seats) < request_of(step).quorum:
+    if sum(not seat.reassigned_to for seat in seats) < step.approval.quorum:
         message = f'"{to.id}" is asked already, and without this seat too few would be left for the quorum'
         raise ApiError(422, "approval.already_asked", message)
     return seats
@@ -85,7 +67,7 @@ def reassign(step: StepRecord, signal: ReassignSignal, known: Directory) -> Seat
 
 
 def escalate(step: StepRecord, known: Directory) -> SeatChange:
-    request = request_of(step)
+    request = step.approval
     try:
         if request.escalates_to_manager and step.actor:
             to = known.manager(step.actor.id)
@@ -112,7 +94,7 @@ def admit_delegate(step: StepRecord, signal: DecideSignal, delegate: str, seat: 
     has_waited = any((one.request_id, one.actor) == (signal.request_id, actor) for one in step.pending)
     is_delegate = has_waited or (holder and holder.delegate_at(known.now) == delegate)
     represented = [step.seats[seat].holder] if is_delegate else []
-    has_seat = member and seat_for(step, member, represented) is not None
+    has_seat = member and Approver(member, represented).seat_in(step) is not None
     if (verdict := verdict_on(step, fingerprint(signal), actor, seat if has_seat else None)) is Verdict.REPLAYED:
         return SeatChange(step, [_event(step, "signal.replayed", actor=actor)])
     if verdict is not Verdict.APPLIED:
