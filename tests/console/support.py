@@ -5,12 +5,14 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 
 from tests.support.deployment import ok
 from tests.support.plans import COUNT, TEXT, approval, edge, message, node, plan, ref, takes
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = """<img src=x onerror="alert(1)"></textarea></title><script>alert(2)</script>{{ 7*7 }}"""
 _NO_CALLS_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -82,6 +84,28 @@ def expense():
         input={"note": TEXT, "cents": COUNT},
         output={"paid": COUNT},
     )
+
+
+LINE = {
+    "sku": "string",
+    "item": "string",
+    "quantity": "integer",
+    "unitPrice": {"type": "number", "required": True, "description": "In euros, before tax"},
+    "total": "number",
+}
+
+
+def order(**more):
+    """A list of steps in which Ana is shown all of the input: the lines of an order, and any more fields."""
+    fields = {"lines": {"type": "array", "required": True, "items": {"type": "object", "properties": LINE}}} | more
+    ask = {"id": "approve", "requestApproval": {"assignee": "ana", "summary": "Place this order?"}}
+    shown = {name: f"{{{{ input.{name} }}}}" for name in fields}
+    return {"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "input": fields, "steps": [ask | {"with": shown}]}
+
+
+def lines(count):
+    line = {"item": "Standing desk in oak, 160 by 80 cm", "quantity": 12, "unitPrice": 1249.5, "total": 14994}
+    return [{"sku": f"DK-{1000 + number}"} | line for number in range(count)]
 
 
 def long_plan(length):
