@@ -15,6 +15,7 @@ from loopplan.cli.app import app
 from loopplan.cli.main import load_commands
 from tests.support import source
 from tests.support.deployment import LOOPPLAN, loopplan, ok
+from tests.support.steps import compile_steps
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
@@ -28,7 +29,6 @@ def blocks(text, language):
 def test_every_yaml_document_is_sound(tmp_path):
     for name in ("expense.yaml", "team.yaml"):
         shutil.copy(ROOT / "loopplan/cli/offline/starter" / name, tmp_path)
-    (tmp_path / "admin.yaml").write_text("kind: Member\nid: admin\n")
     for page in PAGES:
         for number, block in enumerate(blocks(page.read_text(), "yaml")):
             if re.search(r"^kind:", block, re.MULTILINE):
@@ -39,6 +39,15 @@ def test_every_yaml_document_is_sound(tmp_path):
     # A page need not define every member, scope and connection that its examples name.
     assert [found for found in diagnostics if (found["severity"], found["code"]) != ("warning", "name.unknown")] == []
     assert loopplan("test", tmp_path).returncode == 0
+
+
+def test_every_fragment_of_a_list_of_steps_compiles():
+    head = "input: {item: string, amount: number, skus: [string]}\nsteps:\n"
+    earlier = "- {id: approve, if: input.amount > 1, requestApproval: {assignee: ana, summary: Well}}\n"
+    fragments = [block for block in blocks((ROOT / "docs/steps.md").read_text(), "yaml") if "kind:" not in block]
+    assert len(fragments) > 5
+    for fragment in fragments:
+        assert compile_steps(head + earlier * ("id: approve" not in fragment) + fragment).diagnostics == [], fragment
 
 
 def test_the_tutorial_prints_what_it_says(admin, tmp_path):

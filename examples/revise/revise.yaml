@@ -24,9 +24,9 @@ steps:
         with: {text: "{{ steps.draft.text }}"}
         on:
           rejected:
+            - {if: index == 2, fail: never_approved}
             - setVariable: {previous: "{{ steps.draft.text }}", comment: "{{ steps.review.comment }}"}
             - continue: true
     until: has(steps.review)
     max: 3
-    on: {failed: [{fail: never_approved}]}
   - return: {text: "{{ steps.draft.text }}"}

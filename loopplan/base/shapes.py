@@ -29,6 +29,8 @@ _PATTERNS_IN_WORDS = {
     r"^[!-~]+$": "expected printable ASCII characters, with no spaces",
 }
 _STORED = "stored"
+FIRST_ADMIN = "admin"
+"""The member that every tenant is made with."""
 
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=128)]
 """What a tenant, member, agent, scope, skill, trigger or plan is called. Any script will do."""

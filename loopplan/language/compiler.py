@@ -1,7 +1,7 @@
 """Source in; a compiled plan or diagnostics out. It needs no server, and raises on no input."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from pydantic.alias_generators import to_camel
@@ -27,6 +27,8 @@ class Compiled:
     name: str | None = None
     names_used: Sequence[UsedName] = ()
     source: Source | None = None
+    unnamed: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """See `Draft`. Lines are not part of the plan, or a new comment would make a new version."""
 
 
 def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, offline: bool = False) -> Compiled:
@@ -47,7 +49,7 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
     if has_errors(diagnostics) or not (header := draft.header):
         return Compiled(diagnostics, names_used=names)
     own = {name: getattr(header, name) for name in ("description", "input", "output", "state", "startable_by")}
-    return Compiled(diagnostics, Plan.model_construct(**own | parts), header.name, names, source)
+    return Compiled(diagnostics, Plan.model_construct(**own | parts), header.name, names, source, draft.unnamed)
 
 
 def _compile_graph(draft: Draft, find: Callable[[CallPlan, Path], Callee | None]) -> tuple[JsonObject, list[UsedName]]:
@@ -89,7 +91,7 @@ def warn_of_unknown_names(source: Source, names: Iterable[UsedName], known: Mapp
 
 
 def _check_state(draft: Draft) -> None:
-    for name, field in (draft.state or {}).items():
-        if field.must_be_given:
+    for name, variable in (draft.state or {}).items():
+        if variable.must_be_given:
             message = f'the required variable "{name}" has no value to start with'
             draft.report(("state", name, "default"), "field.missing", message, "give it a `default`")

@@ -34,6 +34,8 @@ class Draft:
     nodes_lost: bool = False
     steps: list[Any] | None = None
     """If the plan is a list of steps: that list, yet to be read."""
+    unnamed: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For each id that was made up for a step: the key that says what the step does, and its line."""
 
     def report(self, path: Path, code: str, message: str, hint: str | None = None) -> None:
         self.source.report(path, CompileError(code, message, hint))

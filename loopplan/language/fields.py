@@ -1,5 +1,6 @@
 """Fields: how a plan declares data, and how a value is held to a declaration."""
 
+import difflib
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -42,6 +43,11 @@ def _in_long_form(written: Any) -> Any:
         if len(written) != 1:
             raise ValueError("a list is declared by the one type of its items, as in [string]")
         return {"type": "array", "required": True, "items": written[0]}
+    if isinstance(written, dict) and "type" not in written:
+        others = [key for key in written if key not in Field.model_fields]
+        if others and not difflib.get_close_matches("type", others[:20], cutoff=0.7):
+            example = f"{{type: object, required: true, properties: {{{others[0][:64]}: …}}}}"
+            raise ValueError(f"a mapping is the long form of a field, so an object with fields is written {example}")
     if not isinstance(written, str):
         return written
     name = written.removesuffix("?")

@@ -16,7 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _RACE = (
     "only `wait` has a timeout. For a deadline, race this node against a `wait`: put the two in the branches of a "
-    "`parallel` whose `join` has `mode: any`. In `steps`, write `timeout` beside the action, and not inside it"
+    "`parallel` whose `join` has `mode: any`"
 )
 _EXPECTED = {
     "model_type": "an object",

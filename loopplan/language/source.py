@@ -7,7 +7,7 @@ neither loop nor explode, and a limit stops the reading at the place where it is
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -25,6 +25,10 @@ Position = tuple[int, int]
 
 MOST_DIAGNOSTICS = 1000
 _QUOTE_IT = 'text that starts with {{ or holds ": " needs quotes: "{{ input.name }}"'
+_HINTS_BY_LINE = {
+    r"\b(if|until|when): +\$?\{\{": "a test is a bare expression: leave the {{ and }} out",
+    r": +\[\w+\??\]\?": 'an optional list needs quotes: "[string]?"',
+}
 _WORDS = {"": None, "~": None} | {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -50,6 +54,8 @@ class Source:
     readable: bool = True
     positions: dict[int, dict[str | int, tuple[Position, Position]]] = field(default_factory=dict)
     """For each object and array, by identity: where each key and each value begins."""
+    reword: Callable[[Path, CompileError], CompileError] | None = None
+    """Gives a mistake better words, for the syntax that the document is in."""
 
     def in_order(self) -> list[Diagnostic]:
         kept = sorted(self.diagnostics, key=lambda found: (found.severity, found.line))[:MOST_DIAGNOSTICS]
@@ -64,14 +70,20 @@ class Source:
         severity: Literal["error", "warning"] = "error",
     ) -> None:
         """Note a mistake at a path, or at the nearest place above it that exists."""
-        (line, column), value, path = self.start, self.value, (*path, *mistake.below)
+        path = (*path, *mistake.below)
+        if self.reword and len(self.diagnostics) < MOST_DIAGNOSTICS:
+            mistake = self.reword(path, mistake)
+        self.diagnostics.append(_diagnostic(mistake, self.position(path, at_key=at_key), format_path(path), severity))
+
+    def position(self, path: Path, *, at_key: bool = False) -> Position:
+        (line, column), value = self.start, self.value
         for index, part in enumerate(path):
             if not (found := self.positions.get(id(value), {}).get(part)):
                 break
             value = value[part]
             on_key = isinstance(value, dict | list) or (at_key and index == len(path) - 1)
             line, column = found[0 if on_key else 1]
-        self.diagnostics.append(_diagnostic(mistake, (line, column), format_path(path), severity))
+        return line, column
 
 
 def _diagnostic(
@@ -91,6 +103,7 @@ class _Unreadable(Exception):
 def read_all(content: bytes) -> list[Source]:
     """The documents in a file, less the empty ones. If reading stops, the last is not `readable` and says why."""
     sources: list[Source] = []
+    text = ""
     try:
         text = _decode(content)
         with warnings.catch_warnings(action="ignore"):
@@ -105,8 +118,16 @@ def read_all(content: bytes) -> list[Source]:
                         sources[-1].lines, source.lines = (sources[-1].lines[0], line - 1), (line, None)
                     sources.append(source)
     except _Unreadable as error:
-        sources.append(Source(diagnostics=[error.diagnostic], readable=False))
+        sources.append(Source(diagnostics=[_with_hint(error.diagnostic, text)], readable=False))
     return sources
+
+
+def _with_hint(found: Diagnostic, text: str) -> Diagnostic:
+    """A hint for what is written at the place where the reading stopped, if it is a common slip."""
+    line = "".join(text.split("\n")[found.line - 1 : found.line])
+    nearby = line[max(found.column - 30, 0) : found.column + 2]
+    hint = next((hint for pattern, hint in _HINTS_BY_LINE.items() if re.search(pattern, nearby)), found.hint)
+    return found.model_copy(update={"hint": hint})
 
 
 def read_one(content: bytes) -> Source:

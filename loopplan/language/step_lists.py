@@ -2,27 +2,30 @@
 
 One walk, in the order in which the steps are written, does everything. It carries three things from step to step: the
 ports that lead to whatever comes next, the outputs that can be read there, and the optional values that tests have
-shown to be there. A port that has no handler gets no route, and the kernel then fails the item, the branch or the run.
+shown to be there. A port that has no handler gets no route, and the kernel then fails what is around it.
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from loopplan.base import limits
 from loopplan.base.shapes import JsonObject
 from loopplan.language.cel.checker import Known
 from loopplan.language.configs import ConfigCheck, PlanChecks, UsedName
-from loopplan.language.diagnostics import CompileError, Path, suggest
+from loopplan.language.diagnostics import CompileError, Path, has_errors, suggest
 from loopplan.language.draft import Draft
 from loopplan.language.fields import Fields
 from loopplan.language.plan import FORMAT, Callee, Route
 from loopplan.language.shape import parse
 from loopplan.language.signatures import Signatures, StepInfo
+from loopplan.language.step_hints import reword
+from loopplan.language.step_joins import check_joins
 from loopplan.language.step_nodes import action_of, build_node
+from loopplan.language.step_slips import check_action, check_literals, report_empty_keys
 from loopplan.language.step_syntax import StepKeys, WrittenStep
 from loopplan.language.steps.base import Node
 from loopplan.language.steps.branches import BranchesNode
@@ -35,7 +38,6 @@ from loopplan.language.values import Environment, StepsRead, Value, shown_by, to
 
 _Exit = tuple[str, str]
 """A node and one of its ports. The plan's entry has an empty node."""
-_UNKNOWN_STEP = re.compile(r'"steps" has no "(.+)"')
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,15 @@ class StepListCompiler:
 
     def compile(self) -> tuple[JsonObject, list[UsedName]]:
         """The parts of the plan that do not come from its header, and the names that it uses."""
+        source = self._draft.source
+        source.reword = partial(reword, source.value, self._written_ids)
+        # Left empty, it would let anyone start the plan.
+        report_empty_keys({"startableBy": source.value.get("startableBy", [])}, self._draft, ())
         self._list(self._draft.steps or [], ("steps",), _Context())
         if self._exits:
             self._end_of_the_list()
-        self._explain_unreadable_steps()
+        if not has_errors(self._draft.source.diagnostics):
+            check_joins(self._draft, self._nodes, self._routes)
         for name in self._timed & self._infos.keys():
             if self._nodes[name].type == "request_approval":
                 self._infos[name] = self._infos[name].model_copy(update={"needs_time": True})
@@ -107,7 +114,10 @@ class StepListCompiler:
             self._step(written, (*at, index), context)
 
     def _step(self, written: Any, at: Path, context: _Context) -> None:
-        keys, action = parse(WrittenStep, written, self._draft.source, at), action_of(written, self._draft, at)
+        keys, action, found = None, None, self._draft.source.diagnostics
+        found_before = len(found)
+        if not report_empty_keys(written, self._draft, at):
+            keys, action = parse(WrittenStep, written, self._draft.source, at), action_of(written, self._draft, at)
         if keys and action == "continue" and keys.if_ is None:
             return self._continue(at, context)
         name = self._name(written, action or "step", at)
@@ -119,8 +129,11 @@ class StepListCompiler:
             self._draft.edges_lost = True
             return None
         self._add(node)
+        self._draft.places[name] = at
         before, visible = self._known, len(self._outputs)
         self._check(node, keys, action, at, context)
+        if len(found) == found_before:
+            check_literals(written, self._written_ids, self._draft, at)
         if action in ("then", "continue"):
             return self._choose(node, keys, at, context, before)
         self._known = self._lasting(before, keys.if_, True)
@@ -149,6 +162,8 @@ class StepListCompiler:
         while True:
             self._unnamed[word] += 1
             if (name := f"{word}_{self._unnamed[word]}") not in self._written_ids:
+                if at:
+                    self._draft.unnamed[name] = word, self._draft.source.position(at)[0]
                 return name
 
     def _add(self, node: Node) -> None:
@@ -184,6 +199,7 @@ class StepListCompiler:
             if action not in ("then", "continue"):
                 own = at if isinstance(node, EndNode) else (*at, action)
                 node.check(ConfigCheck(self._checks, node, own, environment))
+                check_action(node, environment, self._draft, at)
             target = "the plan's `output`" if action == "return" else f'"{node.id}"'
             self._checks.bindings(target, self._signatures.takes(node), given, (*at, key), environment)
             if action == "return":
@@ -315,17 +331,6 @@ class StepListCompiler:
     def _lasting(known: Known, test: str | None, outcome: bool) -> Known:
         """What a test shows to later steps. A variable may have changed by then."""
         return together(known, frozenset(path for path in shown_by(test or "", outcome) if path[0] != "state"))
-
-    def _explain_unreadable_steps(self) -> None:
-        found = self._draft.source.diagnostics
-        for index, diagnostic in enumerate(found):
-            if (named := _UNKNOWN_STEP.fullmatch(diagnostic.message)) and named[1] in self._written_ids:
-                hint = (
-                    "a step reads only those before it, in its own branch. To read the steps inside a `forEach`, "
-                    "give it a `result`, and read its `results`"
-                )
-                change = {"message": f'the step "{named[1]}" cannot be read here', "hint": hint}
-                found[index] = diagnostic.model_copy(update=change)
 
 
 def _ids_in(written: Any) -> Iterator[str]:

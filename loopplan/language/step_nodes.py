@@ -62,7 +62,7 @@ def _keys_of(action: str) -> tuple[str, ...]:
     if action in CONTROLS:
         return CONTROLS[action]
     node = NODE_TYPES[ACTIONS[action]]
-    retries = "retry" in config_of(node).model_fields
+    retries = "retry" in config_of(node).model_fields and action != "wait"
     return ("on", *["with"] * node.takes_with, *["retry"] * retries, *["timeout"] * (action != "setVariable"))
 
 

@@ -30,7 +30,7 @@ def test_every_example_is_sound_and_passes_its_tests():
 
 
 def test_init_writes_a_folder_that_passes_and_never_overwrites(starter):
-    assert loopplan("test", starter).stdout.endswith("  ports: 3 of 3\n2 passed, 0 failed\n")
+    assert loopplan("test", starter).stdout.endswith("tell.failed (no handler)\n2 passed, 0 failed\n")
     (starter / "team.yaml").write_text("mine")
     assert "file.exists" in loopplan("init", starter).stderr
     assert (starter / "team.yaml").read_text() == "mine"
@@ -98,3 +98,24 @@ def test_graph_draws_every_route(starter):
     assert sum("|" in line for line in lines) == 3
     edit(starter / "expense.yaml", "kind: PlanVersion", "kind: planVersion")
     assert 'did you mean "PlanVersion"?' in loopplan("graph", starter / "expense.yaml").stdout
+
+
+def test_a_list_of_steps_is_tested_in_its_authors_terms(tmp_path):
+    (tmp_path / "p.yaml").write_text(
+        "apiVersion: loop.plan/v1\nkind: PlanVersion\nsteps:\n"
+        "  - {if: 'false', fail: never}\n"
+        "  - {id: ask, requestApproval: {assignee: admin, summary: Well}, timeout: P1D}\n"
+    )
+    (tmp_path / "team.yaml").write_text("kind: Member\nid: ana\n")
+    (tmp_path / "p.test.yaml").write_text(
+        "kind: PlanTest\nplan: p.yaml\ndirectory: team.yaml\ncases:\n"
+        "  - {name: late, expect: {steps: {ask: timed_out}}}\n"
+        "  - {name: wrong, expect: {steps: {ask: fenced}}}\n"
+    )
+    printed = loopplan("test", tmp_path).stdout
+    assert "ok   late" in printed
+    assert 'ask: expected "fenced", got "timed_out"' in printed
+    assert "fail_1 (line 4) -> skipped" in printed
+    assert "2 of 6; not reached: fail (line 4).taken, ask.approved, ask.rejected (no handler), ask.failed" in printed
+    # Every tenant has the member `admin`.
+    assert loopplan("validate", tmp_path).stdout == "ok: 3 documents\n"

@@ -175,7 +175,9 @@ def test_a_timeout_on_a_loop_fences_all_that_is_open_in_it():
 def test_join_any_fences_the_loser_and_later_steps_see_who_won():
     plan = f"""
         steps:
-          - parallel: {{person: [{{id: ask, {ASK}}}], clock: [{{wait: PT1H}}]}}
+          - parallel:
+              person: [{{id: ask, {ASK}, on: {{rejected: [{{continue: true}}]}}}}]
+              clock: [{{wait: PT1H}}]
             join: any
           - return: {{asked: "{{{{ has(steps.ask) }}}}"}}
     """
@@ -200,6 +202,49 @@ def test_after_a_repeat_the_steps_are_those_of_its_last_pass():
 
 def test_a_repeat_that_runs_out_fails():
     assert outcome(simulate(POLL, {"look": gives(0)})) == "loop.exhausted"
+
+
+ROUNDS = f"""
+    steps:
+      - id: rounds
+        repeat: [{{id: look, {CALL}}}, {{id: ask, {ASK}}}, {{if: steps.look.body.n < 0, fail: negative}}]
+        until: "false"
+        max: 2
+        on:
+          failed: [{{return: {{caught: "{{{{ steps.rounds.error.code }}}}", looked: "{{{{ has(steps.look) }}}}"}}}}]
+          %s
+"""
+
+
+@pytest.mark.parametrize(
+    ("answers", "caught", "looked"),
+    [
+        ({"rounds.1.look": DOWN}, "http.status", False),
+        ({"ask": DOWN}, "http.status", True),
+        ({"look": gives(-1)}, "negative", True),
+        ({}, "loop.exhausted", True),
+    ],
+)
+def test_a_handler_on_a_repeat_takes_the_failures_inside_it(answers, caught, looked):
+    run = simulate(ROUNDS % "", {"look": gives(1), "ask": APPROVED} | answers)
+    assert outcome(run) == {"caught": caught, "looked": looked}
+
+
+def test_a_rejection_in_a_repeat_has_its_own_port():
+    answers = {"look": gives(1), "ask": REJECTED}
+    assert outcome(simulate(ROUNDS % "", answers)) == "rejected"
+    assert outcome(simulate(ROUNDS % "rejected: [{fail: declined}]", answers)) == "declined"
+
+
+def test_a_fail_fills_in_its_texts_and_they_outlast_a_repeat_with_no_handler():
+    step = '{fail: late, description: "pass {{ index }}", reply: {text: "Sorry, {{ index + 1 }}"}}'
+    ending = simulate(f"steps: [{{repeat: [{step}], until: 'true', max: 1}}]").kernel.state.ending
+    assert (ending.error.message, ending.reply.text) == ("pass 0", "Sorry, 1")
+
+
+def test_an_expression_can_compute_a_key():
+    plan = 'input: {name: string}\nsteps: [{return: {a: "{{ {input.name: 1} }}"}}]'
+    assert outcome(simulate(plan, name="k")) == {"a": {"k": 1}}
 
 
 def test_outputs_are_let_go_with_their_item():

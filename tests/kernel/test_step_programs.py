@@ -17,6 +17,8 @@ class Returned(Exception):
 
 
 class Failed(Exception):
+    stopped_branches = False
+
     @property
     def code(self):
         return self.args[0]
@@ -66,8 +68,8 @@ class Generator:
         elif kind == "again":
             step["do"] = self.steps(depth - 1, readable, True, concurrent)
             step["until"] = self.expression(readable, True)
-        if kind in ("call", "ask", "each") and dice.random() < 0.6:
-            port = "rejected" if kind == "ask" else "failed"
+        if kind in ("call", "ask", "each", "again") and dice.random() < 0.6:
+            port = "rejected" if kind == "ask" or (kind == "again" and dice.random() < 0.3) else "failed"
             step["on"] = port, self.steps(depth - 1, list(readable), in_loop, concurrent) if depth else []
         readable += [(name, kind)] if kind in ("call", "ask", "each") else []
         return step
@@ -144,6 +146,8 @@ class Interpreter:
                 except Failed as failure:
                     if "on" not in step or (failure.code == "rejected") != (step["on"][0] == "rejected"):
                         raise
+                    # How far the other branches had come depends on the clock too.
+                    self.is_raced |= failure.stopped_branches
                     self.run(step["on"][1], seen, prefix)
 
     def act(self, step, seen, prefix):
@@ -179,14 +183,20 @@ class Interpreter:
                 # The first branch to fail ends the step, and this interpreter has no clock to say which that is.
                 self.is_raced |= len(set(codes)) > 1
                 if codes:
-                    raise Failed(codes[0])
+                    failure = Failed(codes[0])
+                    failure.stopped_branches = True
+                    raise failure
             case "again":
-                for index in range(3):
-                    self.run(step["do"], own := seen | {"index": index}, f"{prefix}{name}.{index}.")
-                    if self.number(step["until"], own) % 2 == 0:
-                        return seen.update(own | {"index": seen["index"]})
+                own = {}
+                try:
+                    for index in range(3):
+                        self.run(step["do"], own := seen | {"index": index}, f"{prefix}{name}.{index}.")
+                        if self.number(step["until"], own) % 2 == 0:
+                            return
+                finally:
+                    seen.update(own | {"index": seen["index"]})
                 raise Failed("loop.exhausted")
-        return None
+        return
 
 
 def program(seed):

@@ -77,7 +77,90 @@ MISTAKES = {
     "a join that cannot be met": ("field.invalid", "only 1", "steps: [{parallel: {a: [{wait: PT1S}]}, join: 2}]  #!"),
     "a mistyped short type": ("field.invalid", 'did you mean "string"', "input: {a: strng}  #!\nsteps: [{wait: PT1S}]"),
     "a bad date": ("type.mismatch", "2030-01-31", "output: {on: date}\nsteps: [{return: {on: tomorrow}}]  #!"),
+    "an approval that races a timer": ("step.rejection_ignored", "`timeout`", f"""
+        steps:
+          - parallel: {{person: [{{{ASK}}}], clock: [{{wait: P1D}}]}}
+            join: any  #!
+    """),
+    "a vote in which one branch needs nobody": ("step.rejection_ignored", '"c" can finish', f"""
+        steps:
+          - join: 2  #!
+            parallel:
+              a: [{{forEach: [1], do: [{{{ASK}}}]}}]
+              b: [{{{ASK}}}]
+              c: [{{{ASK}, timeout: P1D, on: {{timed_out: [{{continue: true}}]}}}}]
+    """),
+    "an empty startableBy": ("field.invalid", "no value", "startableBy:  #!\nsteps: [{wait: PT1S}]"),
+    "a mapping for an object": ("field.invalid", "properties: {b:", "input: {a: {b: string}}  #!\nsteps: [fail: x]"),
+    "the same, in a list": ("field.invalid", "long form", "input: {a: [{b: string}]}  #!\nsteps: [fail: x]"),
+    "an optional list": ("yaml.invalid", '"[string]?"', "input:\n  a: [string]?  #!\nsteps: [fail: x]"),
+    "a key beside its action": ("field.unknown", "inside `requestApproval`", f"steps:\n- {ASK}\n  exclude: [bo]  #!"),
 }  # fmt: skip
+
+CALL = "{id: c, httpRequest: {connection: erp, path: /x, output: {n: integer}}}"
+BEFORE = f"input: {{n: integer, s: string, l: [string], d: date}}\nsteps:\n- {CALL}\n- "
+SLIPS = {
+    "{if: , wait: PT1S}": '"if" has no value',
+    f"{{{ASK}, timeout: }}": '"timeout" has no value',
+    "waitForState: {path: /a/b, when: }": '"when" has no value',
+    "requestApproval: {assignee: a, summary: b, exclude: [null]}": 'an item of "exclude" has no value',
+    'wait: "{{ input.d }}"': '"{{ input.d }}T09:00:00Z"',
+    "wait: 2030-01-31": "2030-01-31T09:00:00Z",
+    "wait: 5m": "write PT5M",
+    "wait: 30": "PT30S for seconds",
+    f"{{{ASK}, timeout: 2 days}}": "write P2D",
+    "{wait: PT1S, retry: {maxAttempts: 2, backoff: PT1S}}": "`retry` does not go with `wait`",
+    "wait: {until: PT1S, retry: {maxAttempts: 2, backoff: PT1S}}": "nothing to retry",
+    "notify: {to: [], text: Hi}": "names nobody",
+    'return: {a: {"{{ input.s }}": 1}}': "a key cannot have a placeholder",
+    '{fail: x, description: "{{ input.m }}"}': '"input" has no "m"',
+    "sendMessage: {scope: {ref: input.s}, text: Hi}": '"{{ input.NAME }}"',
+    "requestApproval: {assignee: a, summary: b, timeout: P1D}": "move `timeout` out of `requestApproval`",
+    "httpRequest: {connection: erp, path: /x, timeout: PT1S}": "move `timeout` out of `httpRequest`",
+    f"{{{ASK}, on: {{rejected: [continue]}}}}": "write `continue: true`",
+    f"{{{ASK}, on: {{rejected: {{fail: x}}}}}}": "put a dash before each",
+    "else: [{wait: PT1S}]": "remove the dash before `else`",
+    "{if: input.n > 1, do: [{wait: PT1S}]}": "write `then` in place of `do`",
+    "if: {{ input.n > 1 }}": "leave the {{ and }} out",
+    '{if: "${{ input.n > 1 }}", fail: x}': "leave the ${{ and }} out",
+    "{if: true, wait: PT1S}": '"true" in quotes',
+    'return: {a: "{{ input.s | upper }}"}': "upperAscii()",
+    "{forEach: input.l, do: [{wait: PT1S}]}": '"{{ input.l }}"',
+    'return: {a: "{{ steps.c.n }}"}': "write steps.c.body.n",
+    "{if: c.body.n > 1, fail: x}": "write steps.c",
+    "{name: pause, wait: PT1S}": "write `id`",
+    'return: {a: "{{ now() }}"}': "run.startedAt",
+    "parallel: [{wait: PT1S}]": "give each branch a name",
+    'return: "{{ input.n }}"': "return: {NAME:",
+    f'{{{ASK}, with: "{{{{ input }}}}"}}': "with: {NAME:",
+    f"{{{ASK}, retry: 3}}": "{maxAttempts: 3, backoff:",
+    "{fail: x, reply: Sorry}": '{text: "Sorry"}',
+}
+WARNINGS = {
+    "httpRequest: {connection: erp, method: POST, path: /x, json: {expr: input.n + 1}}": '"{{ input.n + 1 }}"',
+    "return: {a: [{ref: input.n}]}": '"{{ input.n }}"',
+    'return: {a: "${{ input.n }}"}': "leave the $ out",
+    "notify: {to: input.s, text: Hi}": '"{{ input.s }}"',
+    f"{{join: any, parallel: {{a: [{{{ASK}, on: {{rejected: [fail: no]}}}}], b: [wait: P1D]}}}}": "only the branch",
+}
+AS_MEANT = [
+    'return: {a: {ref: main}, b: {ref: refs/heads/input.x}, c: "Pay ${{ input.n }}", d: input.csv, e: null}',
+    f"{{join: any, parallel: {{a: [{{{ASK}}}], b: [{{wait: P1D}}, {{{ASK}}}]}}}}",
+    f"{{join: any, parallel: {{a: [{{{ASK}, on: {{rejected: [continue: true]}}}}], b: [wait: P1D]}}}}",
+    f"parallel: {{a: [{{{ASK}}}], b: [wait: P1D]}}",
+]
+
+
+@pytest.mark.parametrize("step", SLIPS | WARNINGS)
+def test_a_common_slip_is_told_what_to_write(step):
+    [found] = compile_steps(BEFORE + step).diagnostics
+    assert (found.severity, found.line) == ("error" if step in SLIPS else "warning", 6)
+    assert (SLIPS | WARNINGS)[step] in f"{found.message} {found.hint}"
+
+
+@pytest.mark.parametrize("step", AS_MEANT)
+def test_what_only_resembles_a_slip_passes(step):
+    assert compile_steps(BEFORE + step).diagnostics == []
 
 
 @pytest.mark.parametrize(("code", "told", "text"), MISTAKES.values(), ids=MISTAKES)

@@ -104,10 +104,10 @@ def _follow_in_steps(machine: Machine, leave: Leave) -> None:
         failure = error.failure if isinstance(error, StepFailed) else Failure(code="expr.failed", message=str(error))
         cause = Cause(node_id=step.node, step_id=step.id, **failure.model_dump())
         return unhandled.pass_up(machine, place, RunError(code=failure.code, message=failure.message, cause=cause))
-    if (route := machine.plan.routes[step.node].get(port)) is None:
-        return unhandled.pass_up(machine, place, unhandled.error_of(machine, leave))
     if machine.watcher:
         machine.watcher.left(step, port)
+    if (route := machine.plan.routes[step.node].get(port)) is None:
+        return unhandled.pass_up(machine, place, unhandled.error_of(machine, leave))
     node = machine.plan.nodes[route.node]
     if route.port != "next":
         return _begin_step(machine, node, place, leave)

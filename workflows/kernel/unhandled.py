@@ -1,4 +1,4 @@
-"""In a list of steps, a port with no handler fails the nearest item or branch around it, or else the run."""
+"""In a list of steps, a port with no handler fails the nearest loop, item or branch around it, or else the run."""
 
 from loopplan.model.messages import Cause, RunError, RunReply, RunResult
 from workflows.kernel.machine import Machine
@@ -19,7 +19,10 @@ def error_of(machine: Machine, leave: Leave) -> RunError:
 
 
 def pass_up(machine: Machine, place: Place, error: RunError, reply: RunReply | None = None) -> None:
-    place = repeat.leave_all(machine, place, "failed")
+    while loop := repeat.around(machine, place):
+        if repeat.fail_pass(machine, loop, place, error):
+            return None
+        place = loop.step.place
     if not place.frame:
         return machine.end(RunResult(status="failed", error=error, reply=reply))
     frame = machine.state.frames[place.frame]

@@ -7,22 +7,23 @@ from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
 from workflows.steps import repeat
 
-_LONGEST_REPLY = 10_000
+_LONGEST_TEXT = 10_000
 
 
 def enter(machine: Machine, step: Step, node: EndNode) -> None:
     reply = _reply(machine, step, node)
     if node.end.code:
+        message = node.description
+        if message and machine.plan.steps is not None:
+            message = _shortened(machine.text(step, message))
         machine.record("step.completed", step)
-        error = RunError(
-            code=node.end.code, message=node.description or _reason(machine, node, step.cause), cause=step.cause
-        )
+        error = RunError(code=node.end.code, message=message or _reason(machine, node, step.cause), cause=step.cause)
         if machine.plan.steps is None:
             return machine.end(RunResult(status="failed", error=error, reply=reply))
         own = Cause(node_id=step.node, step_id=step.id, code=error.code)
         return unhandled.pass_up(machine, step.place, error.model_copy(update={"cause": step.cause or own}), reply)
     if machine.plan.steps is not None:
-        step.place = repeat.leave_all(machine, step.place, None)
+        step.place = repeat.leave_all(machine, step.place)
     # The edge has left any loops, so a frame here is a branch.
     if step.place.frame:
         raise StepFailed("run.invalid_branch_terminal", f'"{node.id}" was reached inside "{step.place.frame}"')
@@ -35,10 +36,12 @@ def enter(machine: Machine, step: Step, node: EndNode) -> None:
 def _reply(machine: Machine, step: Step, node: EndNode) -> RunReply | None:
     if (reply := node.end.reply) is None:
         return None
-    text = machine.text(step, reply.text)
-    if len(text) > _LONGEST_REPLY:
-        text = text[: _LONGEST_REPLY - 1] + "…"
+    text = _shortened(machine.text(step, reply.text))
     return RunReply(status=reply.status or ("declined" if node.end.code else "ok"), text=text)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
 def _reason(machine: Machine, node: EndNode, cause: Cause | None) -> str:

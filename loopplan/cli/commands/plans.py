@@ -37,12 +37,15 @@ def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
 @app.command(rich_help_panel=PANEL)
 def validate(paths: Paths, as_json: AsJson = False) -> None:
     """Check plans and other documents. Exits with 1 on any error."""
+    from loopplan.base.shapes import FIRST_ADMIN
     from loopplan.cli.offline import files
     from loopplan.language.compiler import warn_of_unknown_names
 
     documents = files.read_documents(paths)
     files.FileChecker(documents)
     declared = files.names_declared(documents)
+    if "member" in declared:
+        declared["member"].add(FIRST_ADMIN)
     for document in documents:
         warn_of_unknown_names(document.source, document.names_used, declared)
     if as_json:
@@ -93,7 +96,7 @@ def graph(file: Path) -> None:
     from loopplan.cli.offline.files import one_plan
     from loopplan.language.mermaid import flowchart
 
-    say(flowchart(one_plan(file)))
+    say(flowchart(one_plan(file).parsed))
 
 
 @app.command(rich_help_panel=PANEL)

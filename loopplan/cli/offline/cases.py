@@ -48,7 +48,7 @@ class Expected(StrictModel):
     code: str | None = None
     reply: str | None = None
     """The text of the end's `reply`."""
-    steps: dict[str, ExpectedStep | Literal["fenced", "never", "skipped", "waiting"]] = {}
+    steps: dict[str, ExpectedStep | Literal["fenced", "never", "skipped", "timed_out", "waiting"]] = {}
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:

@@ -4,7 +4,7 @@ import importlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,7 @@ class Document:
     parsed: Any = None
     """A Plan or the model of its kind, once checked and if sound."""
     names_used: Sequence[UsedName] = ()
+    unnamed: Mapping[str, tuple[str, int]] = field(default_factory=dict)
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -125,6 +126,7 @@ class FileChecker:
         if kind == PLAN:
             compiled = compile_plan(source, lambda call: self._callee(document, call), offline=not self._published)
             document.parsed, document.names_used = compiled.plan, compiled.names_used
+            document.unnamed = compiled.unnamed
             if compiled.plan and self._published and not compiled.name:
                 parse(_Named, {"name": document.name}, source)
         elif isinstance(kind, str) and kind in _MODULES:
@@ -207,14 +209,14 @@ def as_json(documents: Iterable[Document]) -> list[dict[str, Any]]:
     return [found.model_dump() | {"file": str(d.path)} for d in documents for found in d.diagnostics]
 
 
-def one_plan(path: Path) -> Plan:
+def one_plan(path: Path) -> Document:
     """The plan in a file, or its diagnostics and an exit."""
     documents = read_documents([path])
     FileChecker(documents)
     if not are_sound(documents):
         report(documents)
         raise ApiError(422, "plan.invalid", f"{path} has mistakes")
-    plans = [document.parsed for document in documents if isinstance(document.parsed, Plan)]
+    plans = [document for document in documents if isinstance(document.parsed, Plan)]
     if len(plans) != 1:
         raise ApiError(422, "file.invalid", f"{path} holds {len(plans)} plans, and one is expected")
     return plans[0]

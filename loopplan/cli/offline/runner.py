@@ -8,8 +8,8 @@ from pathlib import Path
 
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
-from loopplan.base.shapes import Actor, Failure, JsonObject
-from loopplan.cli.offline import files
+from loopplan.base.shapes import FIRST_ADMIN, Actor, Failure, JsonObject
+from loopplan.cli.offline import coverage, files
 from loopplan.cli.offline.cases import ExpectedStep, PlanTest, PlanTestCase, Scripted
 from loopplan.language.diagnostics import suggest
 from loopplan.language.fields import Nonconforming, conform_fields
@@ -181,7 +181,8 @@ class TestResult:
 
 
 def run_test(test: PlanTest, folder: Path) -> TestResult:
-    program = Program(files.one_plan(folder / test.plan))
+    document = files.one_plan(folder / test.plan)
+    program = Program(document.parsed)
     directory = _directory(test, folder)
     results, reached = [], set()
     for case in test.cases:
@@ -190,16 +191,18 @@ def run_test(test: PlanTest, folder: Path) -> TestResult:
             simulation = Simulation(program, case, directory)
             simulation.run()
             reached |= simulation.ports
+            ran = (step_id for step_id, seen in simulation.steps.items() if seen.status == "completed")
+            reached |= {(_node_of(step_id), coverage.TAKEN) for step_id in ran}
             problems += _differences(case, simulation)
             path = [
-                _told(step_id, seen, simulation) for step_id, seen in list(simulation.steps.items())[-_STEPS_SHOWN:]
+                _told(step_id, seen, simulation, document)
+                for step_id, seen in list(simulation.steps.items())[-_STEPS_SHOWN:]
             ]
         except BadScript as error:
             problems.append(str(error))
         results.append(CaseResult(case.name, problems, path))
-    nodes, routes = program.plan.nodes, program.plan.routes
-    ports = [(node, port) for node in routes for port in routes[node] if not nodes[node].cannot_fire(port)]
-    return TestResult(results, len(ports), [f"{node}.{port}" for node, port in ports if (node, port) not in reached])
+    ports = coverage.ports_to_cover(program.plan, document.unnamed)
+    return TestResult(results, len(ports), [label for port, label in ports.items() if port not in reached])
 
 
 def _directory(test: PlanTest, folder: Path) -> Directory | None:
@@ -211,7 +214,10 @@ def _directory(test: PlanTest, folder: Path) -> Directory | None:
     files.FileChecker(listed)
     if not files.report(listed):
         raise ApiError(422, "file.invalid", "the test's directory has mistakes")
-    return Directory(document.parsed for document in listed if isinstance(document.parsed, Listed))
+    everyone = [document.parsed for document in listed if isinstance(document.parsed, Listed)]
+    if FIRST_ADMIN not in files.names_declared(listed).get("member", ()):
+        everyone.append(Member(id=FIRST_ADMIN, role="admin"))
+    return Directory(everyone)
 
 
 def _unknown_steps(plan: Plan, case: PlanTestCase) -> Iterator[str]:
@@ -235,7 +241,7 @@ def _differences(case: PlanTestCase, simulation: Simulation) -> Iterator[str]:
     for step_id, expected in expect.steps.items():
         seen = simulation.steps.get(step_id)
         if isinstance(expected, str):
-            status = seen.status if seen else "never"
+            status = "never" if not seen else "timed_out" if seen.port == "timed_out" else seen.status
             yield from _compare(step_id, expected, "never" if (expected, status) == ("never", "skipped") else status)
         elif seen is None:
             yield f"{step_id}: expected it to run, but it never did"
@@ -266,6 +272,11 @@ def _same(a: object, b: object) -> bool:
     return a == b and isinstance(a, bool) == isinstance(b, bool)
 
 
-def _told(step_id: str, seen: Seen, simulation: Simulation) -> str:
-    elapsed = seen.at - simulation.began
-    return f"{step_id} -> {seen.port or seen.status}" + (f" (after {elapsed})" if elapsed else "")
+def _told(step_id: str, seen: Seen, simulation: Simulation, document: files.Document) -> str:
+    elapsed, unnamed = seen.at - simulation.began, document.unnamed.get(_node_of(step_id))
+    line = f" (line {unnamed[1]})" if unnamed else ""
+    return f"{step_id}{line} -> {seen.port or seen.status}" + (f" (after {elapsed})" if elapsed else "")
+
+
+def _node_of(step_id: str) -> str:
+    return step_id.rpartition(".")[2]

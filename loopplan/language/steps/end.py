@@ -44,6 +44,8 @@ class EndNode(Node):
 
     def check(self, config: ConfigCheck) -> None:
         config.only_with("outcome: failed", self.end.outcome == "failed", "code", self.end.code)
+        if self.end.code and self.description and config.signatures.steps is not None:
+            config.text("description", self.description)
         if reply := self.end.reply:
             with config.checking("reply", "text"):
                 config.environment.check_text(reply.text)

@@ -5,7 +5,7 @@ from typing import Literal
 from loopplan.language.configs import ConfigCheck
 from loopplan.language.fields import Fields
 from loopplan.language.signatures import Signatures
-from loopplan.language.steps.base import LazyModel, Node, Ports, completed_or_failed
+from loopplan.language.steps.base import FAILURE, LazyModel, Node, Ports, completed_or_failed
 from loopplan.language.typing_rules import INTEGER
 
 
@@ -23,7 +23,7 @@ class RepeatNode(Node):
     repeat: Repeat
 
     def ports(self, signatures: Signatures) -> Ports:
-        return completed_or_failed({"passes": INTEGER})
+        return completed_or_failed({"passes": INTEGER}) | {"rejected": FAILURE}
 
     def names_inside(self, signatures: Signatures) -> Fields:
         return {"index": INTEGER}

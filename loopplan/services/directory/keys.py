@@ -6,7 +6,7 @@ from typing import Literal
 
 from loopplan.base import clock
 from loopplan.base.errors import ApiError, not_found
-from loopplan.base.shapes import Actor, Model, Name, Page, StrictModel
+from loopplan.base.shapes import FIRST_ADMIN, Actor, Model, Name, Page, StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.directory import Member
@@ -39,8 +39,8 @@ async def create_tenant(db: Database, name: str, *, or_new_key: bool = False) ->
     async def work(tx: Transaction) -> NewKey:
         if not await keys.add_tenant(db, tx, name) and not or_new_key:
             raise ApiError(409, "tenant.exists", f'there is already a tenant "{name}"')
-        await directory.put(db, tx, name, Member(id="admin", role="admin"))
-        return await _issue(db, tx, name, Actor(type="member", id="admin"))
+        await directory.put(db, tx, name, Member(id=FIRST_ADMIN, role="admin"))
+        return await _issue(db, tx, name, Actor(type="member", id=FIRST_ADMIN))
 
     return await db.transact(work)
 
