@@ -20,6 +20,7 @@ SECTIONS = [
     "runtime",
     "doors",
     "growth",
+    "compiling",
     "startup",
     "routes",
     "pages",

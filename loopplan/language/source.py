@@ -9,16 +9,14 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.parser import Parser
 from ruamel.yaml.reader import ReaderError
-from ruamel.yaml.scanner import Scanner
 
 from loopplan.base import limits
+from loopplan.language import yaml_events
 from loopplan.language.diagnostics import CompileError, Diagnostic, Path, format_path
 
 Position = tuple[int, int]
@@ -152,37 +150,9 @@ def _position_of(text_before: str) -> Position:
     return text_before.count("\n") + 1, len(text_before) - text_before.rfind("\n")
 
 
-class _Scanner(Scanner):
-    """Spares ruamel.yaml the look-ups that it repeats for every character and token of a large plan."""
-
-    def need_more_tokens(self) -> bool:
-        return bool((not self.tokens or self.possible_simple_keys) and super().need_more_tokens())
-
-    def check_token(self, *choices: Any) -> bool:
-        if self.tokens and choices and not self.possible_simple_keys:
-            return isinstance(self.tokens[0], choices)
-        return super().check_token(*choices)
-
-    @cached_property
-    def reader(self) -> Any:
-        return self.loader.reader
-
-    @property
-    def scanner_processing_version(self) -> Any:
-        return self.yaml_version or (1, 2)
-
-
-class _Parser(Parser):
-    @cached_property
-    def scanner(self) -> Any:
-        return self.loader.scanner
-
-
 def _events(text: str) -> Iterator[Any]:
     try:
-        yaml = YAML(typ="base", pure=True)
-        yaml.Scanner, yaml.Parser = _Scanner, _Parser
-        yield from yaml.parse(text.translate(_HIDE_BREAKS))
+        yield from yaml_events.parse(text.translate(_HIDE_BREAKS))
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = "".join(text.split("\n")[mark.line : mark.line + 1])

@@ -1,17 +1,12 @@
 """Work that the code of release 0.1.0 began is finished by this code. The old code comes from the git history."""
 
-import io
 import json
-import subprocess
-import tarfile
 import time
-from pathlib import Path
 
 from tests.support.deployment import User, eventually, loopplan, ok
 from tests.support.plans import LIST, TEXT, Team, approval, edge, expr, message, node, plan, race, review, takes
+from tests.support.releases import FIRST_RELEASE, extract
 from tests.support.temporal import send_signal
-
-RELEASE = "f5f0c78"
 
 
 def with_expressions():
@@ -29,11 +24,7 @@ def with_expressions():
 
 
 def test_runs_that_the_first_release_left_open_finish(deploy, services, tmp_path):
-    archive = subprocess.run(
-        ["git", "archive", RELEASE], cwd=Path(__file__).parents[2], capture_output=True, check=True
-    )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "old", filter="data")
+    extract(FIRST_RELEASE, tmp_path / "old")
     # The installed `loopplan` script imports today's entry point, which that release had in another place.
     (tmp_path / "old/loopplan/cli").mkdir()
     (tmp_path / "old/loopplan/cli/main.py").write_text("from cli.main import main\n")
