@@ -3,6 +3,7 @@ kind: PlanVersion
 name: refund
 description: An agent assesses a refund, a person approves it, and an outside agent pays it.
 startableBy: []  # Nobody starts it by hand: only a request to the refund desk does.
+visibleTo: {scopes: [payments]}  # Its starter is a guest, so without this only admins would read a run.
 input: {order: string, cents: integer, reason: string}
 # The customer sees the output, so the approver's comment stays out of it.
 output: {refunded: boolean, paymentId: string?}

@@ -43,7 +43,7 @@ async def test_a_list_of_runs_costs_little_whether_few_or_many_are_visible(deplo
         record = RunRecord(run_id=f"r{number}", plan=plan, started_by=starter, asked=list(asked), **facts)
         return runs.to_document(record, clock.now())
 
-    old = [run(-1, "old", ANA), run(-2, "old", asked=["ana"]), run(-3, "open-0") | {"status": "failed"}]
+    old = [run(-1, "old", ANA), run(-2, "old", BOT, ["ana"]), run(-3, "open-0", BOT) | {"status": "failed"}]
     policy = Policy({f"open-{number}": Audience(members=["ana"]) for number in range(60)})
     few, started = (Access(Caller("t", one, "member"), policy).runs for one in (ANA, BEN))
     asked = Access(Caller("t", Actor(type="member", id="cy"), "member"), policy).runs
@@ -60,7 +60,7 @@ async def test_a_list_of_runs_costs_little_whether_few_or_many_are_visible(deplo
             assert length == expected and examined < MANY / 10, (visible, equal, examined)
 
 
-async def test_an_agents_list_of_entries_costs_little_among_many_of_others(deployment):
+async def test_a_list_of_entries_costs_little_among_many_of_others(deployment):
     def written(path, actor=ANA, woke=()):
         facts = {"seq": 1, "version": 1, "value": 1, "at": clock.now(), "trigger_depth": 0, "woke": list(woke)}
         return StateEvent(event_id=path, namespace=path, path=f"{path}/note", actor=actor, **facts)
@@ -76,6 +76,7 @@ async def test_an_agents_list_of_entries_costs_little_among_many_of_others(deplo
             await state.append(db, tx, "t", events)
 
         await db.transact(store)
-        visible = Access(Caller("t", BOT, "agent"), policy).state
-        length, examined = await effort(deployment, state.entries(db, "t", visible, "", None, PAGE))
-    assert length == 4 and examined < MANY / 10
+        agent, member = Access(Caller("t", BOT, "agent"), policy), Access(Caller("t", ANA, "member"), policy)
+        for access, prefix, expected in ((agent, "", 4), (member, "", PAGE), (member, "/z", 1), (member, "/open", 0)):
+            length, examined = await effort(deployment, state.entries(db, "t", access.state, prefix, None, PAGE))
+            assert length == expected and examined < MANY / 10, (access.caller, prefix, examined)

@@ -6,6 +6,7 @@ from tests.state.support import put, result_of
 from tests.support.deployment import ok, refusal
 from tests.support.dialogue import Chat, add_classifier
 from tests.support.model_server import Reply, envelope
+from tests.support.plans import Team, review
 
 LOOK = Reply(calls=[("state_list", {}), *(("state_read", {"path": name}) for name in ("open", "staff", "ruled"))])
 
@@ -44,3 +45,13 @@ def test_a_confirmed_request_is_held_to_the_rules_on_writing(admin, ana, model):
     ok(admin.put("/api/state/rules/closed", json={"pattern": "/tasks/*/requests", "writers": {}}))
     chat = Chat(ana, "classifier", taskId="1")
     assert refusal(chat.confirm(chat.propose(model, product="tea"))) == (403, "forbidden")
+
+
+def test_a_request_that_meets_someone_elses_run_is_told_nothing_of_it(admin, model):
+    team = Team(admin)
+    team.publish(review())
+    add_classifier(admin, delivery={"mode": "plan", "plan": "p"})
+    chat = Chat(admin.member("ben"), "classifier", taskId="1")
+    other = team.start(key=f"/tasks/1/requests/{chat.id}")
+    result = chat.result(chat.submit(model, product="tea"))
+    assert result["error"]["code"] == "run.duplicate" and other not in repr(result)

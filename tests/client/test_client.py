@@ -49,7 +49,7 @@ def test_an_items_token_is_not_printed(team, client_of):
 
 def test_waiting_gives_up_at_its_timeout(team, client_of):
     with pytest.raises(TimeoutError):
-        client_of(team.ana).wait_for_run(team.start(one_step()), timeout=0.1)
+        client_of(team.ana).wait_for_run(team.start(one_step(), by=team.ana), timeout=0.1)
 
 
 def test_a_cancelled_run_can_be_run_again(team, client_of):
@@ -134,7 +134,7 @@ def test_retries_end_if_the_server_stays_away():
 
 
 def test_a_runs_stream_resumes_after_each_break_and_ends_with_the_run(team, client_of, proxy):
-    run = team.start(one_step())
+    run = team.start(one_step(), by=team.ana)
     team.item(team.bot, run)
     ana, followed = client_of(team.ana, proxy.url), []
     for event in ana.follow_run(run):

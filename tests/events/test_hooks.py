@@ -222,7 +222,7 @@ def test_a_deleted_hook_takes_no_delivery_keeps_its_entries_and_frees_its_path(t
     ok(team.admin.delete("/api/hooks/ci"))
     assert refusal(hook.send(BUILD | {"sha": "def"})) == refusal(team.admin.get("/api/hooks/ci")) == (404, "not_found")
     assert hook.versions() == ONCE
-    assert ok(team.ana.put(WRITTEN, json={"value": 1}))["version"] == 2
+    assert ok(team.ana.put(WRITTEN.replace("abc", "def"), json={"value": 1}))["version"] == 1
 
 
 def test_a_new_secret_replaces_the_old_one_at_once(admin):

@@ -82,6 +82,13 @@ def test_a_notice_goes_to_the_members_own_channel(team, receiver):
     assert team.ended(run)["status"] == "succeeded"
 
 
+def test_a_notice_links_to_the_run_only_for_a_member_who_may_read_it(team, receiver):
+    for name in ("bo", "cy"):
+        team.admin.member(name, channels=[receiver.hook(name)])
+    run = start(team, "visibleTo: {members: [cy]}\nsteps: [{notify: {to: [bo, cy], text: Ready}}]")
+    assert [receiver.wait_for(name)[0].json["link"] for name in ("bo", "cy")] == [None, f"{team.admin.url}/runs/{run}"]
+
+
 def test_a_notice_to_nobody_fails(team):
     assert (
         team.ended(start(team, "steps: [{notify: {to: nobody, text: Hi}}]"))["error"]["code"]
