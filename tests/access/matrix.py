@@ -9,7 +9,7 @@ MEMBERS = ("stranger", "approver", "viewer", "starter")
 IN_THE_RUN, READERS, STARTER = MEMBERS[1:], MEMBERS[2:], MEMBERS[3:]
 KEYS = ("other tenant", "agent", *MEMBERS)
 """Every caller but the guest."""
-NOT_THEIR_STEP = (403, 404)
+NOT_THEIR_STEP = 403
 """What someone gets who answers a step that they may not know of."""
 
 
