@@ -103,6 +103,19 @@ def order(**more):
     return {"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "input": fields, "steps": [ask | {"with": shown}]}
 
 
+def two_branches():
+    """Ana is asked in one branch, after a step that is skipped, and the other waits for a day."""
+    asking = [
+        {"if": "run.startedBy == 'ana'", "fail": "own_request"},
+        {"requestApproval": {"assignee": "ana", "summary": "May we?"}},
+    ]
+    return {
+        "apiVersion": "loop.plan/v1",
+        "kind": "PlanVersion",
+        "steps": [{"parallel": {"ask": asking, "pause": [{"wait": "P1D"}]}, "join": "any"}, {"return": {}}],
+    }
+
+
 def lines(count):
     line = {"item": "Standing desk in oak, 160 by 80 cm", "quantity": 12, "unitPrice": 1249.5, "total": 14994}
     return [{"sku": f"DK-{1000 + number}"} | line for number in range(count)]

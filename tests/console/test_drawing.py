@@ -7,7 +7,7 @@ from api.console.dashboard import Chart
 from api.console.graph import NODE_HEIGHT, NODE_WIDTH, draw
 from loopplan.language.compiler import compile_plan
 from loopplan.language.source import read_one
-from tests.console.support import EXAMPLES, long_plan
+from tests.console.support import EXAMPLES, long_plan, two_branches
 from tests.kernel.generated import Generator
 from tests.support.plans import compiled, message, plan, review
 
@@ -44,12 +44,16 @@ def example(name):
         ("refund", ["assess", "approve", "pay", "return_2"]),
         ("batch-review", ["each", "screen", "review", "return_1"]),
         ("revise", ["round", "draft", "review", "setVariable_1", "return_1"]),
-        ("two-of-three", ["parallel_1", "third", "fail_3", "setVariable_3", "return_1"]),
     ],
 )
 def test_steps_are_drawn_from_top_to_bottom_as_they_were_written(name, steps):
     tops = [draw(example(name)).boxes[step][1] for step in steps]
     assert tops == sorted(set(tops))
+
+
+def test_what_follows_parallel_branches_is_drawn_below_them():
+    boxes = draw(compiled(two_branches()).plan).boxes
+    assert boxes["return_1"][1] > boxes["requestApproval_1"][1] > boxes["parallel_1"][1]
 
 
 def test_an_edge_is_labelled_with_every_port_that_it_serves():

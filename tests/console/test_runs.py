@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import filling
-from tests.console.support import EXAMPLES, expense, node_states, signed_in, text_of
+from tests.console.support import expense, node_states, signed_in, text_of, two_branches
 from tests.support.deployment import eventually, ok
 from tests.support.dialogue import add_classifier
 from tests.support.plans import approval, fan_out, node, plan, race, review
@@ -17,14 +17,12 @@ def test_the_graph_follows_a_race(team, ana):
     assert node_states(ana.get(f"/runs/{run}")) == done | {"deadline": "fenced"}
 
 
-def test_a_list_of_steps_shows_what_was_skipped_and_where_its_branches_join(team, ana):
-    ok(team.admin.put("/api/plans/p", content=(EXAMPLES / "two-of-three/two-of-three.yaml").read_bytes()))
-    team.admin.member("bo"), team.admin.member("cy")
-    run = team.start(input={"payment": "Rent", "first": "ana", "second": "bo", "third": "cy"})
-    team.approve(run)
-    page = ana.get(f"/runs/{run}")
-    assert node_states(page)["fail_1"] == "skipped" and "Join: 2 of 3" in text_of(page)
-    assert "if: steps.first.actor in state.voters" in text_of(page)
+def test_a_list_of_steps_shows_what_was_skipped_and_where_its_branches_join(team, boss):
+    run = team.start(two_branches())
+    team.item(team.ana, run)
+    page = boss.get(f"/runs/{run}")
+    assert node_states(page)["fail_1"] == "skipped" and "Join: 1 of 2" in text_of(page)
+    assert "if: run.startedBy == 'ana'" in text_of(page)
 
 
 def test_a_fan_out_is_counted_and_nothing_stays_open_after_a_cancellation(team, boss):

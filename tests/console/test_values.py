@@ -13,11 +13,11 @@ def approval_page(team, ana, written, given):
     return ana.get(f"/inbox/{run}/approve"), run
 
 
-def test_an_order_is_a_table_with_what_the_plan_declares(team, ana):
+def test_an_order_is_a_table_with_what_the_plan_declares(team, ana, boss):
     written = order(within="duration", by="timestamp", code="string", urgent="boolean")
     given = {"lines": lines(30), "within": "PT36H30M", "by": "2027-03-01T17:30:00+08:00", "code": "P1D", "urgent": True}
     page, run = approval_page(team, ana, written, given)
-    for shown in (page, ana.get(f"/runs/{run}")):
+    for shown in (page, boss.get(f"/runs/{run}")):
         assert shown.text.count('<tr role="row">') == 31
         assert "unitPrice In euros, before tax sku item quantity unitPrice total DK-1000" in text_of(shown)
         assert "12 1,249.5 14,994 30 rows within 1 d 12 h 30 min" in text_of(shown)
