@@ -28,7 +28,7 @@ def _describe(run_id: str, namespace: str, waiting: Waiting, waits_for: str) -> 
     if waiting.kind == "approval":
         holders = [_code(seat.holder) for seat in ballot_of(waiting).seats if seat.is_open]
         actor = " or ".join(holders[:_MOST_SHOWN]) + " or others" * (len(holders) > _MOST_SHOWN)
-    if waiting.kind == "call_plan":
+    if waiting.kind in ("call_plan", "undo_plan"):
         return f"Step {step} is waiting for the child run {actor}."
     if waiting.kind not in ("approval", "callback"):
         return f"Step {step} is waiting for {waits_for} {_code(waiting.label)}".rstrip() + "."

@@ -25,6 +25,7 @@ from loopplan.model.messages import (
     Commit,
     IgnoredSignal,
     IgnoredSignals,
+    MigrateSignal,
     ReassignSignal,
     Receipt,
     RunError,
@@ -34,6 +35,7 @@ from loopplan.model.messages import (
     fingerprint,
 )
 from loopplan.model.verdict import delegate_in, hash_token
+from workflows.checkpoint import Checkpoint, MigrationRequest
 from workflows.details import describe
 from workflows.idle import PackableRun
 from workflows.kernel.engines import ENGINES
@@ -59,15 +61,6 @@ _FOR_EVER = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_in
 _STORE_TIMEOUT = timedelta(seconds=60)
 
 
-class Checkpoint(Model):
-    """What a run takes with it when it continues as new."""
-
-    state: RunState | None = None
-    arrivals: list[ReceivedSignal] = []
-    signals_seen: int = 0
-    results: list[tuple[Job, JobResult]] = []
-
-
 @workflow.defn(name=messages.RUN_WORKFLOW)
 class PlanRun:
     @workflow.init
@@ -76,7 +69,7 @@ class PlanRun:
         if start.engine not in ENGINES:
             raise RuntimeError(f"the run needs engine {start.engine}, which is newer than this worker")
         carried = Checkpoint.from_stored(start.carried) if start.carried else Checkpoint()
-        self._id, self._engine = start.run.id, ENGINES[start.engine]
+        self._id, self._execution, self._engine = start.run.id, start.run.execution, ENGINES[start.engine]
         self._run = PackableRun(start.model_copy(update={"carried": None}), carried.state)
         # The SDK keeps the argument for as long as the run is cached, which would defeat packing it.
         start.__dict__.update(input={}, plan="", carried=None)
@@ -130,7 +123,7 @@ class PlanRun:
             return await self._drive()
         except Exception:
             workflow.logger.exception("the run cannot go on, and fails with `internal`")
-            request = messages.CloseRun(run_id=self._id, ending=_BROKEN)
+            request = messages.CloseRun(run_id=self._id, ending=_BROKEN, execution=self._execution)
             await self._store(messages.CLOSE_RUN, request, "close the record: internal", bool, local=False)
             return _BROKEN
 
@@ -143,8 +136,9 @@ class PlanRun:
         return ending
 
     async def _work_until_idle(self) -> RunResult | None:
-        kernel, state = self._kernel, self._kernel.state
         while True:
+            # A migration replaces them.
+            kernel, state = self._kernel, self._kernel.state
             self._has_input = False
             if self._cancel_requested and not self._cancel_handled:
                 await self._close(_CANCELLED)
@@ -165,6 +159,9 @@ class PlanRun:
                 continue
             if self._needs_signal_times():
                 await self._look_up_signal_times()
+                continue
+            if not committing and (migration := self._next_migration()) and not self._results:
+                await self._migrate(migration)
                 continue
             if idle := not (committing or self._signals or self._results or self._due(self._now())):
                 self._check_history_size()
@@ -236,13 +233,29 @@ class PlanRun:
                 return False
             elif self._due(self._time_of_next_signal(racing=racing)):
                 concerned = kernel.fire_timer()
-            elif self._signals:
+            elif self._signals and not self._next_migration():
                 concerned = self._answer(self._signals.popleft())
             else:
                 return False
             if concerned:
                 return True
         return False
+
+    def _next_migration(self) -> MigrateSignal | None:
+        """A migration waits at the head of the signals until all that came before it has been stored."""
+        state = self._kernel.state
+        return self._signals[0].migration if self._signals and not (state.ending or state.undoing) else None
+
+    async def _migrate(self, signal: MigrateSignal) -> None:
+        """The signals behind it stay where they are, and go to the run on its new version."""
+        request = MigrationRequest(run=self._run.start.run, signal=signal, state=self._kernel.state)
+        summary = f"move to version {signal.version}"
+        start = await self._store(messages.PREPARE_MIGRATION, request, summary, RunStart | None, local=False)
+        self._signals.popleft()
+        if start:
+            self._run = PackableRun(
+                start.model_copy(update={"carried": None}), Checkpoint.from_stored(start.carried).state
+            )
 
     def _needs_signal_times(self) -> bool:
         """Whether a deadline has passed while the next signal was waiting, so that only their times can order them.
@@ -271,7 +284,7 @@ class PlanRun:
 
     async def _look_up_signal_times(self) -> None:
         wanted = SignalRange(
-            run_id=self._id,
+            run_id=workflow.info().workflow_id,
             execution_id=workflow.info().run_id,
             first_in_execution=self._first_signal,
             start=self._signals[0].number,
@@ -284,7 +297,10 @@ class PlanRun:
 
     async def _record_ignored_signals(self) -> None:
         ignored_signals = IgnoredSignals(
-            run_id=self._id, signals=self._ignored_signals, commits=self._kernel.state.commits
+            run_id=self._id,
+            execution=self._execution,
+            signals=self._ignored_signals,
+            commits=self._kernel.state.commits,
         )
         self._ignored_signals = []
         summary = "record signals that changed nothing"
@@ -294,6 +310,10 @@ class PlanRun:
 
     def _answer(self, received: ReceivedSignal) -> bool:
         ignored = IgnoredSignal(number=received.number, problem=received.problem)
+        if received.migration:
+            ignored = IgnoredSignal(
+                number=received.number, code="run.finished", problem="the run ended before it could be migrated"
+            )
         if signal := received.signal:
             told: JsonObject = {}
             try:
@@ -330,7 +350,7 @@ class PlanRun:
 
     async def _close(self, ending: RunResult) -> None:
         """Close the record, unless a commit, perhaps that of a crashed attempt, has already ended the run."""
-        request = messages.CloseRun(run_id=self._id, ending=ending)
+        request = messages.CloseRun(run_id=self._id, ending=ending, execution=self._execution)
         if await self._store(messages.CLOSE_RUN, request, f"close the record: {ending.status}", bool, local=True):
             self._kernel.abandon(ending)
 

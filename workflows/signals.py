@@ -1,6 +1,7 @@
 """Reads whatever was sent as a signal. Nothing here raises: failing the workflow task would wedge the run."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from pydantic import ValidationError
@@ -9,7 +10,17 @@ from temporalio.common import RawValue
 
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import Model
-from loopplan.model.messages import CALLBACK, DECIDE, REASSIGN, CallbackSignal, DecideSignal, ReassignSignal, Signal
+from loopplan.model.messages import (
+    CALLBACK,
+    DECIDE,
+    MIGRATE,
+    REASSIGN,
+    CallbackSignal,
+    DecideSignal,
+    MigrateSignal,
+    ReassignSignal,
+    Signal,
+)
 from workflows.kernel.engines import Engine
 
 _SHAPES: dict[str, type[Signal]] = {DECIDE: DecideSignal, CALLBACK: CallbackSignal, REASSIGN: ReassignSignal}
@@ -20,6 +31,7 @@ class ReceivedSignal(Model):
 
     number: int
     signal: Signal | None = None
+    migration: MigrateSignal | None = None
     problem: str | None = None
     received_at: datetime | None = None
     """When Temporal stored it. This is looked up only when a deadline has passed as well."""
@@ -27,6 +39,9 @@ class ReceivedSignal(Model):
 
 def read_signal(number: int, name: str, arguments: Sequence[RawValue], engine: Engine) -> ReceivedSignal:
     """The problem never quotes the signal, which may hold a token."""
+    if name == MIGRATE and engine.keeps_records and len(arguments) == 1:
+        with suppress(ValueError):
+            return ReceivedSignal(number=number, migration=MigrateSignal.model_validate_json(arguments[0].payload.data))
     if name not in _SHAPES:
         return ReceivedSignal(number=number, problem=f"the signal's name is neither {DECIDE} nor {CALLBACK}")
     if len(arguments) != 1:

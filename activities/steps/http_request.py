@@ -28,7 +28,7 @@ async def perform(attempt: Attempt, request: HttpCall) -> JobResult:
     connection = await services.connections.open(step.tenant, request.connection, step.plan)
     is_idempotent = connection.declared.idempotent or request.method in _IDEMPOTENT_METHODS
     body, headers = _body(request)
-    headers += [*request.headers, ("idempotency-key", step_digest(step.run_id, step.step_id))]
+    headers += [*request.headers, ("idempotency-key", step_digest(step.run_id, step.subject))]
     http = await services.http()
     async with connection.turn(attempt.job):
         credentials = await connection.credentials(http)
@@ -83,6 +83,7 @@ def _bad_status(
         retryable=turned_away or (status >= 500 and is_idempotent),
         retry_after=wait,
         sent=not (turned_away or 400 <= status < 500),
+        was_cut_off=status in (502, 504),
     )
 
 

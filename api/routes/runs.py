@@ -11,19 +11,23 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, Wait, new_router
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Key, Model, Page
-from loopplan.model.messages import Callback, Decision, Status
+from loopplan.model.messages import Callback, DecisionRequest, Status
 from loopplan.model.runs import MessageRecord, RunListing, StoredEvent
+from loopplan.replay.migrate import Migrated, MigrateRequest, migrate
+from loopplan.replay.resume import Continued, ResumeRequest, resume
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
-from loopplan.services.runs import answers, claims, inbox, queries, reassignment, start
+from loopplan.services.runs import answers, claims, inbox, queries, reassignment, start, step_views
 from loopplan.services.runs.answers import Outcome
 from loopplan.services.runs.claims import Claimed, ClaimRequest, Extended, Heartbeat
 from loopplan.services.runs.inbox import InboxItem
 from loopplan.services.runs.queries import RunFilter, RunView
 from loopplan.services.runs.reassignment import HandedOver, Handover, Reassignment
 from loopplan.services.runs.start import RunRequest
+from loopplan.services.runs.step_views import StepView
 from loopplan.services.runs.tokens import TOKEN_PREFIX
 from loopplan.store.database import StoreError
+from loopplan.store.step_lists import StepFilter, StepStatus
 from loopplan.store.steps import InboxFilter
 
 router = new_router("runs")
@@ -89,7 +93,7 @@ async def read_events(
         return await queries.read_events(services, caller, id, cursor, limit, wait)
     after = last_event_id or cursor
     run = await queries.read_summary(services, caller, id)
-    if run.status != "running" and not (await queries.read_events(services, caller, id, after, 1)).items:
+    if not run.is_open and not (await queries.read_events(services, caller, id, after, 1)).items:
         # A browser's EventSource reconnects for ever unless it gets this.
         return Response(status_code=204)
 
@@ -100,6 +104,19 @@ async def read_events(
                 yield ServerSentEvent(event.model_dump_json(), id=str(event.seq))
 
     return EventSourceResponse(stream())
+
+
+@router.get("/runs/{id}/steps")
+async def list_steps(
+    services: AppServices,
+    caller: CurrentCaller,
+    id: str,
+    status: StepStatus | None = None,
+    node_id: Annotated[str | None, Query(alias="nodeId")] = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[StepView]:
+    return await step_views.list_steps(services, caller, id, StepFilter(status=status, node_id=node_id), cursor, limit)
 
 
 @router.post("/runs/{id}/cancel")
@@ -114,6 +131,22 @@ async def rerun(
     request = request or RerunRequest()
     run = await cancel.rerun(services, caller, id, request.model_copy(update={"force": force or request.force}))
     return Started(run_id=run.run_id, status=run.status)
+
+
+@router.post("/runs/{id}/resume")
+async def resume_run(
+    services: AppServices, caller: CurrentCaller, id: str, request: ResumeRequest | None = None
+) -> Continued:
+    return await resume(services, caller, id, request or ResumeRequest())
+
+
+@router.post("/runs/{id}/migrate", responses={202: {"model": Migrated, "description": "Stored, but not yet processed"}})
+async def migrate_run(
+    services: AppServices, caller: CurrentCaller, id: str, request: MigrateRequest, response: Response
+) -> Migrated:
+    migrated = await migrate(services, caller, id, request)
+    response.status_code = 202 if migrated.outcome == "pending" else 200
+    return migrated
 
 
 class Answered(Model):
@@ -166,7 +199,7 @@ async def read_messages(
 
 @router.post("/runs/{id}/steps/{stepId}/decision", responses=_MAY_BE_PENDING)
 async def decide(
-    services: AppServices, caller: CurrentCaller, id: str, stepId: str, decision: Decision, response: Response
+    services: AppServices, caller: CurrentCaller, id: str, stepId: str, decision: DecisionRequest, response: Response
 ) -> Answered:
     return _answered(await answers.answer(services, caller, id, stepId, decision), response)
 

@@ -84,7 +84,7 @@ class Client:
         while True:
             wait = min(max(deadline - time.monotonic(), 0), _LONG_POLL_SECONDS)
             run = Run.model_validate(self.transport.get(run_path(run_id), wait=wait))
-            if run.status != "running":
+            if run.status not in ("running", "undoing"):
                 return run
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{run_id} is still running after {timeout} seconds")
@@ -133,11 +133,12 @@ class Client:
         decision: str,
         *,
         form: Fields | None = None,
+        revision: int | None = None,
         comment: str | None = None,
         idempotency_key: str | None = None,
     ) -> AnswerOutcome:
         """The decision is `approved`, `rejected`, or one of the approval's outcomes."""
-        body = {"decision": decision, "comment": comment, "form": form and as_json(form)}
+        body = {"decision": decision, "comment": comment, "form": form and as_json(form), "revision": revision}
         return self._answer(run_id, step_id, "decision", body, idempotency_key)
 
     def call_back(

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 JsonObject = dict[str, Any]
-RunStatus = Literal["running", "succeeded", "failed", "cancelled"]
+RunStatus = Literal["running", "undoing", "succeeded", "failed", "cancelled"]
 AnswerOutcome = Literal["applied", "replayed", "pending"]
 """`pending` means that the answer is stored, and that the run has not processed it yet."""
 
@@ -119,6 +119,7 @@ class InboxItem(Resource):
     """Whoever has it can answer the step, so it is kept out of logs."""
     client_message_id: str
     created_at: datetime
+    revision: int = 1
     deadline: datetime | None = None
     form: JsonObject | None = None
     initial: JsonObject | None = None

@@ -12,17 +12,28 @@ class DeliveryFailed(ApiError):
     """Its message goes into events and histories, so it never holds more of a URL than the origin."""
 
     def __init__(
-        self, code: str, message: str, *, retryable: bool = False, retry_after: int | None = None, sent: bool = True
+        self,
+        code: str,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: int | None = None,
+        sent: bool = True,
+        was_cut_off: bool = False,
     ) -> None:
         super().__init__(502, code, message, retry_after=retry_after)
-        self.retryable = retryable
+        self.retryable, self.was_cut_off = retryable, was_cut_off
         self.sent = sent
         """Whether the receiver may have acted on the request."""
 
     def as_result(self) -> JobResult:
         failure = Failure.of(self)
         return JobResult(
-            error=failure, retryable=self.retryable, retry_after=self.retry_after, did_nothing=not self.sent
+            error=failure,
+            retryable=self.retryable,
+            retry_after=self.retry_after,
+            did_nothing=not self.sent,
+            was_cut_off=self.was_cut_off,
         )
 
 

@@ -16,6 +16,7 @@ from temporalio.converter import (
 )
 
 from loopplan.base import limits
+from loopplan.model.runs import UNDO_MARK
 from loopplan.store import blobs
 from loopplan.store.database import Database
 
@@ -51,7 +52,9 @@ class ReferenceCodec(PayloadCodec, WithSerializationContext):
     async def _put_away(self, payload: Payload) -> Payload:
         if payload.ByteSize() <= int(payload.metadata.get("inline") or self.inline_bytes):
             return payload
-        name = await blobs.put(self.db, self.workflow_id, payload.SerializeToString(deterministic=True))
+        name = await blobs.put(
+            self.db, self.workflow_id.partition(UNDO_MARK)[0], payload.SerializeToString(deterministic=True)
+        )
         return Payload(metadata={"encoding": REFERENCE}, data=name.encode())
 
     async def _fetch(self, payload: Payload) -> Payload:

@@ -6,6 +6,7 @@ older reader must not ignore raises FORMAT, and such a reader then leaves the pl
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 from pydantic import ConfigDict
@@ -21,6 +22,8 @@ from loopplan.language.steps.registry import TaggedNode
 
 FORMAT = 3
 """Format 3 adds `steps`. A plan that was written as a graph has no need of it, and stays in format 2."""
+UNDO = "undo"
+"""The port that leads from a step to the action that reverses it. A run never leaves a step by it."""
 _ONE_ATTEMPT = {"maxAttempts": 1, "backoff": "PT1S"}
 """Format 1 differs from format 2 only in that it has this wherever a `retry` was left out."""
 
@@ -44,6 +47,7 @@ class Callee(Model):
     depth: int
     may_wait: bool | None = None
     """Whether it may wait for a person, a timer or an event. Only a list of steps needs to know."""
+    has_undo: bool | None = None
 
 
 class Plan(Model):
@@ -68,7 +72,28 @@ class Plan(Model):
         depth = max((callee.depth for callee in self.callees.values()), default=0) + 1
         waits = any(node.type in ("request_approval", "wait", "wait_for_state") for node in self.nodes.values())
         may_wait = waits or any(callee.may_wait is not False for callee in self.callees.values())
-        return Callee(version=version, input=self.input, output=self.output, depth=depth, may_wait=may_wait)
+        return Callee(
+            version=version,
+            input=self.input,
+            output=self.output,
+            depth=depth,
+            may_wait=may_wait,
+            has_undo=self.has_undo or None,
+        )
+
+    def undo_of(self, node_id: str) -> str | None:
+        """The node that reverses this one. The branches of a `parallel` and the ports of a graph may have any name."""
+        route = self.routes[node_id].get(UNDO)
+        return (
+            route.node
+            if route and self.steps and self.nodes[node_id].type not in ("branches", "request_approval")
+            else None
+        )
+
+    @cached_property
+    def has_undo(self) -> bool:
+        """Whether it, or a plan that it calls, has anything to undo when it fails."""
+        return any(map(self.undo_of, self.nodes)) or any(callee.has_undo for callee in self.callees.values())
 
     def calls(self) -> list[tuple[str, int]]:
         """The name and the version of each plan that it calls."""

@@ -19,14 +19,14 @@ from loopplan.language.configs import ConfigCheck, PlanChecks, UsedName
 from loopplan.language.diagnostics import CompileError, Path, has_errors, suggest
 from loopplan.language.draft import Draft
 from loopplan.language.fields import Fields
-from loopplan.language.plan import FORMAT, Callee, Route
+from loopplan.language.plan import FORMAT, UNDO, Callee, Route
 from loopplan.language.shape import parse
 from loopplan.language.signatures import Signatures, StepInfo
 from loopplan.language.step_hints import reword
 from loopplan.language.step_joins import check_joins
 from loopplan.language.step_nodes import action_of, build_node
 from loopplan.language.step_slips import check_action, check_literals, report_empty_keys
-from loopplan.language.step_syntax import StepKeys, WrittenStep
+from loopplan.language.step_syntax import UNDO_ACTIONS, StepKeys, WrittenStep
 from loopplan.language.steps.base import Node
 from loopplan.language.steps.branches import BranchesNode
 from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
@@ -138,6 +138,8 @@ class StepListCompiler:
         if action in ("then", "continue"):
             return self._choose(node, keys, at, context, before)
         self._known = self._lasting(before, keys.if_, True)
+        if keys.undo is not None:
+            self._undo(node, keys.undo, (*at, "undo"), context)
         self._exits = [] if isinstance(node, EndNode) else self._body(node, keys, at, context)
         is_sure = not self._handlers(node, keys, at, context, visible) and keys.if_ is None
         if not isinstance(node, EndNode):
@@ -150,6 +152,21 @@ class StepListCompiler:
         else:
             self._known = before
         self._infos[name] = self._infos.pop(name)
+        return None
+
+    def _undo(self, node: Node, written: dict[str, Any], at: Path, context: _Context) -> None:
+        """It is a node that the port UNDO leads to. It can read its step's output, and nothing can read its own."""
+        if not written.keys() & UNDO_ACTIONS or written.keys() & {"on", "undo"}:
+            hint = f"write one of {', '.join(UNDO_ACTIONS)}"
+            return self._draft.report(
+                at, "field.invalid", "`undo` is one action, with no `on` or `undo` of its own", hint
+            )
+        name, visible, known = f"undo_{node.id}", len(self._outputs), self._known
+        is_free = len(name) <= 64 and name not in self._written_ids
+        self._outputs[node.id], self._exits = self._signatures.output_of(node), [(node.id, UNDO)]
+        self._step(({"id": name} if is_free else {}) | written, at, context)
+        self._take_outputs(visible)
+        self._known = known
         return None
 
     def _name(self, written: Any, action: str, at: Path) -> str:

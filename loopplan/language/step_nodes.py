@@ -10,6 +10,7 @@ from loopplan.language.step_syntax import (
     ACTIONS,
     CONTROLS,
     NEEDED_KEYS,
+    UNDO_ACTIONS,
     StepKeys,
     WrittenStep,
     config_of,
@@ -63,8 +64,8 @@ def _keys_of(action: str) -> tuple[str, ...]:
         return CONTROLS[action]
     node = NODE_TYPES[ACTIONS[action]]
     retries = "retry" in config_of(node).model_fields and action != "wait"
-    chasing = ["remind", "escalate"] * (action == "requestApproval")
-    return ("on", *chasing, *["with"] * node.takes_with, *["retry"] * retries, *["timeout"] * (action != "setVariable"))
+    own = ["remind", "escalate"] * (action == "requestApproval") + ["undo"] * (action in UNDO_ACTIONS)
+    return ("on", *own, *["with"] * node.takes_with, *["retry"] * retries, *["timeout"] * (action != "setVariable"))
 
 
 def build_node(name: str, action: str, keys: StepKeys, written: dict[str, Any], draft: Draft, at: Path) -> Node | None:

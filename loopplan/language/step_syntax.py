@@ -29,6 +29,10 @@ CONTROLS = {
     "continue": (),
 }
 """The other keys that say what a step does, each with the keys that go with it. Any step has `id` and `if`."""
+UNDO_ACTIONS = [
+    key for key in ACTIONS if key not in ("requestApproval", "setVariable", "wait", "waitForState", "readState")
+]
+"""The actions that change something outside the run. Only these can have an `undo`, or be one."""
 NEEDED_KEYS = {"then": ("if",), "forEach": ("do",), "repeat": ("until", "max")}
 
 _Steps = Annotated[list[Any], Constraint(min_length=1)]
@@ -46,6 +50,7 @@ class StepKeys(LazyModel):
     timeout: Delay | None = None
     remind: Delay | None = None
     escalate: Escalate | None = None
+    undo: dict[str, Any] | None = None
     on: dict[str, _Steps] = {}
     then: _Steps = []
     else_: Annotated[_Steps, Constraint(alias="else")] = []
@@ -101,6 +106,7 @@ def plan_document() -> type[BaseModel]:
     fields: dict[str, Any] = {name: (_as_written(NODE_TYPES[name]), None) for name in ACTIONS.values()}
     fields |= dict.fromkeys(("then", "do", "repeat"), (steps, None))
     fields |= {"else_": (steps, Constraint(None, alias="else")), "on": (dict[str, steps], None)}
+    fields |= {"undo": ("Step", None)}
     fields |= {"parallel": (dict[Id, steps], None), "join": (Literal["all", "any"] | _Count, "all")}
     fields |= {"set_variable": (dict[FieldName, Any], None), "wait": (fields["wait"][0] | BusinessDays | str, None)}
     fields |= {

@@ -7,11 +7,15 @@ raises, and must do so only for an outage of our own.
 
 from datetime import datetime, timedelta
 
+from pydantic import Field
+
 from loopplan.base.shapes import Failure, JsonObject, Model
 
 JobKind = str
 """`deliver`, `nudge`, `ask_a2a`, `abandon_a2a`, or the type of an `EffectNode`."""
 
+NOTICE_JOBS = ("deliver", "nudge", "abandon_a2a")
+"""They only tell someone of a step, and give it no result."""
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 LONGEST_JOB = timedelta(hours=1)
 
@@ -23,6 +27,8 @@ class Job(Model):
     target: str = ""
     """For `deliver` and `nudge`: which channel."""
     attempt: int = 1
+    opening: int = Field(1, exclude_if=lambda opening: opening == 1)
+    """How many times its step has been opened. A resume opens a step again, and its attempts then count from one."""
 
     @property
     def key(self) -> str:
@@ -43,6 +49,8 @@ class JobResult(Model):
     """The seconds that the receiver asked us to wait before another attempt."""
     did_nothing: bool = False
     """The other system certainly did not act: it was never reached, or it refused."""
+    was_cut_off: bool = False
+    """The error came from something in between, so the other system may have acted in full."""
     failures: int | None = None
     """How many attempts in a row have failed, if the effect has made progress between them, as an agent can."""
     again_after: float | None = None

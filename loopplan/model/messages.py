@@ -17,12 +17,14 @@ from loopplan.model.step_requests import StoredRequest
 RUN_WORKFLOW = "PlanRun"
 COMMIT, RECORD_IGNORED_SIGNALS, CLOSE_RUN, SIGNAL_TIMES = "commit", "record_strays", "close_run", "signal_times"
 RUN_STRETCH, RUN_JOBS = "run_stretch", "run_jobs"
+PREPARE_MIGRATION = "prepare_migration"
 COMMITS_QUERY = "commits"
 ENGINE = 3
 """The version of the kernel's behaviour that new runs get. A run keeps its own to the end, so that it replays."""
-DECIDE, CALLBACK, REASSIGN = "decide", "callback", "reassign"
+DECIDE, CALLBACK, REASSIGN, MIGRATE = "decide", "callback", "reassign", "migrate"
 
-Status = Literal["running", "succeeded", "failed", "cancelled"]
+Status = Literal["running", "undoing", "succeeded", "failed", "cancelled"]
+OPEN_STATUSES = ("running", "undoing")
 
 
 class Decision(StrictModel):
@@ -31,6 +33,13 @@ class Decision(StrictModel):
     form: JsonObject | None = None
     idempotency_key: Key
     comment: Annotated[str, StringConstraints(max_length=10_000)] | None = None
+
+
+class DecisionRequest(Decision):
+    """A decision over REST. To approve what has been asked anew, it must name the revision or the token."""
+
+    revision: Annotated[int, Field(ge=1)] | None = None
+    token: Key | None = None
 
 
 class ReportedError(StrictModel):
@@ -96,6 +105,17 @@ class ReassignSignal(Addressed):
     seat: Annotated[int, Field(ge=0)]
     to: Annotated[str, StringConstraints(max_length=256)]
     reason: Annotated[str, StringConstraints(max_length=10_000)]
+    by: Actor
+
+
+class MigrateSignal(StrictModel):
+    """Only the API sends this. Its token is a MAC of all that it says."""
+
+    request_id: Key
+    token: Key
+    from_version: int
+    version: int
+    force: bool
     by: Actor
 
 
@@ -165,6 +185,8 @@ class Cause(Model):
 
 class RunError(Failure):
     cause: Cause | None = None
+    not_undone: list[Cause] = Field([], exclude_if=lambda causes: not causes)
+    """The first of the steps whose `undo` failed."""
 
     @property
     def is_rejection(self) -> bool:
@@ -217,6 +239,8 @@ class StepOpened(Model):
     node_id: str
     request: StoredRequest
     input: JsonObject
+    item: str | None = Field(None, exclude_if=lambda item: item is None)
+    """In a loop over a list: the item, as JSON text."""
 
 
 class StepClosed(Model):
@@ -224,6 +248,53 @@ class StepClosed(Model):
     port: str | None
     """None if the step was fenced."""
     answer: Accepted | None = None
+    output: JsonObject | None = None
+    """Of an answer. The output of a job is in the record of its attempt."""
+    error: Failure | None = None
+    reason: Failure | None = None
+    """Why it was fenced, if its commit does not show that."""
+
+
+class StepFailedUnopened(Model):
+    """A step that failed before it could ask for anything, or a loop or `parallel` that failed or timed out."""
+
+    step_id: str
+    node_id: str
+    item: str | None
+    port: str
+    error: Failure | None = None
+    place: int
+    """How many of the commit's steps had closed before it."""
+    held_approval: bool = False
+
+
+class SoughtStep(Model):
+    """A step of a resumed run, whose result an earlier execution may have recorded."""
+
+    step_id: str
+    opened: StepOpened | None
+    """None for a loop or a `parallel`, whose only result is that it timed out."""
+    has_timeout: bool
+
+
+class Recorded(Model):
+    """How a step ended in an earlier execution."""
+
+    turn: tuple[int, int]
+    """The number of the commit that stored it, and its place in that."""
+    port: str
+    output: JsonObject | None = None
+    error: Failure | None = None
+    answer: Accepted | None = None
+    at: datetime
+
+
+class Migration(Model):
+    request_id: str
+    version: int
+    input: JsonObject
+    has_undo: bool
+    is_forced: bool
 
 
 class PendingRetry(Model):
@@ -262,6 +333,17 @@ class Commit(Model):
     """By the step's id."""
     starter: str | None = None
     """The member who started the run, if one did."""
+    execution: int = 1
+    keeps_records: bool = False
+    """Whether the run's engine stores all that a resume needs."""
+    reopens: Literal["steps", "undo"] | None = None
+    """Set if the steps that it opens may have records from an earlier execution."""
+    sought: list[SoughtStep] = []
+    unopened: list[StepFailedUnopened] = []
+    blamed: dict[str, bool] = {}
+    """By a failed step's id: whether that is why its item, branch or run failed. A resume redoes those."""
+    undone: list[str] = []
+    migration: Migration | None = None
     votes: list[Vote] = []
     seat_request: SeatRequest | None = None
     timeouts: dict[str, str | BusinessDays] = {}
@@ -288,6 +370,7 @@ class Lookup(Model):
     nudges: tuple[str, ...] = ()
     work: JobKind | None = None
     """The job that produces the step's result, once the deliveries are done."""
+    opening: int = 1
 
 
 class Receipt(Model):
@@ -300,6 +383,8 @@ class Receipt(Model):
     is_repeat: bool = Field(False, exclude=True)
     """The commit had been stored before, so nothing was written this time."""
     seat_reply: SeatReply | None = None
+    recorded: dict[str, Recorded | None] = {}
+    """For the sought steps, or for as many as fit. None means that there is no result to reuse."""
     business_days: dict[str, datetime] = {}
     """When each of the commit's business days are over, unless their calendar does not exist."""
 
@@ -324,6 +409,7 @@ class IgnoredSignal(Model):
 
 class IgnoredSignals(Model):
     run_id: str
+    execution: int = 1
     signals: Annotated[list[IgnoredSignal], Field(min_length=1)]
     commits: int = 0
     """How many commits the workflow has stored. If the record has fewer, it has lost some."""
@@ -333,6 +419,7 @@ class SignalRange(Model):
     """The signals whose times are wanted. A run numbers its signals from 0, through all of its executions."""
 
     run_id: str
+    """Or the id of the workflow that undoes the run."""
     execution_id: str
     first_in_execution: int
     start: int
@@ -342,6 +429,7 @@ class SignalRange(Model):
 class CloseRun(Model):
     run_id: str
     ending: RunResult
+    execution: int = 1
 
 
 class RunFacts(Model):
@@ -354,6 +442,8 @@ class RunFacts(Model):
     key: str | None
     started_by: Actor
     started_at: datetime | None = None
+    execution: int = 1
+    """A resume, and undoing the run, each begin a new one. Only the latest may write to the record."""
 
 
 class RunStart(Model):
@@ -365,4 +455,4 @@ class RunStart(Model):
     """The compiled plan, as JSON text."""
     engine: int = 1
     carried: str | None = None
-    """Where the run stood when it continued as new, in the workflow's own terms."""
+    """Where the run stood when it continued as new or was resumed, in the workflow's own terms."""

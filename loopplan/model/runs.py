@@ -9,6 +9,7 @@ from typing import Literal
 
 from loopplan.base.shapes import Actor, Failure, JsonObject, Model
 from loopplan.model.messages import (
+    OPEN_STATUSES,
     Accepted,
     Event,
     Fingerprint,
@@ -27,6 +28,11 @@ class Parent(Model):
     step_id: str
 
 
+class StepOpening(Model):
+    step_id: str
+    opening: int = 1
+
+
 class RunSummary(Model):
     run_id: str
     plan: str
@@ -42,6 +48,10 @@ class RunSummary(Model):
     reply: RunReply | None = None
     parent: Parent | None = None
     rerun_of: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_STATUSES
 
     def belongs_to(self, actor: Actor) -> bool:
         return actor in (self.started_by, self.started_via)
@@ -64,6 +74,20 @@ class RunHead(RunSummary):
     """The members who have been asked to decide in it or below it."""
 
 
+class LateRefusal(Model):
+    """Why the workflow refused a request that was in order when the API sent it."""
+
+    request_id: str | None
+    status: int
+    code: str
+    message: str
+
+
+class MigrationOutcome(Model):
+    request_id: str
+    refusal: LateRefusal | None = None
+
+
 class RunRecord(RunHead):
     input: JsonObject
     state: JsonObject = {}
@@ -77,6 +101,23 @@ class RunRecord(RunHead):
     closed_outside: bool = False
     """The record was closed by a cancellation, so the workflow may still have to be told."""
 
+    execution: int = 1
+    awaits_launch: bool = False
+    """Its latest execution, which is not its first, has yet to store a commit."""
+    keeps_records: bool = False
+    has_undo: bool = False
+    is_forced: bool = False
+    """The latest resume may repeat or leave behind unsafe effects."""
+    ends_as: Status | None = None
+    """While it is undoing."""
+    reports_to: StepOpening | None = None
+    """The step of the parent that waits for it, unless that is the one that started it."""
+    last_migration: MigrationOutcome | None = None
+
+    @property
+    def workflow_id(self) -> str:
+        return workflow_id(self.run_id, self.execution if self.status == "undoing" else None)
+
     def facts(self) -> RunFacts:
         return RunFacts(
             id=self.run_id,
@@ -86,6 +127,7 @@ class RunRecord(RunHead):
             key=self.key,
             started_by=self.started_by,
             started_at=self.started_at,
+            execution=self.execution,
         )
 
 
@@ -100,15 +142,6 @@ class PendingAnswer(Model):
     sent_at: datetime
 
 
-class LateRefusal(Model):
-    """Why the workflow refused a request that was in order when the API sent it."""
-
-    request_id: str | None
-    status: int
-    code: str
-    message: str
-
-
 class Withdrawal(Failure):
     """Why a step was fenced."""
 
@@ -116,7 +149,7 @@ class Withdrawal(Failure):
 
 
 class StepRecord(Model):
-    """A step that had to wait for something."""
+    """A step that had to wait for something, or that failed."""
 
     tenant: str
     run_id: str
@@ -151,6 +184,31 @@ class StepRecord(Model):
     pending: list[PendingAnswer] = []
     refusals: list[LateRefusal] = []
     withdrawal: Withdrawal | None = None
+    item: str | None = None
+    output: str | None = None
+    """Of an answer, as JSON text."""
+    error: Failure | None = None
+    revision: int = 1
+    """It goes up when the step is done anew as something else, and so gets new tokens and a new idempotency key."""
+    opening: int = 1
+    """It goes up whenever a resume opens the step again."""
+    undone: bool = False
+    undo_execution: int | None = None
+    """Set if the step is an undo, which is part of that execution."""
+
+    @property
+    def subject(self) -> str:
+        """What the step's tokens and idempotency keys are made from."""
+        return with_revision(self.step_id, self.revision)
+
+    @property
+    def work_key(self) -> str:
+        """For the record of an agent's work on the step, which begins afresh with each opening."""
+        return step_digest(self.run_id, with_revision(self.step_id, self.opening))
+
+    @property
+    def workflow_id(self) -> str:
+        return workflow_id(self.run_id, self.undo_execution)
 
     def has_asked(self, actor: Actor) -> bool:
         """Whether this actor is, or ever was, asked to answer the step, or has answered it as a delegate."""
@@ -180,7 +238,7 @@ class StepRecord(Model):
 
     @property
     def client_message_id(self) -> str:
-        return message_id(self.run_id, self.step_id)
+        return message_id(self.run_id, self.subject)
 
 
 @dataclass(frozen=True)
@@ -226,6 +284,18 @@ class StoredEvent(Event):
 @lru_cache(maxsize=4096)
 def step_digest(run_id: str, step_id: str) -> str:
     return hashlib.sha256(f"{run_id}/{step_id}".encode()).hexdigest()[:32]
+
+
+def with_revision(step_id: str, revision: int) -> str:
+    return step_id if revision == 1 else f"{step_id}@{revision}"
+
+
+UNDO_MARK = "/undo-"
+
+
+def workflow_id(run_id: str, undo_execution: int | None) -> str:
+    """Undoing has a workflow of its own, so that the run's can go on sending its last notifications."""
+    return f"{run_id}{UNDO_MARK}{undo_execution}" if undo_execution else run_id
 
 
 def message_id(run_id: str, step_id: str) -> str:

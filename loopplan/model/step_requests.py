@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
+from loopplan.base import jsontext
 from loopplan.base.shapes import JsonObject, Model
 from loopplan.language.delays import BusinessDays
 from loopplan.language.fields import Fields
@@ -80,7 +81,29 @@ class ChildRunRequest(Model):
     input: JsonObject
 
 
-EngineRequest = ApprovalRequest | MessageRequest | CallbackRequest | NoticeRequest | TimerRequest | ChildRunRequest
+class UndoChildRequest(Model):
+    """Have a child run undo its own steps, and wait until it has."""
+
+    kind: Literal["undo_plan"] = "undo_plan"
+    run_id: str
+
+
+class NoRequest(Model):
+    """In the record of a step that failed or timed out without having asked for anything."""
+
+    kind: Literal["none"] = "none"
+
+
+EngineRequest = (
+    ApprovalRequest
+    | MessageRequest
+    | CallbackRequest
+    | NoticeRequest
+    | TimerRequest
+    | ChildRunRequest
+    | UndoChildRequest
+    | NoRequest
+)
 """The requests that the engine serves itself. Any other is an `EffectRequest`, which its type of node defines."""
 
 if TYPE_CHECKING:
@@ -91,3 +114,11 @@ else:
 
 StoredRequest = Annotated[StepRequest, Field(alias="ask")]
 """As a field of a step. Records and histories have it under this key."""
+
+
+def request_digest(request: StepRequest, step_input: JsonObject) -> str:
+    """Equal for two steps that ask the same of the outside world, so that one's result can stand for the other."""
+    left_out = (
+        request.keys_not_sent() if isinstance(request, EffectRequest) else {"escalate_to", "escalates_to_manager"}
+    )
+    return jsontext.digest([request.model_dump(mode="json", exclude=left_out), step_input])

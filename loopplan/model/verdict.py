@@ -94,12 +94,12 @@ def checked_output(fields: Fields, output: JsonObject) -> JsonObject:
 def declared_fields(fields: Fields, value: Any, code: str, what: str) -> JsonObject:
     """Data from outside has many readers, so each takes the fields that it declares, and drops the others."""
     try:
-        return conform_fields(fields, _only_declared(fields, value))
+        return conform_fields(fields, only_declared(fields, value))
     except Nonconforming as error:
         raise ApiError(422, code, f"{what} does not fit `output`: {error}") from None
 
 
-def _only_declared(fields: Fields, value: Any) -> Any:
+def only_declared(fields: Fields, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {name: _declared(field, value[name]) for name, field in fields.items() if name in value}
@@ -107,7 +107,7 @@ def _only_declared(fields: Fields, value: Any) -> Any:
 
 def _declared(field: Field, value: Any) -> Any:
     if field.properties is not None:
-        return _only_declared(field.properties, value)
+        return only_declared(field.properties, value)
     if field.items is not None and isinstance(value, list):
         return [_declared(field.items, item) for item in value]
     return value

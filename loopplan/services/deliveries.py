@@ -16,7 +16,7 @@ from loopplan.model.channels import Channel, WebhookChannel, channel_identity, o
 from loopplan.model.directory import Member, Scope
 from loopplan.model.jobs import Job, JobResult
 from loopplan.model.messages import Event
-from loopplan.model.runs import StepRecord
+from loopplan.model.runs import StepRecord, with_revision
 from loopplan.model.step_requests import ApprovalRequest, NoticeRequest, Post
 from loopplan.services.access import may_know_of_run
 from loopplan.services.container import Services
@@ -137,7 +137,9 @@ async def record(attempt: Attempt, outcome: str, message: str, code: str | None 
         message=f"{job.target or 'a2a'}: {message}",
         attempt=job.attempt,
     )
-    await services.journal.note(step.run_id, jsontext.digest([job.key, job.attempt, outcome])[:32], event)
+    await services.journal.note(
+        step.run_id, jsontext.digest([with_revision(job.key, job.opening), job.attempt, outcome])[:32], event
+    )
 
 
 async def responder_of(services: Services, step: StepRecord) -> Agent:

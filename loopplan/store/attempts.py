@@ -16,12 +16,17 @@ INDEXES: dict[str, list[IndexModel]] = {"attempts": []}
 
 
 def _id(job: Job) -> str:
-    return f"{job.run_id} {step_digest(job.run_id, job.step_id)} {job.kind} {job.target} {job.attempt}"
+    opening = f" of opening {job.opening}" if job.opening > 1 else ""
+    return f"{job.run_id} {step_digest(job.run_id, job.step_id)} {job.kind} {job.target} {job.attempt}{opening}"
 
 
 def of_runs(run_ids: Collection[str]) -> Document:
     # "!" is the character after the space.
     return {"$or": [{"_id": {"$gt": f"{run_id} ", "$lt": f"{run_id}!"}} for run_id in run_ids]}
+
+
+def of_steps(run_id: str, step_ids: Collection[str]) -> Document:
+    return of_runs([f"{run_id} {step_digest(run_id, step_id)}" for step_id in step_ids])
 
 
 def to_document(record: AttemptRecord) -> Document:

@@ -10,11 +10,15 @@ from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
 from loopplan.model.messages import (
+    OPEN_STATUSES,
     Accepted,
     Commit,
     Event,
     Lookup,
+    Migration,
     Receipt,
+    Recorded,
+    RunError,
     SeatReply,
     StepClosed,
     StepOpened,
@@ -22,15 +26,17 @@ from loopplan.model.messages import (
     Vote,
 )
 from loopplan.model.runs import (
+    MigrationOutcome,
     Parent,
     RunRecord,
     SeatChange,
+    StepOpening,
     StepRecord,
     Withdrawal,
     message_id,
     step_digest,
 )
-from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, Post
+from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, NoRequest, Post, UndoChildRequest
 from loopplan.store import attempts, events, run_ends, runs, steps
 from loopplan.store.database import Database, Document, Transaction
 
@@ -40,7 +46,7 @@ _OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
 _TIMED_OUT = Withdrawal(code="step.timed_out", message="its time ran out")
 _RUN_ENDED = Withdrawal(code="run.ended", message="the run has ended")
 _WENT_ON = Withdrawal(code="step.superseded", message="the run has gone on without it")
-_Change = Document | UpdateOne | DeleteOne
+_Change = Document | UpdateOne | DeleteOne | ReplaceOne[Document]
 """A bare document is to be inserted."""
 
 
@@ -54,6 +60,11 @@ class LookedUp:
     """By the step's id: what its record has besides its look-up, and the kernel is not told."""
     seat_change: SeatChange | None = None
     business_days: dict[str, datetime] = field(default_factory=dict)
+    recorded: dict[str, Recorded | None] = field(default_factory=dict)
+    replaced: dict[str, Document] = field(default_factory=dict)
+    """By the step's id: the records from an earlier execution of the steps that it opens."""
+    children_with_undo: set[str] = field(default_factory=set)
+    children_to_resume: set[str] = field(default_factory=set)
     steps: list[StepRecord] = field(default_factory=list)
     """Filled in when the commit is stored: the records of the steps that it has opened."""
 
@@ -129,9 +140,9 @@ class _Group:
             return Receipt(at=self._at)
         if earlier and earlier["course"] == _course(write.commit):
             return Receipt.from_stored(earlier["receipt"]).model_copy(update={"is_repeat": True})
-        if run["status"] == "cancelled":
+        if run["status"] == "cancelled" or write.commit.execution != run.get("execution", 1):
             return Receipt(at=self._at, refused="closed")
-        if run["status"] != "running" or write.commit.number != run["commits"]:
+        if run["status"] not in OPEN_STATUSES or write.commit.number != run["commits"]:
             return Receipt(at=self._at, refused="diverged")
         return self._commit(write, run)
 
@@ -140,7 +151,13 @@ class _Group:
         reply = seat_change and SeatReply(
             seats=seat_change.step.seats, nudges=seat_change.nudges, voter=seat_change.voter
         )
-        receipt = Receipt(at=self._at, lookups=write.lookups, business_days=write.business_days, seat_reply=reply)
+        receipt = Receipt(
+            at=self._at,
+            lookups=write.lookups,
+            business_days=write.business_days,
+            seat_reply=reply,
+            recorded=write.recorded,
+        )
         started = (
             [Event(type="run.started", actor=run["startedBy"], via=run.get("startedVia"))] if commit.number == 0 else []
         )
@@ -159,10 +176,18 @@ class _Group:
             pending = {"$set": {"retry": retry.model_dump()}}
             self._changes["steps"].append(UpdateOne({"_id": step_digest(commit.run_id, step_id)}, pending))
         run["commits"] += 1
-        change: Document = {"$set": {}, "$unset": {"due": 1, "lease": 1}}
+        # A run that is undoing stays in the outbox, which is how it is noticed if its workflow is lost.
+        done = ("awaitsLaunch",) if commit.reopens == "undo" else ("due", "lease", "awaitsLaunch")
+        change: Document = {"$set": {}, "$unset": dict.fromkeys(done, 1)}
+        if commit.migration:
+            run["hasUndo"] = commit.migration.has_undo
         if commit.ending:
             change = run_ends.ended(self._tx, run, commit.ending, self._at, outside=False)
         change["$set"] |= {"commits": run["commits"], "events": run["events"]}
+        if commit.number == 0 and commit.keeps_records:
+            change["$set"]["keepsRecords"] = True
+        if commit.migration:
+            change["$set"] |= _migrated(commit.migration)
         if commit.state is not None:
             change["$set"]["state"] = jsontext.dumps(commit.state)
         order = runs.next_order()
@@ -171,20 +196,16 @@ class _Group:
         if seat_change:
             self._change_seats(run, seat_change)
         timed_out = {event.step_id for event in commit.events if event.port == "timed_out"} if commit.closed else set()
-        for closed in commit.closed:
-            self._close(commit, closed, has_timed_out=closed.step_id in timed_out)
+        for place, closed in enumerate(commit.closed):
+            self._close(commit, closed, place, has_timed_out=closed.step_id in timed_out)
         for index, opened in enumerate(commit.opened):
-            lookup = write.lookups.get(opened.step_id)
-            if lookup and lookup.error:
-                continue
-            if isinstance(opened.request, Post):
-                self._post(run, opened, opened.request, f"{order}{index:04x}")
-            if lookup:
-                timeout = commit.timeouts.get(opened.step_id)
-                more = write.records.get(opened.step_id, {}) | {"deadline": timeout and receipt.end_of(timeout)}
-                write.steps.append(self._open(run, opened, lookup, more, f"{order}{index:04x}"))
-            if isinstance(opened.request, CallbackRequest):
+            self._open(run, write, receipt, opened, index, f"{order}{index:04x}")
+            if isinstance(opened.request, CallbackRequest) and not write.lookups[opened.step_id].error:
                 change["$set"]["handedOut"] = True
+        for index, failed in enumerate(commit.unopened):
+            record = dict(failed) | {"request": NoRequest(), "input": {}}
+            self._note_failure(run, record, (commit.number, failed.place), f"{order}x{index:04x}", commit)
+        self._mark(commit)
         self._changes["runs"].append(UpdateOne({"_id": run["_id"]}, change))
         return receipt
 
@@ -207,13 +228,16 @@ class _Group:
         self._update(step.run_id, step.step_id, {"$set": steps.seating(step)} | refusal)
         self._ask(run, step)
 
-    def _close(self, commit: Commit, closed: StepClosed, *, has_timed_out: bool) -> None:
+    def _close(self, commit: Commit, closed: StepClosed, place: int, *, has_timed_out: bool) -> None:
+        turn = commit.number, place
         if closed.port:
             answer = closed.answer and closed.answer.model_dump()
-            update = steps.closed("settled", self._at, port=closed.port, answer=answer)
+            update = steps.closed("settled", self._at, port=closed.port, answer=answer, turn=turn)
+            update["$set"] |= {"error": closed.error.model_dump()} if closed.error else {}
+            update["$set"] |= {} if closed.output is None else {"output": jsontext.dumps(closed.output)}
         else:
-            why = _TIMED_OUT if has_timed_out else _RUN_ENDED if commit.ending else _WENT_ON
-            update = steps.closed("fenced", self._at, withdrawal=why.model_dump())
+            why = closed.reason or (_TIMED_OUT if has_timed_out else _RUN_ENDED if commit.ending else _WENT_ON)
+            update = steps.closed("fenced", self._at, withdrawal=why.model_dump(), turn=turn)
             self._fenced.append(step_digest(commit.run_id, closed.step_id))
         self._update(commit.run_id, closed.step_id, update)
         self._announce(closed.answer)
@@ -225,8 +249,84 @@ class _Group:
         self._tx.topics.add(runs.events_topic(run["_id"]))
         return batch
 
-    def _post(self, run: Document, opened: StepOpened, post: Post, order: str) -> None:
-        identity = message_id(run["_id"], opened.step_id)
+    def _mark(self, commit: Commit) -> None:
+        """Note on steps that have ended what a resume must know of them."""
+        run_id = commit.run_id
+        for step_id, is_blamed in commit.blamed.items():
+            for identity in (step_digest(run_id, step_id), steps.failure_id(run_id, step_id)):
+                self._changes["steps"].append(UpdateOne({"_id": identity}, {"$set": {"blamed": is_blamed}}))
+        for step_id in commit.undone:
+            self._changes["steps"].append(UpdateOne({"_id": step_digest(run_id, step_id)}, {"$set": {"undone": True}}))
+            self._changes["messages"].append(
+                UpdateOne({"_id": message_id(run_id, step_id)}, {"$set": {"undone": True}})
+            )
+
+    def _record(self, run: Document, fields: Document, commit: Commit) -> StepRecord:
+        own = {"tenant": run["tenant"], "run_id": run["_id"], "plan": run["plan"], "created_at": self._at}
+        own |= {
+            "trigger_depth": run.get("triggerDepth"),
+            "undo_execution": commit.execution if commit.reopens == "undo" else None,
+        }
+        return StepRecord.model_validate(own | fields)
+
+    def _note_failure(self, run: Document, fields: Document, turn: tuple[int, int], order: str, commit: Commit) -> None:
+        step = self._record(run, fields | {"status": "settled", "closed_at": self._at}, commit)
+        own = {
+            "_id": steps.failure_id(step.run_id, step.step_id),
+            "turn": turn,
+            "heldApproval": fields.get("held_approval"),
+        }
+        self._changes["steps"].append(
+            ReplaceOne({"_id": own["_id"]}, steps.to_document(step, order) | own, upsert=True)
+        )
+
+    def _open(
+        self, run: Document, write: LookedUp, receipt: Receipt, opened: StepOpened, index: int, order: str
+    ) -> None:
+        commit, lookup = write.commit, write.lookups.get(opened.step_id)
+        # The kernel ends such a step on reading the receipt, so before anything that the next commit closes.
+        turn_of_receipt = commit.number + 1, index - len(commit.opened)
+        if lookup is None:
+            assert isinstance(opened.request, Post)
+            return self._post(
+                run, opened, opened.request, message_id(run["_id"], opened.step_id), order, turn_of_receipt
+            )
+        if lookup.error:
+            return self._note_failure(
+                run, dict(opened) | {"port": "failed", "error": lookup.error}, turn_of_receipt, order, commit
+            )
+        timeout = commit.timeouts.get(opened.step_id)
+        fields = dict(opened) | {"actor": lookup.actor, "token_hash": next(iter(lookup.token_hashes), None)}
+        fields |= {"deadline": timeout and receipt.end_of(timeout), "opening": lookup.opening}
+        if lookup.seats:
+            fields |= {"seats": lookup.seats, "started_by": run["startedBy"], "key": run.get("key")}
+        step = self._record(run, fields | write.records.get(opened.step_id, {}), commit)
+        write.steps.append(step)
+        self._insert(step, order, write.replaced.get(step.step_id))
+        if isinstance(step.request, Post):
+            self._post(run, opened, step.request, step.client_message_id, order, None)
+        if isinstance(step.request, ChildRunRequest):
+            return self._start_child(run, write, step, step.request)
+        return (
+            self._undo_child(step, step.request) if isinstance(step.request, UndoChildRequest) else self._ask(run, step)
+        )
+
+    def _insert(self, step: StepRecord, order: str, earlier: Document | None) -> None:
+        document = steps.to_document(step, order)
+        if earlier is None or "kind" not in earlier:
+            return self._changes["steps"].append(document)
+        if step.seats and step.revision == earlier.get("revision", 1):
+            # It is the same approval still, with the same votes.
+            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder") if name in earlier}
+        else:
+            self._changes["steps"].append(earlier | {"_id": f"{earlier['_id']} {step.opening - 1}", "replaced": True})
+        self._tx.topics.add(steps.step_topic(step.run_id, step.step_id))
+        return self._changes["steps"].append(ReplaceOne({"_id": document["_id"]}, document))
+
+    def _post(
+        self, run: Document, opened: StepOpened, post: Post, identity: str, order: str, turn: tuple[int, int] | None
+    ) -> None:
+        """With a turn, the message is also its step's only record. An unchanged step does not post twice."""
         message = {
             "_id": identity,
             "clientMessageId": identity,
@@ -240,30 +340,8 @@ class _Group:
             "nodeId": opened.node_id,
             "createdAt": self._at,
         }
-        self._changes["messages"].append(message)
-
-    def _open(self, run: Document, opened: StepOpened, lookup: Lookup, more: Document, order: str) -> StepRecord:
-        if lookup.seats:
-            more = more | {"seats": lookup.seats, "started_by": run["startedBy"], "key": run.get("key")}
-        step = StepRecord(
-            tenant=run["tenant"],
-            run_id=run["_id"],
-            step_id=opened.step_id,
-            node_id=opened.node_id,
-            plan=run["plan"],
-            request=opened.request,
-            input=opened.input,
-            created_at=self._at,
-            token_hash=next(iter(lookup.token_hashes), None),
-            trigger_depth=run.get("triggerDepth"),
-            **{"actor": lookup.actor} | more,
-        )
-        self._changes["steps"].append(steps.to_document(step, order))
-        if step.actor and isinstance(step.request, ChildRunRequest):
-            self._start_child(run, step, step.request, step.actor.id)
-        else:
-            self._ask(run, step)
-        return step
+        once = UpdateOne({"_id": identity}, {"$setOnInsert": message}, upsert=True)
+        self._changes["messages"].append(message | {"turn": turn} if turn else once)
 
     def _ask(self, run: Document, step: StepRecord) -> None:
         holders = [Actor(type="member", id=seat.holder) for seat in step.seats] or ([step.actor] if step.actor else [])
@@ -278,7 +356,29 @@ class _Group:
         for run_id in (run["_id"], *run.get("lineage", ())[::2]):
             self._asked[run_id].update(members)
 
-    def _start_child(self, run: Document, step: StepRecord, request: ChildRunRequest, child_id: str) -> None:
+    def _undo_child(self, step: StepRecord, request: UndoChildRequest) -> None:
+        """Whether the child has succeeded, is undoing or has been undone, it reports to this step once it has ended."""
+        error = RunError(code="run.cancelled", message="it was undone with its parent run").model_dump()
+        begin = run_ends.undoing(0, "cancelled") | {"execution": {"$add": [{"$ifNull": ["$execution", 1]}, 1]}}
+        begin |= {"error": {"$literal": error}, "output": "$$REMOVE", "endedAt": "$$REMOVE"}
+        report = {"reportsTo": {"stepId": step.step_id, "opening": step.opening}, "due": self._at}
+        self._changes["runs"].append(UpdateOne({"_id": request.run_id, "status": "succeeded"}, [{"$set": begin}]))
+        self._changes["runs"].append(UpdateOne({"_id": request.run_id}, {"$set": report, "$unset": {"lease": 1}}))
+        self._tx.topics.add(runs.DUE_TOPIC)
+
+    def _start_child(self, run: Document, write: LookedUp, step: StepRecord, request: ChildRunRequest) -> None:
+        assert step.actor is not None
+        child_id, has_undo = step.actor.id, step.step_id in write.children_with_undo
+        reports_to = StepOpening(step_id=step.step_id, opening=step.opening)
+        self._tx.topics.add(runs.DUE_TOPIC)
+        if child_id in write.children_to_resume:
+            is_forced = run.get("isForced", False)
+            change = run_ends.reopened(
+                request.version, request.input, has_undo=has_undo, is_forced=is_forced, due=self._at
+            )
+            change["$set"]["reportsTo"] = reports_to.model_dump()
+            self._changes["runs"].append(UpdateOne({"_id": child_id}, change))
+            return
         child = RunRecord(
             run_id=child_id,
             tenant=step.tenant,
@@ -291,10 +391,19 @@ class _Group:
             parent=Parent(run_id=step.run_id, step_id=step.step_id),
             plans_above=[*run.get("plansAbove", ()), run["plan"]],
             trigger_depth=step.trigger_depth,
+            has_undo=has_undo,
+            reports_to=reports_to if step.opening > 1 else None,
         )
         lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]
         self._changes["runs"].append(runs.to_document(child, self._at) | {"lineage": lineage})
-        self._tx.topics.add(runs.DUE_TOPIC)
+
+
+def _migrated(migration: Migration) -> Document:
+    own = {"version": migration.version, "input": jsontext.dumps(migration.input), "hasUndo": migration.has_undo}
+    return own | {
+        "isForced": migration.is_forced,
+        "lastMigration": MigrationOutcome(request_id=migration.request_id).model_dump(),
+    }
 
 
 def _as_one_command(changes: list[_Change]) -> list[InsertOne[Document] | ReplaceOne[Document] | UpdateOne | DeleteOne]:

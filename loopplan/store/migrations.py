@@ -52,6 +52,7 @@ async def drop_replaced_indexes(db: Database, _: Progress) -> None:
     """Nothing reads them any more, and every write would pay for them."""
     for collection, index in (
         ("runs", "due_1"),
+        ("messages", "runId_1"),
         ("directory", "tenant_1_names_1"),
         ("runs", "tenant_1_starter_1_order_1"),
     ):

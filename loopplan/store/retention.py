@@ -14,6 +14,7 @@ from pymongo import IndexModel
 from loopplan.base import clock
 from loopplan.base.settings import Section
 from loopplan.model.dialogues import Session
+from loopplan.model.runs import step_digest, with_revision
 from loopplan.model.state import Wake
 from loopplan.store import attempts
 from loopplan.store.database import Database, Document, Transaction
@@ -66,7 +67,7 @@ async def _forget(db: Database, runs: list[Document]) -> None:
     """The record goes last, so that the next sweep finds what an interrupted one has left."""
     these = {"$in": [run["_id"] for run in runs]}
     async for steps in _batches(db, "steps", {"runId": these}):
-        await db["agent_runs"].delete_many({"_id": {"$in": [f"{s['tenant']}/step:{s['_id']}" for s in steps]}})
+        await db["agent_runs"].delete_many({"_id": {"$in": [_agent_run_of(step) for step in steps]}})
     for collection in ("steps", "messages", "run_events"):
         await db[collection].delete_many({"runId": these})
     if runs:
@@ -76,6 +77,10 @@ async def _forget(db: Database, runs: list[Document]) -> None:
     await db["task_memory"].delete_many({"tenant": {"$in": [run["tenant"] for run in runs]}, "task": these})
     await db["runs"].update_many({"_id": these} | _HAS_A_KEY, [{"$project": _STUB}])
     await db["runs"].delete_many({"_id": these, "$nor": [_HAS_A_KEY]})
+
+
+def _agent_run_of(step: Document) -> str:
+    return f"{step['tenant']}/step:{step_digest(step['runId'], with_revision(step['stepId'], step.get('opening', 1)))}"
 
 
 async def forget_events(db: Database, before: datetime) -> None:
@@ -110,7 +115,7 @@ async def _forget_sessions(db: Database, tx: Transaction, events: Document) -> N
 
 
 async def _batches(db: Database, collection: str, query: Document) -> AsyncIterator[list[Document]]:
-    async with db[collection].find(query, ["tenant"], batch_size=_BATCH) as found:
+    async with db[collection].find(query, ["tenant", "runId", "stepId", "opening"], batch_size=_BATCH) as found:
         while batch := await found.to_list(_BATCH):
             yield batch
 

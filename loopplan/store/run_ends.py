@@ -7,10 +7,10 @@ from datetime import datetime
 from pymongo import IndexModel, UpdateOne
 
 from loopplan.base import clock, jsontext
-from loopplan.base.shapes import Actor
+from loopplan.base.shapes import Actor, JsonObject
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.messages import Event, RunError, RunResult, Status
-from loopplan.model.runs import Withdrawal
+from loopplan.model.runs import Withdrawal, with_revision
 from loopplan.store import events, runs, steps
 from loopplan.store.database import Database, Document, Transaction
 
@@ -18,6 +18,10 @@ HEAD = [
     "tenant",
     "plan",
     "key",
+    "execution",
+    "hasUndo",
+    "endsAs",
+    "isForced",
     "status",
     "commits",
     "events",
@@ -37,8 +41,9 @@ _ORPHANED = RunResult(
 
 def ended(tx: Transaction, run: Document, ending: RunResult, at: datetime, *, outside: bool) -> Document:
     """The update that ends a run."""
-    run["status"] = ending.status
-    change: Document = {"$set": {"status": ending.status, "endedAt": at}, "$unset": {"lease": 1}}
+    must_undo, was_undoing = _must_undo(run, ending), run["status"] == "undoing"
+    run["status"] = "undoing" if must_undo else ending.status
+    change: Document = {"$set": {"status": ending.status, "endedAt": at}, "$unset": {"lease": 1, "awaitsLaunch": 1}}
     if ending.output is not None:
         change["$set"]["output"] = jsontext.dumps(ending.output)
     if ending.reply:
@@ -46,7 +51,10 @@ def ended(tx: Transaction, run: Document, ending: RunResult, at: datetime, *, ou
     if ending.error:
         change["$set"]["error"] = ending.error.model_dump()
         change["$unset"]["claim"] = 1
-    if outside or "lineage" in run or "replyTo" in run:
+    if must_undo:
+        del change["$set"]["endedAt"]
+        change = {"$set": change["$set"] | undoing(run.get("execution", 1), ending.status), "$unset": {"lease": 1}}
+    if must_undo or was_undoing or outside or "lineage" in run or "replyTo" in run:
         change["$set"] |= {"due": at, "closedOutside": outside}
         tx.topics.add(runs.DUE_TOPIC)
     else:
@@ -55,18 +63,47 @@ def ended(tx: Transaction, run: Document, ending: RunResult, at: datetime, *, ou
     return change
 
 
-async def close(db: Database, run_id: str, ending: RunResult, by: Actor | None = None) -> tuple[bool, Status | None]:
+def _must_undo(run: Document, ending: RunResult) -> bool:
+    return bool(ending.error and run.get("hasUndo") and run["status"] == "running" and run["commits"])
+
+
+def undoing(execution: int, ends_as: Status) -> Document:
+    """The fields of a run that has its steps to undo before it ends. It keeps its business key meanwhile."""
+    return {"status": "undoing", "endsAs": ends_as, "execution": execution + 1, "awaitsLaunch": True}
+
+
+def reopened(version: int, run_input: JsonObject, *, has_undo: bool, is_forced: bool, due: datetime) -> Document:
+    """The update that makes an ended run a running one, in a new execution."""
+    own = {"version": version, "input": jsontext.dumps(run_input), "hasUndo": has_undo, "isForced": is_forced}
+    return {
+        "$set": own | {"status": "running", "awaitsLaunch": True, "due": due},
+        "$unset": dict.fromkeys(("endedAt", "error", "output", "reply", "closedOutside", "endsAs", "lease"), 1),
+        "$inc": {"execution": 1},
+    }
+
+
+async def close(
+    db: Database, run_id: str, ending: RunResult, by: Actor | None = None, execution: int | None = None
+) -> tuple[bool, Status | None]:
     """End a run and all below it, and fence their steps. Gives whether this call did it, and the run's status."""
-    return await db.transact(lambda tx: close_in(db, tx, run_id, ending, by))
+    return await db.transact(lambda tx: close_in(db, tx, run_id, ending, by, execution))
 
 
 async def close_in(
-    db: Database, tx: Transaction, run_id: str, ending: RunResult, by: Actor | None = None
+    db: Database, tx: Transaction, run_id: str, ending: RunResult, by: Actor | None = None, execution: int | None = None
 ) -> tuple[bool, Status | None]:
-    """Like `close`, as part of the caller's transaction."""
+    """Like `close`, as part of the caller's transaction.
+
+    With `execution`, only that one is ended, and to any other the run is as good as gone. Only so can undoing be ended.
+    """
     run = await db["runs"].find_one({"_id": run_id}, HEAD, session=tx.session)
-    if not run or run["status"] != "running":
-        return False, run["status"] if run else None
+    if not run or execution not in (None, run.get("execution", 1)):
+        return False, None
+    if run["status"] == "undoing" and execution and ending.error:
+        error = RunError(code=ending.error.code, message=f"undoing was stopped halfway: {ending.error.message}")
+        ending = RunResult(status=run["endsAs"], error=error)
+    elif run["status"] != "running":
+        return False, run["status"]
     await _close_all(db, tx, [run], ending, by)
     await close_descendants(db, tx, [run_id], by)
     return True, ending.status
@@ -90,10 +127,10 @@ async def _close_all(db: Database, tx: Transaction, heads: list[Document], endin
     told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
     withdrawal = Withdrawal(**told, by=by).model_dump() if told else None
     await db["steps"].update_many(waiting, steps.closed("fenced", at, withdrawal=withdrawal), session=tx.session)
-    last = Event(type=f"run.{ending.status}", actor=by, **told)
     batches, changes = [], []
     for run in heads:
-        batches += events.append(run, "closed", [*fenced[run["_id"]], last], at)
+        last = Event(type="run.undoing" if _must_undo(run, ending) else f"run.{ending.status}", actor=by, **told)
+        batches += events.append(run, with_revision("closed", run.get("execution", 1)), [*fenced[run["_id"]], last], at)
         change = ended(tx, run, ending, at, outside=True)
         change["$set"]["events"] = run["events"]
         changes.append(UpdateOne({"_id": run["_id"]}, change))
@@ -113,9 +150,9 @@ def _fencing(step: Document) -> list[Event]:
     return [*refusals, Event(type="step.fenced", **about)]
 
 
-INDEXES = {"messages": [IndexModel("runId")]}
+INDEXES = {"messages": [IndexModel(["runId", "order"])]}
 # Any other kind of step reaches outside its run.
-_WITHOUT_EFFECT = ["approval", "timer", "call_plan"]
+_WITHOUT_EFFECT = ["approval", "timer", "call_plan", "none"]
 _WITHOUT_EFFECT += [name for name, node in EFFECT_TYPES.items() if not node.is_irreversible]
 
 
@@ -136,9 +173,10 @@ async def are_irreversible(db: Database, tx: Transaction, run_ids: Collection[st
     if any(run.get("handedOut") or (run["_id"] in run_ids and _delivered(run)) for run in family):
         return True
     of_family = {"runId": {"$in": [run["_id"] for run in family]}}
-    with_effect = {"$or": [{"kind": {"$nin": _WITHOUT_EFFECT}}, {"kind": "approval", "port": "approved"}]}
+    with_effect: Document = {"$or": [{"kind": {"$nin": _WITHOUT_EFFECT}}, {"kind": "approval", "port": "approved"}]}
     # A message that goes to no channel has no step record.
     posted = await db["messages"].find_one(of_family, ["_id"], session=session)
+    with_effect["_id"] = {"$not": {"$regex": " unopened$"}}
     return bool(posted or await db["steps"].find_one(of_family | with_effect, ["_id"], session=session))
 
 

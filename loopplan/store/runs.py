@@ -16,8 +16,8 @@ from pymongo.errors import DuplicateKeyError
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Model, Page
-from loopplan.model.messages import Status
-from loopplan.model.runs import RunHead, RunRecord
+from loopplan.model.messages import OPEN_STATUSES, Status
+from loopplan.model.runs import MigrationOutcome, RunHead, RunRecord
 from loopplan.model.visibility import VisibleRuns, readers_of
 from loopplan.store import agent_runs, attempts
 from loopplan.store.database import Database, Document, Transaction
@@ -68,7 +68,11 @@ def next_order() -> str:
 
 def to_document(run: RunRecord, due: datetime) -> Document:
     # An empty list would put the run in the indexes on `asked`.
-    empty = {name for name in ("asked", "plans_above") if not getattr(run, name)}
+    empty = {
+        name
+        for name in ("asked", "plans_above", "awaits_launch", "keeps_records", "has_undo", "is_forced")
+        if not getattr(run, name)
+    }
     document = run.model_dump(exclude_none=True, exclude={"input", "state", "output", "reply_to", *empty})
     texts = zip(_AS_TEXT, (run.input, run.state, run.output, run.reply_to), strict=True)
     readers = readers_of(run.started_by, run.started_via, [*run.plans_above, run.plan])
@@ -184,6 +188,8 @@ class OpenRun(Model):
     commits: int
     due: datetime | None = None
     checked_history_length: int = 0
+    execution: int = 1
+    awaits_launch: bool = False
 
 
 async def open_runs(db: Database, after: str, started_before: datetime, limit: int) -> list[OpenRun]:
@@ -199,7 +205,33 @@ async def note_checked(db: Database, run_id: str, history_length: int) -> None:
 
 async def start_again(db: Database, run_id: str) -> None:
     """Put a run that has done nothing yet back in the outbox."""
-    await db["runs"].update_one({"_id": run_id, "status": "running", "commits": 0}, {"$set": {"due": clock.now()}})
+    has_not_begun = {"_id": run_id, "status": "running", "$or": [{"commits": 0}, {"awaitsLaunch": True}]}
+    await db["runs"].update_one(has_not_begun, {"$set": {"due": clock.now()}})
+
+
+async def postpone(db: Database, token: str, run_id: str, seconds: float) -> None:
+    """Keep a run that has been leased in the outbox."""
+    later = {"$set": {"due": clock.now() + timedelta(seconds=seconds)}, "$unset": {"lease": 1}}
+    await db["runs"].update_one({"_id": run_id, "lease": token}, later)
+
+
+async def note_migration(db: Database, run_id: str, outcome: MigrationOutcome) -> None:
+    await db["runs"].update_one({"_id": run_id}, {"$set": {"lastMigration": outcome.model_dump()}})
+
+
+async def was_rerun(db: Database, run_id: str) -> bool:
+    return await db["runs"].find_one({"rerunOf": run_id}, ["_id"]) is not None
+
+
+async def acted_below(db: Database, run_id: str) -> set[str]:
+    """Those of a run's descendants in which, or below which, an agent or another system may have acted."""
+    found: set[str] = set()
+    async with db["runs"].find({"lineage": run_id}, ["handedOut", "lineage"]) as below:
+        while some := await below.to_list(200):
+            acted = await attempts.runs_that_acted(db, [run["_id"] for run in some])
+            for run in some:
+                found.update([run["_id"], *run["lineage"]] if run.get("handedOut") or run["_id"] in acted else ())
+    return found
 
 
 async def open_in_family(db: Database, run_id: str) -> int:
@@ -224,7 +256,9 @@ async def attempts_at(db: Database, run_id: str) -> list[RunHead]:
 
 async def hand_out(db: Database, run_id: str) -> bool:
     """Note that an agent is about to act for the run. False if the run has ended, and the agent must not act."""
-    found = await db["runs"].update_one({"_id": run_id, "status": "running"}, {"$set": {"handedOut": True}})
+    found = await db["runs"].update_one(
+        {"_id": run_id, "status": {"$in": OPEN_STATUSES}}, {"$set": {"handedOut": True}}
+    )
     return bool(found.matched_count)
 
 

@@ -15,7 +15,6 @@ from loopplan.base.shapes import Actor, Model, Page
 from loopplan.base.words import words_in, words_of_query
 from loopplan.model.messages import Vote
 from loopplan.model.runs import MessageRecord, PendingAnswer, StepRecord, WaitingStep, step_digest
-from loopplan.model.step_requests import ApprovalRequest
 from loopplan.store.database import Database, Document
 
 _DECIDED: Document = {"decidedOrder": {"$gt": ""}}
@@ -63,12 +62,17 @@ def member_inbox(tenant: str, member: str) -> str:
 
 def to_document(step: StepRecord, order: str) -> Document:
     document = step.model_dump(exclude_defaults=True, exclude={"request", "input"}) | {"status": step.status}
-    if isinstance(step.request, ApprovalRequest):
+    if step.seats:
         document |= seating(step) | searchable(step) | {"inbox": member_inbox(step.tenant, "")}
     elif step.actor and step.actor.type == "agent":
         document["inbox"] = inbox_name(step.tenant, step.actor)
     own = {"_id": step_digest(step.run_id, step.step_id), "order": order, "kind": step.request.kind}
     return document | own | {"ask": step.request.model_dump_json(), "input": jsontext.dumps(step.input)}
+
+
+def failure_id(run_id: str, step_id: str) -> str:
+    """A step that fails without being opened has a record apart, which cannot replace that of an earlier effect."""
+    return f"{step_digest(run_id, step_id)} unopened"
 
 
 def seating(step: StepRecord) -> Document:
@@ -109,9 +113,10 @@ async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
     return from_document(found) if found else None
 
 
-async def status(db: Database, run_id: str, step_id: str) -> str | None:
-    found = await db.by_id("steps", step_digest(run_id, step_id), ("status",))
-    return found["status"] if found else None
+async def status(db: Database, run_id: str, step_id: str, opening: int) -> str | None:
+    """An opening that is not the step's latest has been fenced."""
+    found = await db.by_id("steps", step_digest(run_id, step_id), ("status", "opening"))
+    return None if not found else found["status"] if found.get("opening", 1) == opening else "fenced"
 
 
 async def if_waiting(db: Database, run_id: str, step_id: str) -> StepRecord | None:
@@ -206,7 +211,7 @@ async def first_waiting(db: Database, run_id: str, limit: int) -> list[StepRecor
 
 async def approvals(db: Database, run_id: str, status: str) -> AsyncGenerator[StepRecord]:
     """Oldest first, and without their input."""
-    query = {"runId": run_id, "status": status, "kind": "approval"}
+    query = {"runId": run_id, "status": status, "kind": "approval", "seats": {"$exists": True}, "replaced": None}
     async with db["steps"].find(query, {"input": 0, "words": 0}, sort=[("order", 1)], batch_size=200) as found:
         async for step in found:
             yield from_document(step | {"input": "{}"})

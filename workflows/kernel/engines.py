@@ -43,6 +43,8 @@ class Engine:
     shares_activities: bool = True
     """Whether one activity serves many jobs, and drives a stretch. If not, each job is an activity of its own name."""
     records_retries: bool = True
+    keeps_records: bool = True
+    """Whether its commits have all that a resume needs: outputs, items, failures and which of those were to blame."""
     believed_senders_times: bool = False
     """Whether its histories may have races that a signal's own `sentAt` decided."""
 
@@ -95,8 +97,9 @@ ENGINES = {
         ignores_unknown_signal_keys=False,
         shares_activities=False,
         records_retries=False,
+        keeps_records=False,
         believed_senders_times=True,
     ),
-    2: Engine(shares_activities=False, records_retries=False),
+    2: Engine(shares_activities=False, records_retries=False, keeps_records=False),
     ENGINE: Engine(),
 }

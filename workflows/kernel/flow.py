@@ -43,7 +43,7 @@ def begin(machine: Machine) -> None:
     if machine.plan.steps is None:
         _arrive(machine, machine.plan.entry, machine.signatures.at_entry, machine.everywhere, Place(), None)
     else:
-        _begin_step(machine, machine.plan.nodes[machine.plan.entry.node], Place(), None)
+        begin_step(machine, machine.plan.nodes[machine.plan.entry.node], Place(), None)
 
 
 def spawn(machine: Machine, frame: Frame) -> None:
@@ -110,7 +110,7 @@ def _follow_in_steps(machine: Machine, leave: Leave) -> None:
         return unhandled.pass_up(machine, place, unhandled.error_of(machine, leave))
     node = machine.plan.nodes[route.node]
     if route.port != "next":
-        return _begin_step(machine, node, place, leave)
+        return begin_step(machine, node, place, leave)
     frame = machine.state.frames[place.frame or ""]
     machine.add_effort(1)
     with failing(machine, frame.step):
@@ -118,7 +118,7 @@ def _follow_in_steps(machine: Machine, leave: Leave) -> None:
     return None
 
 
-def _begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None) -> None:
+def begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None) -> None:
     assert machine.plan.steps is not None
     info, state = machine.plan.steps[node.id], machine.state
     step = Step(place.prefix + node.id, node.id, place, {}, leave.step.cause if leave else None)
@@ -152,6 +152,8 @@ def _input_of(machine: Machine, step: Step, node: Node, given: dict[str, Value])
 def _enter(machine: Machine, step: Step, node: Node) -> None:
     if machine.watcher:
         machine.watcher.entered(step)
+    if machine.step_log:
+        machine.step_log.began(machine, step)
     ENTER[node.type](machine, step, node)
 
 

@@ -11,8 +11,7 @@ from itertools import islice
 
 from loopplan.base import jsontext
 from loopplan.base.retries import DEFAULT_RETRY, NO_RETRY, RetryPolicy
-from loopplan.base.shapes import Failure, JsonObject
-from loopplan.language.fields import Nonconforming, conform_fields
+from loopplan.base.shapes import JsonObject
 from loopplan.language.steps.base import EffectRequest, policy_or_default
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.language.times import format_timestamp
@@ -24,7 +23,6 @@ from loopplan.model.messages import (
     Commit,
     PendingRetry,
     Receipt,
-    ReportedError,
     RunFacts,
     RunResult,
     Signal,
@@ -34,14 +32,13 @@ from loopplan.model.messages import (
 )
 from loopplan.model.step_requests import MessageRequest, TimerRequest
 from loopplan.model.verdict import checked_output, hash_token
-from workflows.kernel import flow
+from workflows.kernel import flow, replay, undo
 from workflows.kernel.engines import ENGINES, Engine
-from workflows.kernel.machine import Machine, Program, Watcher, end_of
+from workflows.kernel.machine import EFFORT_PER_COMMIT, Machine, Program, Watcher, end_of
 from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Step, Timer, Waiting
+from workflows.kernel.undo import UndoLog
+from workflows.kernel.unsafe_effects import unaccounted_for
 from workflows.steps import request_approval, wait
-
-EFFORT_PER_COMMIT = 1000
-"""About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
 
 
 class Kernel:
@@ -69,26 +66,65 @@ class Kernel:
             state.begun = True
             flow.begin(machine)
             machine.settle_meter()
-        while state.agenda and state.batch.effort < EFFORT_PER_COMMIT:
-            task = state.agenda.popleft()
-            if isinstance(task, Spawn):
-                if frame := state.frames.get(task.frame):
-                    flow.spawn(machine, frame)
-            elif task.place.frame is None or task.place.frame in state.frames:
-                flow.follow(machine, task)
-                machine.settle_meter()
+        while state.batch.effort < EFFORT_PER_COMMIT and (state.agenda or self._go_on_by_itself()):
+            if state.agenda:
+                self._do(state.agenda.popleft())
+        if state.replay:
+            replay.hold_back(machine, state.replay)
+            replay.check_effects(machine, state.replay)
+
+    def _do(self, task: Leave | Spawn) -> None:
+        machine, state = self._machine, self.state
+        if isinstance(task, Spawn):
+            if frame := state.frames.get(task.frame):
+                flow.spawn(machine, frame)
+        elif state.undoing:
+            undo.finish(machine, state.undoing, task)
+        elif task.place.frame is None or task.place.frame in state.frames:
+            flow.follow(machine, task)
+            machine.settle_meter()
+
+    def _go_on_by_itself(self) -> bool:
+        """A run that is being undone or replayed has work even when no step has just ended."""
+        machine, state = self._machine, self.state
+        if state.ending or state.batch.awaiting_time:
+            return False
+        if state.undoing:
+            has_gone_on = undo.go_on(machine, state.undoing)
+            machine.settle_meter()
+            return has_gone_on
+        return state.replay is not None and replay.go_on(machine, state.replay)
+
+    def keep_undo_log(self) -> UndoLog:
+        log = self._machine.step_log = UndoLog()
+        return log
+
+    def unaccounted_for(self) -> list[str]:
+        """At the end of a dry run: the unsafe effects that going on would repeat or leave behind."""
+        assert self.state.replay is not None
+        return unaccounted_for(self._machine, self.state.replay, self.state.replay.deferred)
+
+    @property
+    def is_replaying(self) -> bool:
+        replay = self.state.replay
+        return bool(replay and (replay.results or replay.deferred) and not self.state.ending)
 
     @property
     def has_commit(self) -> bool:
-        return bool(self.state.batch.effort or self.state.batch.events)
+        return bool(self.state.batch.effort or self.state.batch.events or self.state.batch.sought)
 
     @property
     def takes_input(self) -> bool:
         batch = self.state.batch
-        return not (self.state.agenda or batch.awaiting_time or batch.seat_request) and batch.effort < EFFORT_PER_COMMIT
+        return (
+            not (self.state.agenda or batch.awaiting_time or batch.seat_request or self.is_replaying)
+            and batch.effort < EFFORT_PER_COMMIT
+        )
 
     def possible_inputs(self) -> list[Input]:
         """The inputs that could be the next to move the run. Two steps are enough to show a race."""
+        if self.is_replaying or self.state.batch.opens_deferred:
+            return ["unknown"]
         waiting, uncommitted = self.state.waiting, self.state.batch.opened
         committed = islice(waiting.values(), min(len(waiting) - len(uncommitted), 2))
         return [one for step in committed for one in step.inputs]
@@ -122,6 +158,14 @@ class Kernel:
             effort=batch.effort,
             retries=batch.retries,
             starter=facts.started_by.id if facts.started_by.type == "member" else None,
+            execution=facts.execution,
+            keeps_records=self._machine.engine.keeps_records,
+            reopens="undo" if state.undoing else "steps" if state.replay else None,
+            sought=list(batch.sought.values()),
+            unopened=batch.unopened,
+            blamed=batch.blamed,
+            undone=batch.undone,
+            migration=batch.migration,
             votes=batch.votes,
             seat_request=batch.seat_request,
             timeouts=batch.timeouts,
@@ -129,6 +173,11 @@ class Kernel:
             credentials=batch.credentials,
             turn=turn,
         )
+
+    def drop_commit(self, receipt: Receipt) -> None:
+        """For a dry run: go on as if the commit had been stored."""
+        self._committing, self.state.batch = self.state.batch, Batch()
+        self.committed(receipt)
 
     def committed(self, receipt: Receipt) -> None:
         if (leave := self._committing.awaiting_time) and not self.state.ending:
@@ -142,6 +191,8 @@ class Kernel:
             if step := machine.open_step(step_id):
                 with flow.failing(machine, step):
                     step.deadline_timer = machine.set_timer(end_of(timeout, receipt), step_id)
+        if self.state.replay:
+            replay.take_results(self.state.replay, self._committing, receipt)
         if request := self._committing.seat_request:
             with flow.failing(machine, (waiting := self.state.waiting[request.step_id]).step):
                 request_approval.take_reply(machine, waiting, request, receipt)
@@ -155,7 +206,7 @@ class Kernel:
             return machine.finish(step, "completed")
         if lookup.error:
             return machine.fail(step, lookup.error)
-        waiting.recorded = True
+        waiting.recorded, waiting.opening = True, lookup.opening
         waiting.actor, waiting.token_hashes = lookup.actor, list(lookup.token_hashes)
         waiting.deliveries, waiting.work = list(lookup.deliveries), lookup.work
         for target in lookup.deliveries:
@@ -189,7 +240,7 @@ class Kernel:
             output = checked_output(machine.output_fields(step) or {}, output)
         accepted = Accepted(actor=actor, fingerprint=fingerprint(signal), request_id=signal.request_id)
         machine.record_answer(step, signal, actor)
-        _complete(machine, step, output, signal.error, accepted)
+        machine.complete(step, output, signal.error, accepted)
         return True
 
     def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
@@ -222,7 +273,7 @@ class Kernel:
         else:
             if waiting.kind == "callback" and not result.error:
                 machine.record("answer.applied", waiting.step, actor=waiting.actor)
-            _complete(machine, waiting.step, result.output, result.error)
+            machine.complete(waiting.step, result.output, result.error)
         return waiting is not None
 
     def _retry(self, node_id: str, job: Job) -> RetryPolicy:
@@ -257,6 +308,7 @@ class Kernel:
         assert step is not None
         if number == step.deadline_timer:
             # Its record is fenced, so that a late answer is refused, and a child run is cancelled.
+            self._note_timeout_of_frame(step)
             self._machine.close(step, None)
             self._machine.finish(step, "timed_out")
         elif self.state.waiting[step_id].ballot:
@@ -264,6 +316,12 @@ class Kernel:
         else:
             self._machine.finish(step, self.state.waiting[step_id].port_on_time or "completed")
         return True
+
+    def _note_timeout_of_frame(self, step: Step) -> None:
+        if step.id in self.state.frames:
+            approvals = (one.step.place for one in self.state.waiting.values() if one.kind == "approval")
+            around = (frame.step.id for place in approvals for frame, _ in self._machine.frames_around(place))
+            self._machine.note_unopened(step, "timed_out", held_approval=step.id in around)
 
     def skip_to_end(self, final: RunState) -> None:
         """Take the state in which another kernel has ended this run."""
@@ -275,21 +333,3 @@ class Kernel:
         self._machine.end(ending)
         self.state.batch = self._committing = Batch()
         self.state.begun = True
-
-
-def _complete(
-    machine: Machine,
-    step: Step,
-    output: JsonObject | None,
-    error: Failure | ReportedError | None,
-    answer: Accepted | None = None,
-) -> None:
-    if error:
-        return machine.fail(step, Failure(code=error.code, message=error.message), answer)
-    declared = machine.output_fields(step)
-    try:
-        output = output if declared is None else conform_fields(declared, output or {})
-    except Nonconforming as problem:
-        return machine.fail(step, Failure(code="output.invalid", message=str(problem)), answer)
-    machine.size_of(output)
-    return machine.finish(step, "completed", output, answer)

@@ -10,7 +10,7 @@ from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Actor, Failure, JsonObject
 from loopplan.language.delays import BusinessDays, Delay
 from loopplan.language.evaluation import check_nesting
-from loopplan.language.fields import Field, Fields, conform
+from loopplan.language.fields import Field, Fields, Nonconforming, conform, conform_fields
 from loopplan.language.plan import Plan
 from loopplan.language.times import format_timestamp
 from loopplan.language.typing_rules import STRING
@@ -22,10 +22,12 @@ from loopplan.model.messages import (
     Cause,
     Event,
     Receipt,
+    ReportedError,
     RunError,
     RunFacts,
     RunResult,
     StepClosed,
+    StepFailedUnopened,
     StepOpened,
 )
 from loopplan.model.step_requests import StepRequest
@@ -49,10 +51,13 @@ def load_program(text: str) -> Program:
     return _programs.keep(text, _programs.get(text) or Program(Plan.load(text)), len(text))
 
 
+EFFORT_PER_COMMIT = 1000
+"""About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
 _BYTES_PER_EFFORT = 4 * limits.KIB
 _OPERATIONS_PER_EFFORT = 100
 _LARGEST_REQUEST = 7 * limits.MIB
 """A step's record holds its request and an input of up to 8 MiB, and MongoDB takes 16 MiB."""
+_LARGEST_ITEM = 4 * limits.KIB
 _SETBACKS = ("failed", "rejected", "timed_out", "exhausted")
 
 
@@ -74,6 +79,14 @@ class Watcher(Protocol):
     def left(self, step: Step, port: str) -> None: ...
 
 
+class StepLog(Protocol):
+    """Is told of each step as it begins and completes, which is what undoing it takes."""
+
+    def began(self, machine: "Machine", step: Step) -> None: ...
+
+    def completed(self, step: Step, output: JsonObject) -> None: ...
+
+
 class Machine:
     def __init__(
         self,
@@ -92,6 +105,7 @@ class Machine:
             run["startedAt"] = format_timestamp(facts.started_at)
             self.everywhere["input"] = plan_input
         self._outputs_read = program.outputs_read
+        self.step_log: StepLog | None = None
         self.meter = engine.meter()
         """Shared by an edge's bindings and the node that they lead to."""
 
@@ -136,6 +150,8 @@ class Machine:
         """What a step's config can read."""
         if self.plan.steps is None:
             return self.everywhere | {"input": step.input}
+        if (undoing := self.state.undoing) and undoing.current:
+            return self.everywhere | undoing.current.data
         return self.data_at(step.place, self.plan.steps[step.node].reads)
 
     def data_at(self, place: Place, reads: list[str] | None) -> Data:
@@ -204,7 +220,9 @@ class Machine:
         self.state.batch.business_days |= {one.key: one for one in delays if isinstance(one, BusinessDays)}
 
     def wait(self, step: Step, request: StepRequest, label: str, *, with_input: bool = True) -> None:
-        opened = StepOpened(step_id=step.id, node_id=step.node, request=request, input=step.input if with_input else {})
+        item = None if request.kind == "message" else self._item_of(step)
+        given = step.input if with_input else {}
+        opened = StepOpened(step_id=step.id, node_id=step.node, request=request, input=given, item=item)
         if len(step.input) >= 8 and jsontext.size_up_to(step.input, 2 * limits.RUN_BYTES) > 2 * limits.RUN_BYTES:
             raise _run_too_large()
         if (
@@ -216,6 +234,38 @@ class Machine:
         self._open(step)
         self.state.waiting[step.id] = Waiting(step, request.kind, label[:120])
         self.state.batch.opened[step.id] = opened
+
+    def _item_of(self, step: Step) -> str | None:
+        """The item of the nearest loop over a list, for the step's record. A large one is left out."""
+        for frame, index in self.frames_around(step.place) if self.engine.keeps_records else ():
+            if self.plan.nodes[frame.step.node].type in ("for_each", "fan_out"):
+                is_small = jsontext.size_up_to(frame.items[index], _LARGEST_ITEM) <= _LARGEST_ITEM
+                return jsontext.dumps(frame.items[index]) if is_small else None
+        return None
+
+    def note_unopened(
+        self, step: Step, port: str, error: Failure | None = None, *, held_approval: bool = False
+    ) -> None:
+        if self.engine.keeps_records:
+            about = {
+                "step_id": step.id,
+                "node_id": step.node,
+                "item": self._item_of(step),
+                "place": len(self.state.batch.closed),
+            }
+            self.state.batch.unopened.append(
+                StepFailedUnopened(**about, port=port, error=error, held_approval=held_approval)
+            )
+
+    def blame(self, place: Place, cause: Cause | None) -> None:
+        """Note the failure that has ended a thread. It stays to blame unless a frame around it succeeds even so."""
+        if self.engine.keeps_records and cause and cause.port in ("failed", "timed_out"):
+            self.state.batch.blamed[cause.step_id] = True
+            for frame, _ in self.frames_around(place):
+                frame.blamed.append(cause.step_id)
+
+    def excuse(self, frame: Frame) -> None:
+        self.state.batch.blamed |= dict.fromkeys(frame.blamed, False)
 
     def open_frame(self, step: Step) -> Frame:
         self._open(step)
@@ -247,7 +297,14 @@ class Machine:
         """Close a step and leave it by a port."""
         waited = step.id in self.state.waiting
         error = output["error"] if output and port == "failed" else {}
-        self.close(step, port, answer)
+        failure = Failure(**error) if error else None
+        if failure and not waited:
+            self.note_unopened(step, port, failure)
+        if port == "completed" and (frame := self.state.frames.get(step.id)):
+            self.excuse(frame)
+        if self.step_log and waited and port == "completed":
+            self.step_log.completed(step, output or {})
+        self.close(step, port, answer, output if answer and not error and self.engine.keeps_records else None, failure)
         self.record("step.completed", step, port=port, actor=answer and answer.actor, **error)
         if port in _SETBACKS:
             told = error or {"message": answer and answer.comment}
@@ -267,6 +324,24 @@ class Machine:
                 more = {"results": [], "failures": []}
             self.finish(step, "failed", {"error": failure.model_dump(), **(more or {})}, answer)
 
+    def complete(
+        self,
+        step: Step,
+        output: JsonObject | None,
+        error: Failure | ReportedError | None,
+        answer: Accepted | None = None,
+    ) -> None:
+        """Close a step with what the outside world has given, which must fit what the node declares."""
+        if error:
+            return self.fail(step, Failure(code=error.code, message=error.message), answer)
+        declared = None if self.state.waiting[step.id].kind == "undo_plan" else self.output_fields(step)
+        try:
+            output = output if declared is None else conform_fields(declared, output or {})
+        except Nonconforming as problem:
+            return self.fail(step, Failure(code="output.invalid", message=str(problem)), answer)
+        self.size_of(output)
+        return self.finish(step, "completed", output, answer)
+
     def fail_because_of(self, step: Step, failures: list[RunError], summary: str, output: JsonObject) -> None:
         """Fail a loop or a `parallel`. A rejection inside it has its own port, so no handler of failures takes it."""
         first = next((one for one in failures if one.is_rejection), failures[0])
@@ -274,7 +349,14 @@ class Machine:
         self.finish(step, "rejected" if first.is_rejection else "failed", output | {"error": error})
         step.cause = first.cause
 
-    def close(self, step: Step, port: str | None, answer: Accepted | None = None) -> None:
+    def close(
+        self,
+        step: Step,
+        port: str | None,
+        answer: Accepted | None = None,
+        output: JsonObject | None = None,
+        error: Failure | None = None,
+    ) -> None:
         """Forget a step, if it is open, and fence whatever is open inside it."""
         state = self.state
         if frame := state.frames.get(step.id):
@@ -284,12 +366,19 @@ class Machine:
         elif waiting := state.waiting.pop(step.id, None):
             # What has not been committed yet is withdrawn, so it never shows.
             if state.batch.opened.pop(step.id, None) is None and waiting.recorded:
-                state.batch.closed.append(StepClosed(step_id=step.id, port=port, answer=answer))
+                state.batch.closed.append(
+                    StepClosed(step_id=step.id, port=port, answer=answer, output=output, error=error)
+                )
             self._drop_jobs(waiting, fenced=port is None, answered=answer is not None)
             if waiting.is_call:
                 self.count_call(step, -1)
         else:
             return
+        if state.replay and step.id in state.replay.deferred:
+            # Its result has been reused, or it has lost the same race again. Either way it is not repeated.
+            del state.replay.deferred[step.id]
+            state.replay.unsafe.pop(step.id, None)
+            state.batch.sought.pop(step.id, None)
         state.held -= step.size
         if step.place.frame:
             del state.frames[step.place.frame].members[step.id]
@@ -311,8 +400,9 @@ class Machine:
                 self.close(step, None)
                 self.record("step.fenced", step)
 
-    def add_job(self, kind: JobKind, step: Step, target: str = "", *, detached: bool = False) -> None:
-        job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target)
+    def add_job(self, kind: JobKind, step: Step, target: str = "", *, detached: bool = False, opening: int = 1) -> None:
+        opening = waiting.opening if (waiting := self.state.waiting.get(step.id)) else opening
+        job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target, opening=opening)
         self.state.jobs[job.key] = job
         if detached:
             self.state.detached[job.key] = step.node
@@ -329,7 +419,7 @@ class Machine:
         if waiting.work:
             self.state.jobs.pop(job_key(step.id, waiting.work), None)
         if fenced and waiting.work == "ask_a2a" and not waiting.deliveries:
-            self.add_job("abandon_a2a", step, detached=True)
+            self.add_job("abandon_a2a", step, detached=True, opening=waiting.opening)
 
     def set_timer(self, at: datetime, step_id: str, job: Job | None = None) -> int:
         """Gives the timer's number."""
@@ -353,7 +443,10 @@ class Machine:
         self.state.agenda.clear()
         self.state.ending = ending
         told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
-        self.state.batch.events.append(Event(type=f"run.{ending.status}", **told))
+        must_undo = ending.error and self.plan.has_undo and not self.state.undoing
+        self.state.batch.events.append(Event(type="run.undoing" if must_undo else f"run.{ending.status}", **told))
+        if ending.error and not self.state.undoing:
+            self.blame(Place(), ending.error.cause)
 
 
 def end_of(delay: Delay, receipt: Receipt) -> datetime:

@@ -11,12 +11,16 @@ from loopplan.model.jobs import Job, JobKind
 from loopplan.model.messages import (
     Cause,
     Event,
+    Migration,
     PendingRetry,
+    Recorded,
     RunError,
     RunResult,
     Seat,
     SeatRequest,
+    SoughtStep,
     StepClosed,
+    StepFailedUnopened,
     StepOpened,
     Vote,
 )
@@ -78,6 +82,7 @@ class Waiting:
     is_call: bool = False
     """It counts against the `maxConcurrency` of each `forEach` around it."""
     ballot: Ballot | None = None
+    opening: int = 1
 
     @property
     def takes_answers(self) -> bool:
@@ -135,6 +140,8 @@ class Frame:
     spawning: bool = False
     results: dict[int, Any] = field(default_factory=dict)
     counted: dict[str, None] = field(default_factory=dict)
+    blamed: list[str] = field(default_factory=list)
+    """The failed steps inside it that have cost it an item or a branch."""
     failures: dict[int, RunError] = field(default_factory=dict)
     """This and the rest are for a list of steps. The items or branches that have failed, by their index."""
     scopes: dict[int, Scope] = field(default_factory=dict)
@@ -158,6 +165,14 @@ class Batch:
     credentials: dict[int, str] = field(default_factory=dict)
     seat_request: SeatRequest | None = None
     """The kernel takes no further input until the commit's receipt has the reply."""
+    sought: dict[str, SoughtStep] = field(default_factory=dict)
+    replayed_commit: int | None = None
+    """The earlier commit whose results it is replaying."""
+    opens_deferred: bool = False
+    unopened: list[StepFailedUnopened] = field(default_factory=list)
+    blamed: dict[str, bool] = field(default_factory=dict)
+    undone: list[str] = field(default_factory=list)
+    migration: Migration | None = None
     variables_changed: bool = False
     effort: int = 0
     awaiting_time: Leave | None = None
@@ -166,6 +181,42 @@ class Batch:
 
 Timer = tuple[datetime, int, str, Job | None]
 """When, a tie-breaker, the step, and the job to try again, if it is not the step itself that is due."""
+
+
+@dataclass(slots=True)
+class Replay:
+    """What a resumed or migrated run has left of its earlier executions. `replay.py` explains how it is used."""
+
+    reusable: dict[str, None] = field(default_factory=dict)
+    """The steps that have a recorded result, and have not been reached yet."""
+    unsafe: dict[str, str | None] = field(default_factory=dict)
+    """The steps whose effects have yet to be reused, each with the one request with which it may be opened again."""
+    results: list[tuple[tuple[int, int], str, Recorded]] = field(default_factory=list)
+    """A heap of the results that have been looked up, in their original order."""
+    deferred: dict[str, StepOpened | None] = field(default_factory=dict)
+    """The steps that have been reached and are not yet stored. None stands for a timeout that has yet to begin."""
+    is_dry_run: bool = False
+    """Nothing is ever opened."""
+
+
+@dataclass(slots=True)
+class Undo:
+    """A completed step that is to be reversed."""
+
+    step: Step
+    data: JsonObject
+    """What its `undo` reads of the run, as it was when the step began."""
+    child: str | None = None
+    """Set if it is the steps of this child run that are to be reversed, and not the step itself."""
+    has_completed: bool = True
+
+
+@dataclass(slots=True)
+class Undoing:
+    ending: RunResult
+    queue: deque[Undo]
+    current: Undo | None = None
+    failures: list[Cause] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -188,6 +239,8 @@ class RunState:
     batch: Batch = field(default_factory=Batch)
     commits: int = 0
     ending: RunResult | None = None
+    replay: Replay | None = None
+    undoing: Undoing | None = None
 
     @property
     def estimated_bytes(self) -> int:

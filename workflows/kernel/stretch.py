@@ -50,7 +50,11 @@ class StretchResult(StretchEnd):
 
 
 def can_go_on(kernel: Kernel) -> bool:
-    return not kernel.state.ending and not kernel.next_timer() and kernel.waits_only_for_jobs()
+    state = kernel.state
+    # A stretch starts calls before their steps are stored, and so before it is known which opening they belong to.
+    return (
+        not (state.ending or state.replay or state.undoing) and not kernel.next_timer() and kernel.waits_only_for_jobs()
+    )
 
 
 def feed(kernel: Kernel, finished: Iterable[FinishedJob], at: datetime) -> list[FinishedJob]:

@@ -19,6 +19,7 @@ def error_of(machine: Machine, leave: Leave) -> RunError:
 
 
 def pass_up(machine: Machine, place: Place, error: RunError, reply: RunReply | None = None) -> None:
+    machine.blame(place, error.cause)
     while loop := repeat.around(machine, place):
         if repeat.fail_pass(machine, loop, place, error):
             return None

@@ -5,6 +5,7 @@ from loopplan.model.messages import Cause, RunError, RunReply, RunResult
 from workflows.kernel import unhandled
 from workflows.kernel.machine import Machine, StepFailed
 from workflows.kernel.state import Step
+from workflows.kernel.unsafe_effects import force_required
 from workflows.steps import repeat
 
 _LONGEST_TEXT = 10_000
@@ -27,6 +28,8 @@ def enter(machine: Machine, step: Step, node: EndNode) -> None:
     # The edge has left any loops, so a frame here is a branch.
     if step.place.frame:
         raise StepFailed("run.invalid_branch_terminal", f'"{node.id}" was reached inside "{step.place.frame}"')
+    if machine.state.replay and machine.state.replay.unsafe:
+        raise force_required(list(machine.state.replay.unsafe))
     machine.hold(machine.size_of(step.input))
     if not (machine.plan.steps and machine.plan.steps[node.id].is_implicit):
         machine.record("step.completed", step)

@@ -42,6 +42,8 @@ def arrive(machine: Machine, received: Step, node: JoinNode, entrance: str) -> N
         frame.results[received.place.index] = received.input
         by = node.join.distinct_by
         frame.counted[jsontext.digest(received.input[by]) if by else str(received.place.index)] = None
+    else:
+        machine.blame(received.place, received.cause)
     return _weigh_up(machine, frame, node, received.cause if entrance == "fail" else None)
 
 
@@ -49,6 +51,7 @@ def _weigh_up(machine: Machine, frame: Frame, node: JoinNode, setback: Cause | N
     needed = {"all": len(frame.items), "any": 1, "count": node.join.count or 0}[node.join.mode]
     possible = len(frame.counted) + len(frame.items) - frame.ended
     if len(frame.counted) >= needed:
+        machine.excuse(frame)
         first = {"first": next(iter(frame.results.values()))} if node.join.mode == "any" else {}
         machine.finish(_close(machine, frame, node), "completed", _results(machine, frame) | first)
     elif possible < needed:

@@ -34,7 +34,7 @@ from workflows.kernel.state import Ballot, Leave, Step, Waiting
 
 _READS_THE_TIME = re.compile(r"\boutput\b(?!\.(actors?|comment|form)\b)")
 _BYTES_PER_SEAT = 200
-_EFFORT_OF_A_GROUP = 50
+EFFORT_OF_A_GROUP = 50
 """This keeps the seats that one commit opens, and so its receipt, to a few thousand."""
 _NO_MODIFIERS = StepInfo.model_construct()
 
@@ -67,7 +67,7 @@ def _who_decides(machine: Machine, step: Step, config: RequestApproval) -> JsonO
         return who | {"manager_of": name(config.manager_of)}
     if config.candidates is None:
         return who | {"assignee": name(config.assignee or "")}
-    machine.add_effort(_EFFORT_OF_A_GROUP)
+    machine.add_effort(EFFORT_OF_A_GROUP)
     who |= {"quorum": config.quorum or 1, "allow_starter": bool(config.allow_starter)}
     if config.candidates.members is None:
         return who | {"scope_of_candidates": name(config.candidates.scope or "")}
@@ -88,6 +88,8 @@ def opened(machine: Machine, waiting: Waiting, lookup: Lookup, receipt: Receipt)
     assert waiting.ballot
     step, ballot, modifiers = waiting.step, waiting.ballot, _modifiers(machine, waiting.step)
     ballot.seats = list(lookup.seats)
+    # An unchanged approval that a resume opens again keeps its votes.
+    ballot.voters = [seat.vote.actor.id for seat in ballot.seats if seat.vote]
     if len(ballot.seats) > 1:
         machine.hold(len(ballot.seats) * _BYTES_PER_SEAT, step)
     if modifiers.remind:
@@ -177,17 +179,18 @@ def _vote(machine: Machine, waiting: Waiting, signal: DecideSignal, voter: str, 
     if form is not None:
         machine.size_of(form)
         output["form"] = form
-    _decide(machine, step, signal.decision, output, accepted)
+    leave(machine, step, signal.decision, output, accepted)
+    if _time_is_read(machine, step, signal.decision):
+        leaving = machine.state.agenda.pop()
+        assert isinstance(leaving, Leave)
+        machine.state.batch.awaiting_time = leaving
 
 
-def _decide(machine: Machine, step: Step, port: str, output: JsonObject, accepted: Accepted) -> None:
+def leave(machine: Machine, step: Step, port: str, output: JsonObject, accepted: Accepted | None) -> None:
+    comment = accepted.comment if accepted else None
     is_outcome = port not in ("approved", "rejected")
-    step.cause = Cause(node_id=step.node, step_id=step.id, port=port, message=accepted.comment) if is_outcome else None
+    step.cause = Cause(node_id=step.node, step_id=step.id, port=port, message=comment) if is_outcome else None
     machine.finish(step, port, output, accepted)
-    if _time_is_read(machine, step, port):
-        leave = machine.state.agenda.pop()
-        assert isinstance(leave, Leave)
-        machine.state.batch.awaiting_time = leave
 
 
 def _form_of(machine: Machine, waiting: Waiting, signal: DecideSignal) -> JsonObject | None:

@@ -19,6 +19,7 @@ ANSWERS = "Answers"
 StepId = Annotated[str | None, typer.Argument(metavar="[STEP]", help="Needed if several of the run's wait for you.")]
 Comment = Annotated[str | None, typer.Option("--comment", "-m")]
 Form = Annotated[list[str] | None, typer.Option("--form", "-f", metavar="K=V", help="A field of the approval's form.")]
+Revision = Annotated[int | None, typer.Option(help="Needed if the approval has changed; `loopplan inbox` shows it.")]
 _PENDING = ": stored, but no worker has processed it yet"
 AnswerKey = Annotated[str, typer.Option("--idempotency-key", help="The same key and answer again is a replay.")]
 
@@ -65,6 +66,7 @@ def _show(item: dict[str, Any], temporal: str, address: list[str]) -> None:
     signal: dict[str, Any] = {"stepId": step_id, "token": item["token"]}
     if item["kind"] == "approval":
         name, signal, own = "decide", signal | {"decision": "approved"}, ["approve", run_id, step_id]
+        own += ["--revision", str(item["revision"])] if item["revision"] > 1 else []
     else:
         name, signal = "callback", signal | {"output": dict.fromkeys(item["outputSchema"]["required"], "…")}
         own = ["callback", run_id, step_id, "--output", json.dumps(signal["output"], ensure_ascii=False)]
@@ -93,12 +95,13 @@ def approve(
     run_id: RunId,
     step_id: StepId = None,
     form: Form = None,
+    revision: Revision = None,
     comment: Comment = None,
     key: AnswerKey = "cli",
     as_json: AsJson = False,
 ) -> None:
     """Approve what waits for you in a run."""
-    decide("approved", run_id, step_id, form, comment, key, as_json)
+    decide("approved", run_id, step_id, form, revision, comment, key, as_json)
 
 
 @app.command(rich_help_panel=ANSWERS)
@@ -107,12 +110,13 @@ def decide(
     run_id: RunId,
     step_id: StepId = None,
     form: Form = None,
+    revision: Revision = None,
     comment: Comment = None,
     key: AnswerKey = "cli",
     as_json: AsJson = False,
 ) -> None:
     """Give any decision on what waits for you in a run, such as send_back."""
-    body: dict[str, Any] = {"decision": decision, "comment": comment, "idempotencyKey": key}
+    body: dict[str, Any] = {"decision": decision, "revision": revision, "comment": comment, "idempotencyKey": key}
     if form:
         from loopplan.cli.pairs import read_pairs
 
@@ -157,7 +161,7 @@ def reject(
     run_id: RunId, step_id: StepId = None, comment: Comment = None, key: AnswerKey = "cli", as_json: AsJson = False
 ) -> None:
     """Reject what waits for you in a run."""
-    decide("rejected", run_id, step_id, None, comment, key, as_json)
+    decide("rejected", run_id, step_id, None, None, comment, key, as_json)
 
 
 @app.command(rich_help_panel=ANSWERS)

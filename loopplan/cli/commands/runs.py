@@ -36,7 +36,7 @@ def run(
     declared = client.get(f"/api/plans/{segment(plan)}", version=version)["input"] if inputs else {}
     body = {"plan": plan, "version": version, "key": key, "input": read_pairs(inputs or [], declared)}
     body["onBehalfOf"] = on_behalf_of
-    _started(client, client.call("POST", "/api/runs", body), wait, as_json)
+    report_start(client, client.call("POST", "/api/runs", body), wait, as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -50,12 +50,12 @@ def rerun(
     """Start a failed or cancelled run afresh."""
 
     client = connect()
-    _started(
+    report_start(
         client, client.call("POST", f"{run_path(run_id)}/rerun", {"force": force, "version": version}), wait, as_json
     )
 
 
-def _started(client: "Transport", started: dict[str, Any], wait: bool, as_json: bool) -> None:
+def report_start(client: "Transport", started: dict[str, Any], wait: bool, as_json: bool) -> None:
 
     run_id = started["runId"]
     if not wait:
@@ -93,8 +93,8 @@ def show(run_id: RunId, wait: Wait = False, as_json: AsJson = False) -> None:
     client = connect()
     found = client.get(run_path(run_id))
     if wait and not found["limited"]:
-        return _started(client, {"runId": run_id}, wait, as_json)
-    while wait and found["status"] == "running":
+        return report_start(client, {"runId": run_id}, wait, as_json)
+    while wait and found["status"] in ("running", "undoing"):
         found = client.get(run_path(run_id), wait=60)
     for event in () if as_json or found["limited"] else client.items(f"{run_path(run_id)}/events"):
         say(event_line(event))

@@ -50,10 +50,12 @@ class ExpectedStep(StrictModel):
 
 
 class Expected(StrictModel):
-    status: Literal["running", "succeeded", "failed"] | None = None
+    status: Literal["running", "undoing", "succeeded", "failed"] | None = None
     output: JsonObject | None = None
     state: JsonObject | None = None
     code: str | None = None
+    not_undone: list[str] | None = None
+    """The steps whose `undo` failed."""
     reply: str | None = None
     """The text of the end's `reply`."""
     steps: dict[str, ExpectedStep | Literal["fenced", "never", "skipped", "timed_out", "waiting"]] = {}

@@ -40,7 +40,7 @@ from loopplan.services.runs import seats
 from loopplan.services.runs.lookups import Directory, names_in
 from workflows.kernel.kernel import Kernel
 from workflows.kernel.machine import Program
-from workflows.kernel.state import Step, Waiting
+from workflows.kernel.state import Step, Undoing, Waiting
 
 _TOKEN = "offline"
 _MANAGER = "manager"
@@ -98,6 +98,7 @@ class Simulation:
         except Nonconforming as error:
             raise BadScript(f"the input would be refused: {error}") from None
         self.kernel = Kernel(program, facts, plan_input, watcher=self)
+        self._undo_log = self.kernel.keep_undo_log()
 
     def run(self) -> None:
         """Until the run ends, or waits for something that the script never gives."""
@@ -105,8 +106,16 @@ class Simulation:
             self.kernel.advance()
             if self.kernel.has_commit:
                 self._commit(self.kernel.take_commit())
-            elif not self._next_input():
+            elif not (self._next_input() or self._begin_undoing()):
                 return
+
+    def _begin_undoing(self) -> bool:
+        """A called plan is only scripted here, so there is nothing of its own to undo."""
+        state = self.kernel.state
+        if state.undoing or not (state.ending and state.ending.error and self.kernel.plan.has_undo):
+            return False
+        state.undoing, state.ending = Undoing(state.ending, self._undo_log.queue(lambda _: None, lambda _: False)), None
+        return True
 
     def entered(self, step: Step) -> None:
         self.steps.setdefault(step.id, Seen(self.now)).input = step.input
@@ -316,9 +325,11 @@ def _unknown_steps(plan: Plan, case: PlanTestCase) -> Iterator[str]:
 def _differences(case: PlanTestCase, simulation: Simulation) -> Iterator[str]:
     expect, state = case.expect, simulation.kernel.state
     ending = state.ending
-    yield from _compare("status", expect.status, ending.status if ending else "running")
+    yield from _compare("status", expect.status, ending.status if ending else "undoing" if state.undoing else "running")
     yield from _compare("code", expect.code, ending.error.code if ending and ending.error else None)
     yield from _compare("reply", expect.reply, ending.reply.text if ending and ending.reply else None)
+    not_undone = [cause.step_id for cause in ending.error.not_undone] if ending and ending.error else []
+    yield from _compare("notUndone", expect.not_undone, not_undone)
     yield from _compare("output", expect.output, ending.output if ending else None)
     for name, value in (expect.state or {}).items():
         yield from _compare(f"state.{name}", value, state.variables.get(name))

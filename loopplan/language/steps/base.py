@@ -107,6 +107,10 @@ class EffectRequest(Model):
     kind: str
     """The type of the node, which is also the kind of its job."""
 
+    def keys_not_sent(self) -> set[str]:
+        """Its keys that the other side never sees. A resume counts the step as unchanged if only these differ."""
+        return {"retry"}
+
 
 class EffectNode(Node):
     """A node whose work is one effect: the function `perform` in `activities/steps/TYPE.py`."""

@@ -28,6 +28,9 @@ class ToolRequest(EffectRequest):
     arguments: JsonObject
     output: Fields | None
 
+    def keys_not_sent(self) -> set[str]:
+        return {"output"}
+
 
 class ToolNode(EffectNode):
     label = "Tool call"

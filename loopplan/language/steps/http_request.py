@@ -42,6 +42,10 @@ class HttpCall(EffectRequest):
     form: http_parts.Pairs | None
     output: Fields | None
 
+    def keys_not_sent(self) -> set[str]:
+        # Only the declared fields of a response are kept. A read can simply be made again to get others.
+        return set() if self.method in ("GET", "HEAD") else {"output"}
+
 
 class HttpNode(EffectNode):
     label = "HTTP request"

@@ -27,6 +27,9 @@ class StateWaitRequest(EffectRequest):
     version: int
     """Of the plan, whose types `when` is evaluated with."""
 
+    def keys_not_sent(self) -> set[str]:
+        return {"version"}
+
 
 def with_value(environment: Environment) -> Environment:
     return environment.with_name("value", ANY)

@@ -14,6 +14,7 @@ from loopplan.language.fields import Fields
 from loopplan.model.a2a import Question, TaskOwner, TaskProgress
 from loopplan.model.agents import Skill, StateContract
 from loopplan.model.jobs import JobResult
+from loopplan.model.runs import StepRecord
 from loopplan.model.state import StateEvent, Wake
 from loopplan.model.step_requests import CallbackRequest
 from loopplan.model.verdict import checked_output
@@ -26,18 +27,22 @@ from loopplan.services.runs.inbox import inbox_item
 from loopplan.store import directory, remote_tasks, wakes
 
 
+def _task_key(step: StepRecord) -> str:
+    return f"msg_{step.work_key}"
+
+
 async def ask(attempt: Attempt) -> JobResult:
     """The effect of the job `ask_a2a`. The agent's task has a record of its own, so a round is safe to repeat."""
     services, step = attempt.services, attempt.step
     await attempt.begin()
     assert isinstance(step.request, CallbackRequest)
     try:
-        if task := await remote_tasks.look_at(services.db, step.client_message_id):
+        if task := await remote_tasks.look_at(services.db, _task_key(step)):
             progress = await tasks.go_on(services, task)
         else:
             progress = await _begin(attempt)
     except DeliveryFailed as error:
-        await remote_tasks.abandon(services.db, step.client_message_id)
+        await remote_tasks.abandon(services.db, _task_key(step))
         await deliveries.record(attempt, "failed", error.message, error.code)
         raise
     if isinstance(progress, RetryAfter):
@@ -49,7 +54,7 @@ async def ask(attempt: Attempt) -> JobResult:
 
 async def abandon(attempt: Attempt) -> JobResult:
     attempt.wanted = lambda _: True
-    await remote_tasks.abandon(attempt.services.db, attempt.step.client_message_id)
+    await remote_tasks.abandon(attempt.services.db, _task_key(attempt.step))
     return JobResult()
 
 
@@ -57,7 +62,7 @@ async def _begin(attempt: Attempt) -> TaskProgress | RetryAfter:
     services, step = attempt.services, attempt.step
     agent, item = await deliveries.responder_of(services, step), inbox_item(services.settings, step)
     place = {"run_id": step.run_id, "step_id": step.step_id, "node_id": step.node_id}
-    owner = TaskOwner(key=step.client_message_id, tenant=step.tenant, agent_id=agent.id, **place)
+    owner = TaskOwner(key=_task_key(step), tenant=step.tenant, agent_id=agent.id, **place)
     question = Question(step.client_message_id, item.text, item.model_dump(mode="json", exclude={"token", "text"}))
 
     async def taken(first: TaskProgress) -> None:

@@ -16,7 +16,7 @@ from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import Fields, json_schema
 from loopplan.model.agents import Agent, Skill
 from loopplan.model.jobs import JobResult
-from loopplan.model.runs import StepRecord, step_digest
+from loopplan.model.runs import StepRecord
 from loopplan.services.container import Services
 from loopplan.services.facades import tools
 from loopplan.services.facades.at_most_once import PausedRun, Wanted, Work, always, run_once
@@ -141,4 +141,4 @@ def job_result(result: Answer | RetryAfter) -> JobResult:
 
 def call_key(step: StepRecord) -> str:
     """The key under which the step's model call is made at most once."""
-    return f"step:{step_digest(step.run_id, step.step_id)}"
+    return f"step:{step.work_key}"

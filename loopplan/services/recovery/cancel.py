@@ -25,25 +25,31 @@ class RerunRequest(StrictModel):
 
 async def cancel(services: Services, caller: Caller, run_id: str) -> RunView:
     """The record closes at once, so no step can be answered from here on. The outbox then tells the workflow."""
-    await _own_run(services, caller, run_id)
+    await own_run(services, caller, run_id)
     ending = RunResult(
         status="cancelled", error=RunError(code="run.cancelled", message=f"cancelled by {caller.actor.id}")
     )
     closed, status = await run_ends.close(services.db, run_id, ending, caller.actor)
     if not closed:
-        raise ApiError(409, "run.finished", f"the run has already ended: it is {status}")
+        raise ApiError(
+            409,
+            "run.finished",
+            "the run is already undoing its steps"
+            if status == "undoing"
+            else f"the run has already ended: it is {status}",
+        )
     return await read_run(services, caller, run_id)
 
 
 async def rerun(services: Services, caller: Caller, run_id: str, request: RerunRequest) -> RunRecord:
-    await _own_run(services, caller, run_id)
+    await own_run(services, caller, run_id)
     run = await runs.get(services.db, run_id)
     if not run or run.status not in ("failed", "cancelled"):
         raise ApiError(409, "run.not_rerunnable", "only a run that has failed or was cancelled can be run again")
     if run.parent:
         raise ApiError(409, "run.not_rerunnable", f"this is a child run: run {run.parent.run_id} again instead")
     attempts = await runs.attempts_at(services.db, run_id)
-    if standing := next((other for other in attempts if other.status in ("running", "succeeded")), None):
+    if standing := next((other for other in attempts if other.is_open or other.status == "succeeded"), None):
         raise await duplicate(services, caller, standing, "is another attempt at the same thing")
     if not request.force and await runs.has_handed_out_work(services.db, run_id):
         message = (
@@ -69,7 +75,7 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
     return new
 
 
-async def _own_run(services: Services, caller: Caller, run_id: str) -> None:
+async def own_run(services: Services, caller: Caller, run_id: str) -> None:
     run, _ = await visible_run(services, caller, run_id)
     if not (await access_of(services, caller)).controls(run):
         raise forbidden("only the run's starter or an admin may do this")

@@ -22,11 +22,13 @@ from loopplan.model.messages import (
     CallbackSignal,
     DecideSignal,
     Decision,
+    DecisionRequest,
     Event,
     IgnoredSignal,
+    MigrateSignal,
     fingerprint,
 )
-from loopplan.model.runs import PendingAnswer, StepRecord
+from loopplan.model.runs import UNDO_MARK, PendingAnswer, StepRecord, with_revision
 from loopplan.model.step_requests import ApprovalRequest, CallbackRequest
 from loopplan.model.verdict import Verdict, checked_form, checked_output, hash_token
 from loopplan.services.access import approver_of
@@ -87,6 +89,8 @@ class _Request:
         return outcome
 
     def _verdict(self, step: StepRecord) -> Verdict:
+        if step.revision != self._step.revision:
+            return Verdict.FENCED
         return verdict_on(step, self._fingerprint, self._actor, self._seat)
 
     def _check(self) -> Verdict:
@@ -97,6 +101,7 @@ class _Request:
         if isinstance(given, Callback) and given.output is not None and isinstance(request, CallbackRequest):
             checked_output(request.output, given.output)
         if isinstance(given, Decision) and isinstance(request, ApprovalRequest):
+            self._check_revision(given)
             if given.form and not request.form:
                 raise ApiError(422, "approval.form_invalid", "this approval has no form")
             checked_form(given, request.outcomes, request.form, request.initial)
@@ -106,12 +111,20 @@ class _Request:
             raise ApiError(409, Verdict.CONFLICT.code, message)
         return verdict
 
+    def _check_revision(self, given: Decision) -> None:
+        """A page that was left open must not approve words that its reader never saw."""
+        revision, token = (given.revision, given.token) if isinstance(given, DecisionRequest) else (None, None)
+        has_token = token is not None and hash_token(token) == hash_token(self._address().token)
+        must_name_it = self._step.revision > 1 and given.decision != "rejected" and not has_token
+        if revision != self._step.revision and (revision or must_name_it):
+            raise changed(self._step)
+
     async def _send_and_wait(self) -> Outcome:
         services, step, sent_at = self._services, self._step, clock.now()
         changes, topic = services.db.changes, steps.step_topic(step.run_id, step.step_id)
-        with changes.listen(topic) as changed, changes.listen(steps.applied_topic(self._id)) as applied:
+        with changes.listen(topic) as news, changes.listen(steps.applied_topic(self._id)) as applied:
             await send(services, step, self._given, self._address())
-            await changed.wait(_NOTED_AFTER_SECONDS)
+            await news.wait(_NOTED_AFTER_SECONDS)
         if applied.announced:
             return "applied"
         if not self._is_over(step := await wait_for_step(services, step, self._is_over, 0)):
@@ -123,6 +136,8 @@ class _Request:
             step = await wait_for_step(services, step, self._is_over, PENDING_AFTER_SECONDS - _NOTED_AFTER_SECONDS)
         if any(one and one.request_id == self._id for one in (step.answer, *step.votes)):
             return "applied"
+        if step.revision != self._step.revision:
+            raise changed(step)
         raise_if_refused(step, self._id)
         return "pending" if _unless_refused(self._verdict(step), step) is Verdict.APPLIED else "replayed"
 
@@ -151,7 +166,14 @@ def _unless_refused(verdict: Verdict, step: StepRecord) -> Verdict:
     if verdict is Verdict.CONFLICT and step.answer:
         settled = step.model_dump(mode="json", include={"port", "closed_at"})
         raise verdict.refusal(settled | step.answer.model_dump(mode="json", include={"actor", "comment"}))
+    if verdict is Verdict.FENCED and step.withdrawal and step.withdrawal.code == "step.changed":
+        raise ApiError(409, step.withdrawal.code, step.withdrawal.message)
     raise verdict.refusal(step.withdrawal.model_dump() if verdict is Verdict.FENCED and step.withdrawal else None)
+
+
+def changed(step: StepRecord) -> ApiError:
+    message = f"this approval has changed and is now at revision {step.revision}: read it again, and name that revision"
+    return ApiError(409, "step.changed", message, {"revision": step.revision})
 
 
 def raise_if_refused(step: StepRecord, request_id: str | None) -> None:
@@ -173,21 +195,22 @@ async def send(services: Services, step: StepRecord, given: Answer, address: Add
     """Signal an answer, by default in the name of the step's actor."""
     name, model = (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
     address = address or Addressed(step_id=step.step_id, token=tokens.token_of(services.settings, step))
-    await send_signal(services, step.run_id, name, model(**dict(given), **dict(address)))
+    fields = {name: value for name, value in given if name != "revision"}
+    await send_signal(services, step.workflow_id, name, model(**fields | dict(address)))
 
 
-async def send_signal(services: Services, run_id: str, name: str, signal: Addressed) -> None:
+async def send_signal(services: Services, workflow_id: str, name: str, signal: Addressed | MigrateSignal) -> None:
     argument = RawValue(json_payload(signal.model_dump_json(exclude_none=True).encode(), INLINE_SIGNAL_BYTES))
     try:
-        await services.temporal.get_workflow_handle(run_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
+        await services.temporal.get_workflow_handle(workflow_id).signal(name, argument, rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
         if not is_missing(error):
             raise
         # The workflow is over. Either its last commit has closed the step, or it was terminated.
-        await reconcile.close_if_lost(services, run_id)
+        await reconcile.close_if_lost(services, workflow_id.partition(UNDO_MARK)[0])
 
 
-async def record_ignored_signal(services: Services, run_id: str, ignored: IgnoredSignal) -> None:
+async def record_ignored_signal(services: Services, run_id: str, execution: int, ignored: IgnoredSignal) -> None:
     """Say in the run's events why a signal changed nothing."""
     step = await steps.get(services.db, run_id, ignored.step_id) if ignored.step_id else None
     if ignored.fingerprint is None:
@@ -204,7 +227,7 @@ async def record_ignored_signal(services: Services, run_id: str, ignored: Ignore
             code, message = ignored.code or "callback.output_invalid", ignored.problem
         kind = "signal.replayed" if code == Verdict.REPLAYED.code else "signal.refused"
         event = Event(type=kind, step_id=step.step_id, node_id=step.node_id, actor=sender, code=code, message=message)
-    await services.journal.note(run_id, f"signal {ignored.number}", event)
+    await services.journal.note(run_id, with_revision(f"signal {ignored.number}", execution), event)
 
 
 def _sender_of(services: Services, step: StepRecord, ignored: IgnoredSignal) -> tuple[Actor | None, int | None]:

@@ -120,7 +120,7 @@ class Attempt:
     async def is_wanted(self) -> bool:
         if self._pending:
             await self._pending.ended.wait()
-        status = await steps.status(self.services.db, self.job.run_id, self.job.step_id)
+        status = await steps.status(self.services.db, self.job.run_id, self.job.step_id, self.job.opening)
         is_unchanged = status == self.step.status
         return bool(status) and self.wanted(
             self.step if is_unchanged else self.step.model_copy(update={"status": status})
@@ -157,7 +157,7 @@ class Attempts:
     def expect(self, step: StepRecord) -> None:
         """Keep a step that has just been stored, so that its first attempt need not read it back."""
         if step.request.kind in EFFECT_TYPES:
-            job = Job(kind=step.request.kind, run_id=step.run_id, step_id=step.step_id)
+            job = Job(kind=step.request.kind, run_id=step.run_id, step_id=step.step_id, opening=step.opening)
             if job not in self._running:
                 self._expected.keep(job, step, 1000 + jsontext.size([step.request, step.input]))
 
@@ -224,7 +224,7 @@ class Attempts:
                     return record.result, False
                 if record.if_interrupted:
                     return JobResult(error=record.if_interrupted), True
-            if not (step := step or await steps.get(self._db, job.run_id, job.step_id)):
+            if not (step := step or await steps.get(self._db, job.run_id, job.step_id)) or step.opening != job.opening:
                 return FENCED, False
             await self._services.fair_share.wait_turn(step.tenant, SMALL_TASK / 2)
             attempt = running.attempt = Attempt(self._services, job, step, pending)

@@ -37,6 +37,7 @@ class InboxItem(Model):
     temporal_namespace: str
     client_message_id: str
     created_at: datetime
+    revision: int
     deadline: datetime | None = None
     scope: str | None = None
     work_scope: str | None = None

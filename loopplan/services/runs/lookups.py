@@ -22,6 +22,7 @@ from loopplan.model.step_requests import (
     Post,
     StepRequest,
     TimerRequest,
+    UndoChildRequest,
 )
 
 GATEWAY = "gateway"
@@ -88,6 +89,8 @@ class Directory:
                 return Lookup(nudges=self._nudges(request.to))
             case ChildRunRequest():
                 return Lookup(actor=Actor(type="run", id=child_run_id(request.plan, run_id, opened.step_id)))
+            case UndoChildRequest():
+                return Lookup(actor=Actor(type="run", id=request.run_id))
             case TimerRequest():
                 return Lookup()
             case StateWaitRequest():
@@ -121,7 +124,7 @@ class Directory:
 
     def approver(self, name: str) -> Member:
         """The one member who goes by this name and can be asked."""
-        if len(people := [member for member in self._named(name) if _can_be_asked(member)]) != 1:
+        if len(people := [member for member in self._named(name) if can_be_asked(member)]) != 1:
             who = f"{len(people)} on-duty members go" if people else "no on-duty member goes"
             raise _unresolved(f'{who} by "{name[:256]}"')
         return people[0]
@@ -133,7 +136,7 @@ class Directory:
             raise _unresolved(f'{f"{len(found)} members go" if found else "no member goes"} by "{name[:256]}"')
         if not found[0].manager:
             raise _unresolved(f'"{found[0].id}" has no manager')
-        if not ((manager := self.member(found[0].manager)) and _can_be_asked(manager)):
+        if not ((manager := self.member(found[0].manager)) and can_be_asked(manager)):
             raise _unresolved(f'the manager of "{found[0].id}" is "{found[0].manager}", who is no member on duty')
         return manager
 
@@ -145,7 +148,7 @@ class Directory:
             listed = list(map(self.member, scope.members[: limits.CANDIDATES + 1]))
         if len(listed) > limits.CANDIDATES:
             raise ApiError(422, "limit.candidates", f"an approval has at most {limits.CANDIDATES} candidates")
-        people = {one.id: one for one in listed if one and _can_be_asked(one) and one.id not in left_out}
+        people = {one.id: one for one in listed if one and can_be_asked(one) and one.id not in left_out}
         if len(people) < request.quorum:
             raise _unresolved(
                 f"{request.quorum} must approve, and {len(people)} of the candidates can be asked; "
@@ -189,7 +192,7 @@ class Directory:
         return _channels(member for name in names for member in self._team(name))
 
 
-def _can_be_asked(member: Member) -> bool:
+def can_be_asked(member: Member) -> bool:
     """A guest has no inbox, so an approval for one would wait for ever."""
     return member.on_duty and member.role != "guest"
 

@@ -50,8 +50,8 @@ async def read_run(services: Services, caller: Caller, run_id: str, wait: float 
             return RunView(**dict(run), waiting=[])
         return RunView(**dict(visible.listing(run)), input={}, state={}, output=None, waiting=[])
 
-    view = await db.changes.until(runs.ended_topic(run_id), read, lambda run: run.status != "running", wait)
-    if view.status != "running":
+    view = await db.changes.until(runs.ended_topic(run_id), read, lambda run: not run.is_open, wait)
+    if not view.is_open:
         return view
     waiting = await steps.waiting(db, run_id)
     if view.limited:
@@ -115,7 +115,7 @@ async def follow_events(
                     await _require_still_reader(services, await caller_now(), run)
                     yield event
                 after = found[-1].seq
-            if not now or now.status != "running":
+            if not now or not now.is_open:
                 return
             await announced.wait(SWEEP_SECONDS)
 

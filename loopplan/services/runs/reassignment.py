@@ -62,11 +62,15 @@ async def reassign(services: Services, caller: Caller, run_id: str, step_id: str
     signal = _signal(services, caller, step, holder, to, wanted.reason)
     await answers.send_signal(services, run_id, REASSIGN, signal)
 
+    revision = step.revision
+
     def is_over(now: StepRecord) -> bool:
         is_refused = any(refusal.request_id == signal.request_id for refusal in now.refusals)
-        return is_refused or now.status != "waiting" or not now.seats[signal.seat].is_open
+        return is_refused or now.revision != revision or now.status != "waiting" or not now.seats[signal.seat].is_open
 
     step = await answers.wait_for_step(services, step, is_over, answers.PENDING_AFTER_SECONDS)
+    if step.revision != revision:
+        raise answers.changed(step)
     if step.seats[signal.seat].reassigned_to == to.id:
         return "applied"
     answers.raise_if_refused(step, signal.request_id)
@@ -162,4 +166,4 @@ def _signal(
         reason=reason,
         by=caller.actor,
     )
-    return signal.model_copy(update={"token": tokens.token_of_reassignment(settings, step.run_id, signal)})
+    return signal.model_copy(update={"token": tokens.token_of_reassignment(settings, step, signal)})

@@ -14,10 +14,10 @@ from loopplan.base import clock
 from loopplan.infra.outages import is_missing
 from loopplan.model.messages import COMMITS_QUERY, DIVERGED, RUN_WORKFLOW, Event, RunError, RunResult
 from loopplan.services.container import Services
-from loopplan.services.runs.start import RPC_TIMEOUT
+from loopplan.services.runs.start import EXECUTION_MEMO, RPC_TIMEOUT
 from loopplan.store import run_ends, runs
 
-_ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+ALIVE = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _TERMINATED = RunResult(
     status="cancelled", error=RunError(code="run.terminated", message="its workflow was terminated in Temporal")
 )
@@ -66,18 +66,21 @@ class Reconciler:
         services = self._services
         if run.due:
             return False
-        described = await _describe(services, run.run_id)
-        if described is None and not run.commits:
+        described = await describe(services, run.run_id)
+        is_alive = (
+            described is not None and described.status in ALIVE and await execution_of(described) == run.execution
+        )
+        if (described is None and not run.commits) or (run.awaits_launch and not is_alive):
             await runs.start_again(services.db, run.run_id)
             return True
-        if described is None or described.status not in _ALIVE:
-            return await _close(services, run.run_id, described)
+        if described is None or described.status not in ALIVE:
+            return await _close(services, run.run_id, run.execution, described)
         if described.raw_description.pending_workflow_task.attempt >= _ATTEMPTS_UNTIL_STALLED:
             message = "no worker can go on with this run; the workers' logs and the Temporal UI have the cause"
             await services.journal.note(
                 run.run_id, f"stalled {run.commits}", Event(type="run.stalled", message=message)
             )
-        elif described.history_length != run.checked_history_length:
+        elif is_alive and described.history_length != run.checked_history_length:
             # A query may replay the history, so it is made only once for each length that the history has.
             with suppress(RPCError, WorkflowQueryFailedError):
                 return await self._compare_commits(run, described.history_length)
@@ -88,7 +91,7 @@ class Reconciler:
         if (commits := await handle.query(COMMITS_QUERY, rpc_timeout=RPC_TIMEOUT)) is None:
             return False
         if commits < run.commits:
-            return (await run_ends.close(db, run.run_id, _DIVERGED))[0]
+            return (await run_ends.close(db, run.run_id, _DIVERGED, execution=run.execution))[0]
         if await close_if_behind(self._services, run.run_id, commits):
             return True
         await runs.note_checked(db, run.run_id, history_length)
@@ -102,12 +105,20 @@ async def close_if_behind(services: Services, run_id: str, commits: int) -> bool
 
 
 async def close_if_lost(services: Services, run_id: str) -> None:
-    described = await _describe(services, run_id)
-    if described is None or described.status not in _ALIVE:
-        await _close(services, run_id, described)
+    # The record is read first. If the run is resumed after that, the old execution is no longer there to be closed.
+    run = await runs.get(services.db, run_id)
+    if run and run.is_open and not run.awaits_launch:
+        described = await describe(services, run.workflow_id)
+        if described is None or described.status not in ALIVE:
+            await _close(services, run_id, run.execution, described)
 
 
-async def _describe(services: Services, run_id: str) -> WorkflowExecutionDescription | None:
+async def execution_of(described: WorkflowExecutionDescription) -> int:
+    execution: int = await described.memo_value(EXECUTION_MEMO, 1)
+    return execution
+
+
+async def describe(services: Services, run_id: str) -> WorkflowExecutionDescription | None:
     try:
         return await services.temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
@@ -116,9 +127,9 @@ async def _describe(services: Services, run_id: str) -> WorkflowExecutionDescrip
         return None
 
 
-async def _close(services: Services, run_id: str, ended: WorkflowExecutionDescription | None) -> bool:
+async def _close(services: Services, run_id: str, execution: int, ended: WorkflowExecutionDescription | None) -> bool:
     """A workflow that ends by itself has closed its record first, and then this changes nothing."""
     ending = (
         _LOST if ended is None else _TERMINATED if ended.status == WorkflowExecutionStatus.TERMINATED else _DIVERGED
     )
-    return (await run_ends.close(services.db, run_id, ending))[0]
+    return (await run_ends.close(services.db, run_id, ending, execution=execution))[0]

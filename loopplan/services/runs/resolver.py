@@ -12,14 +12,15 @@ from loopplan.model.agents import Agent
 from loopplan.model.calendars import Calendar
 from loopplan.model.directory import Listed, Member, Scope
 from loopplan.model.messages import Commit, Lookup, Seat, SeatRequest, StepOpened
-from loopplan.model.runs import SeatChange, StepRecord
+from loopplan.model.runs import SeatChange, StepRecord, with_revision
 from loopplan.model.step_requests import ApprovalRequest
 from loopplan.model.verdict import delegate_in, hash_token
 from loopplan.services.container import Services
-from loopplan.services.runs import seats, tokens
+from loopplan.services.runs import reopening, seats, tokens
 from loopplan.services.runs.lookups import Directory, names_in
 from loopplan.store import directory, steps
 from loopplan.store.commits import LookedUp
+from loopplan.store.database import Document
 
 T = TypeVar("T")
 _KINDS: list[type[Listed]] = [Member, Scope, Agent]
@@ -41,13 +42,18 @@ async def resolve(services: Services, tenant: str, commits: Sequence[Commit]) ->
     """For the commits of one tenant, which share their queries."""
     settings = services.settings
 
+    earlier = [await reopening.earlier_records(services, commit) for commit in commits]
+
     def look_up(known: Directory) -> list[LookedUp]:
-        return [_look_up(settings, commit, known) for commit in commits]
+        return [_look_up(settings, commit, known, found) for commit, found in zip(commits, earlier, strict=True)]
 
     names = (name for commit in commits for opened in commit.opened for name in names_in(opened.request))
     resolved = await with_directory(services, tenant, names, look_up)
     for write in resolved:
         _read_credentials(settings, write)
+        await reopening.look_up_children(services, write)
+        if write.commit.sought:
+            write.recorded = await reopening.recorded_results(services, write.commit)
         if write.commit.seat_request:
             write.seat_change = await _change_seats(services, write.commit, write.commit.seat_request)
         for delay in write.commit.business_days:
@@ -58,29 +64,32 @@ async def resolve(services: Services, tenant: str, commits: Sequence[Commit]) ->
     return resolved
 
 
-def _look_up(settings: Settings, commit: Commit, known: Directory) -> LookedUp:
-    write = LookedUp(commit)
+def _look_up(settings: Settings, commit: Commit, known: Directory, earlier: dict[str, Document]) -> LookedUp:
+    write = LookedUp(commit, replaced=earlier)
     for opened in commit.opened:
-        if lookup := known.look_up(commit.run_id, opened, commit.starter):
-            write.lookups[opened.step_id] = _with_tokens(settings, write, opened, lookup, known)
+        # Once a run has been resumed, even a message that goes nowhere needs a record, to count its revisions.
+        lookup = known.look_up(commit.run_id, opened, commit.starter) or (Lookup() if commit.reopens else None)
+        if lookup is None:
+            continue
+        record = write.records.setdefault(opened.step_id, {})
+        if (document := earlier.get(opened.step_id)) and not lookup.error:
+            lookup = reopening.reopen(steps.from_document(document), opened, lookup, known, record)
+        write.lookups[opened.step_id] = _with_tokens(settings, write, opened, lookup, known)
     return write
 
 
 def _with_tokens(settings: Settings, write: LookedUp, opened: StepOpened, lookup: Lookup, known: Directory) -> Lookup:
-    step = (write.commit.tenant, write.run_id, opened.step_id)
+    record = write.records[opened.step_id]
+    step = (write.commit.tenant, write.run_id, with_revision(opened.step_id, record.get("revision", 1)))
     if lookup.seats and isinstance(opened.request, ApprovalRequest):
-        seated, spares = _seats_with_tokens(settings, step, lookup.seats, [])
-        assignee = None if opened.request.is_for_a_group else Actor(type="member", id=seated[0].holder)
-        write.records[opened.step_id] = {
-            "seat_spares": spares,
-            "barred": known.excluded(opened.request),
-            "actor": assignee,
-        }
+        seated, record["seat_spares"] = _seats_with_tokens(settings, step, lookup.seats, record.get("seat_spares", []))
+        record.setdefault("actor", None if opened.request.is_for_a_group else Actor(type="member", id=seated[0].holder))
+        record["barred"] = known.excluded(opened.request)
         return lookup.model_copy(update={"seats": tuple(seated)})
     if not lookup.actor:
         return lookup
     token, spare = tokens.mint(settings, *step, lookup.actor), tokens.mint_spare()
-    write.records[opened.step_id] = {"spare_token": spare}
+    record["spare_token"] = spare
     return lookup.model_copy(update={"token_hashes": (hash_token(token), hash_token(spare))})
 
 
@@ -116,14 +125,14 @@ async def _change_seats(services: Services, commit: Commit, request: SeatRequest
         services, step.tenant, step.undecided, lambda known: _change(settings, step, request, known)
     )
     seated, spares = _seats_with_tokens(
-        settings, (step.tenant, step.run_id, step.step_id), change.step.seats, step.seat_spares
+        settings, (step.tenant, step.run_id, step.subject), change.step.seats, step.seat_spares
     )
     return replace(change, step=change.step.model_copy(update={"seats": seated, "seat_spares": spares}))
 
 
 def _change(settings: Settings, step: StepRecord, request: SeatRequest, known: Directory) -> SeatChange:
     if signal := request.reassignment:
-        if hash_token(signal.token) != hash_token(tokens.token_of_reassignment(settings, step.run_id, signal)):
+        if hash_token(signal.token) != hash_token(tokens.token_of_reassignment(settings, step, signal)):
             return seats.refuse_token(step)
         change = seats.reassign(step, signal, known)
         credential = tokens.read_credential(settings, step.run_id, step.step_id, signal.by, signal.credential)

@@ -18,6 +18,7 @@ from loopplan.base.errors import ApiError, forbidden
 from loopplan.base.shapes import Actor, JsonObject, Key, Name, StrictModel
 from loopplan.infra.fairness import FairShare, fair_queueing
 from loopplan.language.fields import Nonconforming, conform_fields
+from loopplan.language.plan import Plan
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.directory import Member
@@ -32,8 +33,9 @@ from loopplan.store.database import Database, StoreError
 log = logging.getLogger(__name__)
 
 RPC_TIMEOUT = timedelta(seconds=3)
+EXECUTION_MEMO = "execution"
 _BEGINS_WITHIN_SECONDS = 2.5
-_LEFT_TO_THE_STARTER = timedelta(seconds=5)
+LEFT_TO_THE_STARTER = timedelta(seconds=5)
 
 
 class RunRequest(StrictModel):
@@ -93,22 +95,20 @@ async def record(services: Services, origin: Origin, request: RunRequest, guard:
     """Accept a run, or find the one that this idempotency key was given before."""
     db = services.db
     jsontext.check_size(request.input, "the input")
-    start_key = request_digest = claim = None
+    start_key = request_digest = None
     if origin.idempotency_key:
         start_key = jsontext.digest(
             [origin.tenant, str(origin.via or origin.actor), bool(origin.caller), origin.idempotency_key]
         )
         request_digest = jsontext.digest(request.model_dump())
-    if request.key or origin.first_attempt:
-        first_attempt = None if request.key else origin.first_attempt
-        claim = jsontext.digest([origin.tenant, request.plan, request.key, first_attempt])
+    claim = claim_of(origin.tenant, request.plan, request.key, origin.first_attempt)
     while True:
         if start_key and (earlier := await runs.by_start_key(db, start_key)):
             if earlier.request_digest != request_digest:
                 raise ApiError(409, "idempotency.conflict", "this idempotency key was used with another request")
             return earlier
         run = await _new_run(services, origin, request, request_digest)
-        due = run.started_at + _LEFT_TO_THE_STARTER
+        due = run.started_at + LEFT_TO_THE_STARTER
         if await runs.insert(db, run, due, claim=claim, start_key=start_key, guard=guard):
             return run
         holder = claim and await runs.by_claim(db, claim)
@@ -118,6 +118,21 @@ async def record(services: Services, origin: Origin, request: RunRequest, guard:
                 raise await duplicate(services, origin.caller, holder, f"has {what}")
             # The state layer writes the message where any member reads it, and shows the id only to the run's readers.
             raise ApiError(409, "run.duplicate", f"another run has {what}", {"runId": holder.run_id})
+
+
+def claim_of(tenant: str, plan: str, key: str | None, first_attempt: str | None) -> str | None:
+    """What only one run can hold at a time: its business key, or else its place in a chain of reruns."""
+    return jsontext.digest([tenant, plan, key, None if key else first_attempt]) if key or first_attempt else None
+
+
+def checked_input(plan: Plan, given: JsonObject) -> JsonObject:
+    try:
+        plan_input = conform_fields(plan.input, given)
+    except Nonconforming as error:
+        details = [problem.model_dump() for problem in error.problems]
+        raise ApiError(422, "run.input_invalid", str(error), details) from None
+    jsontext.check_size(plan_input, "the input, with its defaults,")
+    return plan_input
 
 
 async def _version_to_start(services: Services, origin: Origin, request: RunRequest) -> Published:
@@ -147,19 +162,14 @@ async def _new_run(services: Services, origin: Origin, request: RunRequest, requ
     if origin.caller and origin.caller.actor == origin.via:
         await _check_may_act_for(services, origin.caller, origin.actor.id)
     published = await _version_to_start(services, origin, request)
-    try:
-        plan_input = conform_fields(published.plan.input, request.input)
-    except Nonconforming as error:
-        details = [problem.model_dump() for problem in error.problems]
-        raise ApiError(422, "run.input_invalid", str(error), details) from None
-    jsontext.check_size(plan_input, "the input, with its defaults,")
     return RunRecord(
         run_id=f"{request.plan}-{secrets.token_hex(8)}",
         tenant=origin.tenant,
         plan=request.plan,
         version=published.record.version,
         key=request.key,
-        input=plan_input,
+        input=checked_input(published.plan, request.input),
+        has_undo=published.plan.has_undo,
         started_by=origin.actor,
         started_via=origin.via,
         started_at=clock.now(),
@@ -175,13 +185,24 @@ async def launch(services: Services, run: RunRecord) -> None:
     if run.commits or run.status != "running":
         return
     published = await services.plans.get(run.tenant, run.plan, run.version)
+    await start_workflow(
+        services, run, RunStart(run=run.facts(), input=run.input, plan=published.record.compiled, engine=ENGINE)
+    )
+
+
+async def start_workflow(services: Services, run: RunRecord, start: RunStart) -> None:
+    """A resumed run's workflow has the same id as the one before it, and its memo tells which execution it is."""
+    is_resumed = run.execution > 1 and run.status == "running"
     with suppress(WorkflowAlreadyStartedError):
         await services.temporal.start_workflow(
             RUN_WORKFLOW,
-            RunStart(run=run.facts(), input=run.input, plan=published.record.compiled, engine=ENGINE),
-            id=run.run_id,
+            start,
+            id=run.workflow_id,
             task_queue=services.settings.task_queue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
+            if is_resumed
+            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={EXECUTION_MEMO: run.execution} if run.execution > 1 else None,
             static_summary=f"`{run.plan}`, version {run.version}, started by `{run.started_by.id}`",
             priority=fair_queueing(run.tenant),
             request_eager_start=True,

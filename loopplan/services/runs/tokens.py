@@ -12,7 +12,7 @@ from loopplan.base import jsontext
 from loopplan.base.settings import Settings
 from loopplan.base.shapes import Actor
 from loopplan.model.access import Credential
-from loopplan.model.messages import ReassignSignal
+from loopplan.model.messages import MigrateSignal, ReassignSignal
 from loopplan.model.runs import StepRecord
 from loopplan.model.verdict import DELEGATE_TOKEN_PREFIX, hash_token
 
@@ -35,7 +35,7 @@ def mint_spare() -> str:
 
 def token_of(settings: Settings, step: StepRecord) -> str:
     assert step.actor and step.spare_token, "only a step that takes an answer has a token"
-    token = mint(settings, step.tenant, step.run_id, step.step_id, step.actor)
+    token = mint(settings, step.tenant, step.run_id, step.subject, step.actor)
     return token if hash_token(token) == step.token_hash else step.spare_token
 
 
@@ -52,13 +52,13 @@ def token_of_voter(settings: Settings, step: StepRecord, member: Actor, seat: in
     """The token with which a member decides for a seat: the seat's own, or one that names them as a delegate."""
     if step.seats[seat].holder != member.id:
         return token_of_delegate(settings, step, member.id, seat)
-    token = mint(settings, step.tenant, step.run_id, step.step_id, member, seat)
+    token = mint(settings, step.tenant, step.run_id, step.subject, member, seat)
     return token if hash_token(token) in step.seats[seat].token_hashes else step.seat_spares[seat]
 
 
 def token_of_delegate(settings: Settings, step: StepRecord, member: str, seat: int) -> str:
     """It proves only who they are. Whether they are still the delegate is looked up when they decide."""
-    mac = _mac(settings, "delegate", step.run_id, step.step_id, member, seat)
+    mac = _mac(settings, "delegate", step.run_id, step.subject, member, seat)
     return f"{DELEGATE_TOKEN_PREFIX}{mac}.{seat}.{member}"
 
 
@@ -66,8 +66,12 @@ def is_of_delegate(settings: Settings, step: StepRecord, token_hash: str, member
     return token_hash == hash_token(token_of_delegate(settings, step, member, seat))
 
 
-def token_of_reassignment(settings: Settings, run_id: str, signal: ReassignSignal) -> str:
-    return _mac(settings, "reassign", run_id, signal.model_dump(exclude={"token", "sent_at"}))
+def token_of_reassignment(settings: Settings, step: StepRecord, signal: ReassignSignal) -> str:
+    return _mac(settings, "reassign", step.run_id, step.revision, signal.model_dump(exclude={"token", "sent_at"}))
+
+
+def token_of_migration(settings: Settings, run_id: str, signal: MigrateSignal) -> str:
+    return _mac(settings, "migrate", run_id, signal.model_dump(exclude={"token"}))
 
 
 def sign_credential(settings: Settings, run_id: str, step_id: str, actor: Actor, credential: Credential | None) -> str:

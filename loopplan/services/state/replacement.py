@@ -93,6 +93,25 @@ def start_guard(services: Services, wake: Wake) -> runs.Guard:
     return guard
 
 
+def resume_guard(services: Services) -> runs.Guard:
+    """Like a rerun, but refused if the run's request has been redriven, since another run then serves it."""
+    as_a_rerun = rerun_guard(services)
+
+    async def guard(tx: Transaction, run: RunRecord) -> None:
+        reply_to = ReplyTo.model_validate(run.reply_to) if run.reply_to else None
+        wake = await (
+            wakes.get(services.db, reply_to.wake_id, tx) if reply_to else wakes.of_run(services.db, tx, run.run_id)
+        )
+        has_later_run = wake and (wake.status == "pending" or wake.own_runs[-1:] != [run.run_id])
+        if wake and (reply_to.attempt != wake.attempt if reply_to else has_later_run):
+            raise ApiError(
+                409, "run.not_resumable", "the run's request has been redriven, so another run has taken over"
+            )
+        await as_a_rerun(tx, run.model_copy(update={"rerun_of": run.run_id}))
+
+    return guard
+
+
 def rerun_guard(services: Services) -> runs.Guard:
     """Refuses to store the rerun of a replaced request's run. Otherwise the request's result is pending again."""
     db = services.db
@@ -103,7 +122,7 @@ def rerun_guard(services: Services) -> runs.Guard:
         if wake is None:
             return
         await still_current(services, tx, await results.event_of(services, wake), [wake])
-        changes: dict[str, object] = {"run_ids": [*wake.own_runs, run.run_id]}
+        changes: dict[str, object] = {"run_ids": list(dict.fromkeys([*wake.own_runs, run.run_id]))}
         if reply_to and reply_to.attempt == wake.attempt and wake.status in ("failed", "dismissed"):
             changes |= dict.fromkeys(("error", "reply", "ended_at", "closed_by"))
             changes |= {"status": "started", "run_id": run.run_id}

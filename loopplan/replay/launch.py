@@ -1,0 +1,67 @@
+"""Starts the workflow of a run's later execution: a resume, or the undoing of its steps."""
+
+from contextlib import suppress
+
+from temporalio.service import RPCError
+
+from loopplan.model.messages import ENGINE, Cause, RunResult, RunStart
+from loopplan.model.runs import RunRecord
+from loopplan.replay.dry_run import DryRun, dry_run
+from loopplan.services.container import Services
+from loopplan.services.runs import reconcile
+from loopplan.services.runs.start import RPC_TIMEOUT, start_workflow
+from loopplan.store import resumes, runs
+from workflows.checkpoint import Checkpoint
+from workflows.kernel.state import Batch, RunState, Undoing
+
+
+async def relaunch(services: Services, run: RunRecord) -> bool:
+    """For the outbox. False if a call that may have to be undone is still in flight."""
+    if run.status == "running":
+        await launch_resumed(services, await dry_run(services, run))
+        return True
+    dry = await dry_run(services, run, as_it_was=True)
+    if not (undoing := _undoing(dry)):
+        return False
+    state = RunState({}, 0, begun=True, commits=run.commits, undoing=undoing, batch=Batch(effort=1))
+    await start_workflow(services, run, start_from(dry, state))
+    return True
+
+
+def start_from(dry: DryRun, state: RunState) -> RunStart:
+    carried = Checkpoint(state=state).model_dump_json()
+    return RunStart(run=dry.run.facts(), input=dry.run.input, plan=dry.compiled, engine=ENGINE, carried=carried)
+
+
+async def launch_resumed(services: Services, dry: DryRun) -> None:
+    """The API and the outbox may both come here for one execution, and only one workflow must start."""
+    run = dry.run
+    described = await reconcile.describe(services, run.run_id)
+    if described and described.status in reconcile.ALIVE:
+        if await reconcile.execution_of(described) >= run.execution:
+            return
+        # The earlier execution can store nothing more, and is at most retrying a notification.
+        with suppress(RPCError):
+            handle = services.temporal.get_workflow_handle(run.run_id, run_id=described.run_id)
+            await handle.terminate(reason="the run has been resumed", rpc_timeout=RPC_TIMEOUT)
+    now = await runs.get(services.db, run.run_id)
+    if now and now.awaits_launch and now.execution == run.execution:
+        await resumes.forget_failures(services.db, run.run_id)
+        await start_workflow(services, run, start_from(dry, dry.state_to_begin_from()))
+
+
+def _undoing(dry: DryRun) -> Undoing | None:
+    run, past, log, in_doubt = dry.run, dry.past, dry.undo_log, []
+    assert log is not None and run.ends_as is not None
+    for step in (past[step_id] for step_id in log.unfinished() if step_id in past):
+        if step.is_in_flight:
+            return None
+        if step.late_output is not None:
+            log.completed_late(step.step_id, step.late_output)
+        elif step.effect in ("in_doubt", "repeatable"):
+            about = {"node_id": step.step_id.rpartition(".")[2], "step_id": step.step_id}
+            in_doubt.append(Cause(**about, code="undo.in_doubt", message="it is not known whether it took effect"))
+    queue = log.queue(
+        lambda one: past[one].child if one in past else None, lambda one: one in past and past[one].is_undone
+    )
+    return Undoing(RunResult(status=run.ends_as, error=run.error, reply=run.reply), queue, failures=in_doubt)
