@@ -25,6 +25,7 @@ from loopplan.services.container import Services
 from loopplan.services.runs import answers, inbox, plans, queries, start
 from loopplan.services.runs.queries import RunFilter
 from loopplan.services.runs.start import RunRequest
+from loopplan.store.steps import InboxFilter
 
 _Id = Annotated[str, Field(max_length=8192)]
 
@@ -83,19 +84,21 @@ async def start_run(services: Services, caller: Caller, given: StartRun) -> Json
 
 
 async def read_run(services: Services, caller: Caller, given: ReadRun) -> JsonObject:
-    """Read a run that you started: its status, output or error, and what it waits for. `wait` waits for its end."""
+    """Read a run: its status and, unless it is `limited`, its output, error and steps. `wait` waits for its end."""
     return (await queries.read_run(services, caller, given.run_id, given.seconds)).model_dump(mode="json")
 
 
 async def list_runs(services: Services, caller: Caller, given: ListRuns) -> JsonObject:
-    """List the runs that you started, newest first."""
+    """List the runs that you may read, newest first."""
     only = RunFilter(plan=given.plan, status=given.status, key=given.key)
     return (await queries.list_runs(services, caller, only, given.cursor, given.limit)).model_dump(mode="json")
 
 
 async def read_inbox(services: Services, caller: Caller, given: ReadInbox) -> JsonObject:
     """List the work that waits for you, oldest first; answer each item with `call_back`. `wait` waits for the first."""
-    page = await inbox.read_inbox(services, caller, given.run_id, given.cursor, given.limit, given.seconds)
+    page = await inbox.read_inbox(
+        services, caller, InboxFilter(run_id=given.run_id), given.cursor, given.limit, given.seconds
+    )
     # With a member's key the inbox holds approvals, and a model that saw their tokens could decide them by signal.
     items = [
         item.model_dump(mode="json", exclude={"token"} if item.kind == "approval" else None) for item in page.items

@@ -4,9 +4,11 @@ import itertools
 import statistics
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 
 from benchmarks import filling
 from benchmarks.startup import EXAMPLE
+from loopplan.base import clock
 from tests.state.support import subscribe, wakes_of
 from tests.support.deployment import Deployment, eventually, ok
 from tests.support.dialogue import SESSIONS, Chat, add_classifier
@@ -71,6 +73,14 @@ class Site:
         key = self.time("POST /api/keys", json={"actor": {"type": "member", "id": "x"}})["id"]
         for route in ("GET /api/keys/{id}", "DELETE /api/keys/{id}"):
             self.time(route, key)
+        member, until = "/api/members/{id}", (clock.now() + timedelta(days=1)).isoformat()
+        self.time("POST /api/members", json={"id": "leaver"})
+        self.time(f"PATCH {member}", "leaver", json={"name": "Leaver"})
+        self.time(f"PUT {member}/away", "leaver", json={"until": until, "delegate": "x"})
+        self.time("DELETE /api/invitations/{id}", self.time(f"POST {member}/invitations", "leaver")["id"])
+        for part in ("/away", "/sessions", "/account", ""):
+            self.time(f"DELETE {member}{part}", "leaver")
+        self.time("GET /api/invitations")
         for path in ("/api/keys", "/api/me", "/healthz", "/readyz", "/metrics", "/api/plans"):
             self.time(f"GET {path}")
         self.time("POST /api/plans/validate", json=review())
@@ -115,6 +125,7 @@ class Site:
         self.time("GET /api/runs/{id}/events", long_run, params={"limit": 20})
         for query in ("", "plan=review", "status=failed", "plan=p&status=failed", "key=none", "waitingOn=ana"):
             self.time("GET /api/runs", params=f"{query}&limit=5", note=query)
+            self.time("GET /api/runs", params=f"{query}&limit=5", by=team.ana, note=f"{query} as an approver")
 
     def state(self):
         path, event = f"tasks/0/extra/{next(_numbers)}", self.filled.event_id
@@ -126,6 +137,15 @@ class Site:
         self.time("GET /api/state/events/{eventId}", event)
         self.time("GET /api/state/events/{eventId}/wakes", event)
         self.time("GET /api/state/wakes")
+        for name in ("x", "y"):
+            self.time("PUT /api/state/rules/{id}", name, json={"pattern": f"/{name}", "readers": {}})
+        self.time("GET /api/state/rules")
+        self.time("GET /api/state/rules/{id}", "x")
+        self.time("GET /api/state/entries", params={"prefix": "/tasks"}, by=self.team.ana, note="under rules")
+        self.time("GET /api/state/entries", by=self.team.bot, note="as an agent")
+        self.time("DELETE /api/state/rules/{id}", "x")
+        self.command("state rules")
+        self.command("state remove-rule", "y")
         self.time("GET /api/state/intake")
         unfit = ok(self.team.admin.put(f"/api/state/entries/tasks/0/requests/{next(_numbers)}", json={"value": {}}))
         ok(self.team.admin.get(f"/api/state/entries/tasks/0/agents/classifier/errors/{unfit['eventId']}?wait=30"))

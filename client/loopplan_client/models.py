@@ -61,6 +61,7 @@ class WaitingStep(Resource):
     node_id: str
     kind: str
     assignee: str | None = None
+    candidates: list[str] | None = None
     since: datetime
     retry: PendingRetry | None = None
 
@@ -80,6 +81,8 @@ class RunSummary(Resource):
     reply: RunReply | None = None
     parent: Parent | None = None
     rerun_of: str | None = None
+    limited: bool = False
+    """You were only asked to decide in the run, so all but its status and your own steps is left out."""
 
 
 class Run(RunSummary):
@@ -116,6 +119,10 @@ class InboxItem(Resource):
     """Whoever has it can answer the step, so it is kept out of logs."""
     client_message_id: str
     created_at: datetime
+    deadline: datetime | None = None
+    form: JsonObject | None = None
+    initial: JsonObject | None = None
+    outcomes: list[str] | None = None
     scope: str | None = None
     work_scope: str | None = None
     related_scopes: list[str] | None = None

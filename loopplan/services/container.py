@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from loopplan.connectors.cipher import Cipher
     from loopplan.connectors.http_client import GuardedHttpClient
     from loopplan.connectors.notifiers import Notifiers
+    from loopplan.connectors.oidc import OidcProvider
     from loopplan.connectors.settings import DeliverySettings
     from loopplan.infra.fairness import FairShare
+    from loopplan.services.access import Policies
     from loopplan.services.admin.prometheus import Instruments
     from loopplan.services.connections import Connections
     from loopplan.services.dialogue.sessions import DialogueSettings
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 
 class Services(Platform):
     callers: "Callers"
+    oidc: "OidcProvider"
+    policies: "Policies"
     fair_share: "FairShare"
     instruments: "Instruments"
 
