@@ -1,6 +1,5 @@
 """Signing in and out: with an invitation, through the OIDC provider, or with a key."""
 
-import re
 import secrets
 from contextlib import suppress
 from datetime import timedelta
@@ -10,7 +9,7 @@ from urllib.parse import quote, unquote
 from fastapi import Request, Response
 
 from api.console.pages import render, url
-from api.console.visits import COOKIE, TheForm, TheVisit, form_token, page_router, redirect
+from api.console.visits import COOKIE, TheForm, TheVisit, form_token, own_page, page_router, redirect
 from api.dependencies import AppServices
 from loopplan.base.errors import ApiError
 from loopplan.connectors.oidc import ATTEMPT_SECONDS, CALLBACK_PATH
@@ -19,8 +18,6 @@ from loopplan.services.directory import invitations, members, sign_in, single_si
 from loopplan.services.directory.sign_in import NewSession
 
 router = page_router()
-# Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first. It must fit in a cookie.
-_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]{0,1200}")
 _WANTED = "loopplan_wanted"
 """The page that was asked for. An invitation is opened from elsewhere, and its link does not know that page."""
 _PENDING = "loopplan_pending"
@@ -38,7 +35,7 @@ async def show_form(request: Request, services: AppServices, next: str = "", cod
     if code:
         return await _invitation_page(request, services, code, next or unquote(request.cookies.get(_WANTED, "")))
     response = _page(request, services, next)
-    if _OWN_PAGE.fullmatch(next):
+    if own_page(next) == next:
         _set_cookie(response, request, services, _WANTED, quote(next, safe=""), timedelta(hours=1), "/sign-in")
     return response
 
@@ -50,7 +47,7 @@ async def _invitation_page(request: Request, services: Services, code: str, targ
         # People keep their invitation as their way back to the console.
         with suppress(ApiError):
             caller = await sign_in.caller_of(services, request.cookies.get(COOKIE, ""))
-            return _page(request, services, _own_page(target), refusal, signed_in=caller)
+            return _page(request, services, own_page(target), refusal, signed_in=caller)
         return _page(request, services, target, refusal)
     names = await members.display_names(services, invitation.tenant, [invitation.member])
     return _page(request, services, target, code=code, invitation=invitation, name=names[invitation.member])
@@ -72,7 +69,7 @@ async def enter(request: Request, services: AppServices, form: TheForm) -> Respo
 @router.get("/sign-in/oidc")
 async def go_to_provider(request: Request, services: AppServices, next: str = "") -> Response:
     try:
-        address, state, sealed = await services.oidc.begin(_own_page(next))
+        address, state, sealed = await services.oidc.begin(own_page(next))
     except ApiError as refusal:
         return _page(request, services, next, refusal)
     response, life = redirect(address), timedelta(seconds=ATTEMPT_SECONDS)
@@ -144,14 +141,10 @@ def _page(
 
 async def _signed_in(request: Request, services: Services, session: NewSession, target: str) -> Response:
     await sign_in.sign_out(services, request.cookies.get(COOKIE, ""))
-    response = redirect(_own_page(target))
+    response = redirect(own_page(target))
     _set_cookie(response, request, services, COOKIE, session.token, session.cookie_life)
     response.delete_cookie(_WANTED, "/sign-in")
     return response
-
-
-def _own_page(target: str) -> str:
-    return target if _OWN_PAGE.fullmatch(target) else "/"
 
 
 def _attempt_cookie(state: str) -> str:

@@ -3,7 +3,7 @@ import re
 from datetime import timedelta
 
 from loopplan.base import clock
-from tests.console.support import MARKUP, Visitor, is_signed_in, text_of
+from tests.console.support import MARKUP, Visitor, expense, is_signed_in, text_of
 from tests.support.deployment import User, ok
 
 NEXT_WEEK = (clock.now() + timedelta(days=7)).date().isoformat()
@@ -26,6 +26,15 @@ def test_an_admin_adds_changes_invites_and_removes_a_member(team, boss):
     assert bo.accept(link).url.path == "/inbox"
     assert boss.submit("/members/bo/remove", reassignTo="ana").url.path == "/members"
     assert not is_signed_in(bo)
+
+
+def test_removing_someone_with_open_approvals_asks_who_takes_them(team, boss):
+    run = team.start(expense(), input={"note": "a desk", "cents": 1})
+    team.item(team.ana, run)
+    bo, refused = team.admin.member("bo"), boss.submit("/members/ana/remove", reassignTo="")
+    assert refused.status_code == 409 and "has open approvals" in text_of(refused)
+    assert boss.submit("/members/ana/remove", reassignTo="bo").url.path == "/members"
+    assert team.item(bo, run)["stepId"] == "approve"
 
 
 def test_a_refused_form_says_why_and_keeps_what_was_typed(boss):

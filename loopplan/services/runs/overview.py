@@ -14,7 +14,7 @@ from loopplan.services.runs import inbox, queries
 from loopplan.store import events, runs, steps
 from loopplan.store.steps import InboxFilter
 
-NodeState = Literal["waiting", "failed", "rejected", "fenced", "completed"]
+NodeState = Literal["waiting", "failed", "rejected", "fenced", "completed", "skipped"]
 
 
 @dataclass(slots=True)
@@ -34,7 +34,9 @@ class NodeProgress:
             return "failed"
         if self.last_port == "rejected":
             return "rejected"
-        return "completed" if self.completed else "fenced"
+        if not self.completed:
+            return "skipped" if "skipped" in self.ports else "fenced"
+        return "completed"
 
 
 @dataclass(slots=True)
@@ -55,6 +57,8 @@ class RunProgress:
             # A run that is closed from outside has no event for the loops and forks that were open.
             for node in self.nodes.values():
                 node.open.clear()
+        if event.type == "step.skipped" and event.node_id:
+            self.nodes.setdefault(event.node_id, NodeProgress()).ports.add("skipped")
         if not (event.node_id and event.step_id and event.type in ("step.started", "step.completed", "step.fenced")):
             return
         node = self.nodes.get(event.node_id) or self.nodes.setdefault(event.node_id, NodeProgress())
