@@ -13,6 +13,7 @@ from loopplan.language.plan import Route
 from loopplan.language.steps.base import Node
 from loopplan.language.steps.branches import BranchesNode
 from loopplan.language.steps.for_each import ForEachNode
+from loopplan.language.steps.request_approval import ApprovalNode
 
 _HINT = (
     "for a deadline, remove the branch that waits and put `timeout` beside the approval. Otherwise handle `rejected` "
@@ -43,18 +44,20 @@ def check_joins(draft: Draft, nodes: Mapping[str, Node], routes: Mapping[str, Ma
         needed = node.branches.needed if isinstance(node, BranchesNode) else 1
         if needed < len(bodies):
             _check_join(draft, node, bodies)
-        needs_approval = may_reject = node.type == "request_approval"
+        needs_approval = may_reject = isinstance(node, ApprovalNode)
         if bodies:
             collects = isinstance(node, ForEachNode) and node.for_each.collect_failures
             needs_approval = not collects and sum(body.finishes_unapproved for body in bodies.values()) < needed
             may_reject = any(body.has_unhandled_rejection for body in bodies.values())
         unapproved = [one for port, one in onward.items() if not (needs_approval and port == node.success_port)]
-        handler = onward.get("rejected")
+        # An outcome of the author's own, such as `send_back`, withholds approval as a rejection does.
+        outcomes = node.request_approval.outcomes or () if isinstance(node, ApprovalNode) else ()
+        handlers = [onward.get(port) for port in ("rejected", *outcomes)] if may_reject else []
         ahead_of[node.id] = _Ahead(
             any(one.finishes for one in onward.values()),
             any(one.finishes_unapproved for one in unapproved),
-            (may_reject and not handler) or any(one.has_unhandled_rejection for one in onward.values()),
-            (may_reject and handler is not None and not handler.finishes)
+            None in handlers or any(one.has_unhandled_rejection for one in onward.values()),
+            any(one and not one.finishes for one in handlers)
             or any(one.has_failing_rejection for one in onward.values()),
         )
 

@@ -90,6 +90,15 @@ MISTAKES = {
               b: [{{{ASK}}}]
               c: [{{{ASK}, timeout: P1D, on: {{timed_out: [{{continue: true}}]}}}}]
     """),
+    "an outcome that races a timer": ("step.rejection_ignored", "`timeout`", """
+        steps:
+          - join: any  #!
+            parallel:
+              clock: [{wait: P1D}]
+              person:
+                - requestApproval: {assignee: ana, summary: Well, outcomes: [send_back]}
+                  on: {rejected: [{continue: true}]}
+    """),
     "an empty startableBy": ("field.invalid", "no value", "startableBy:  #!\nsteps: [{wait: PT1S}]"),
     "a mapping for an object": ("field.invalid", "properties: {b:", "input: {a: {b: string}}  #!\nsteps: [fail: x]"),
     "the same, in a list": ("field.invalid", "long form", "input: {a: [{b: string}]}  #!\nsteps: [fail: x]"),
