@@ -8,7 +8,7 @@ from prometheus_client import Histogram
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from loopplan.base import logs
+from loopplan.base import logs, tracing
 from loopplan.base.errors import ApiError
 
 _OVERLOADED = ApiError(503, "overloaded", "this process has too many requests in flight; nothing was done, try again")
@@ -57,10 +57,14 @@ class RequestTelemetry:
             return await self._app(scope, receive, send)
         logs.SUBJECT.set(partial(_subject, scope))
         began, answered = perf_counter(), False
+        span = (
+            tracing.NO_SPAN if scope["path"] in _ALWAYS_SERVED else tracing.request(scope["method"], scope["headers"])
+        )
 
         def observe(status: int) -> None:
             seconds = perf_counter() - began
             self._timer(scope["method"], _route(scope), status).observe(seconds)
+            tracing.answered(span, _route(scope), status)
             log.info("answered %d in %.1f ms", status, seconds * 1000)
 
         async def sending(message: Message) -> None:
@@ -70,13 +74,14 @@ class RequestTelemetry:
                 observe(message["status"])
             await send(message)
 
-        try:
-            await self._app(scope, receive, sending)
-        except Exception:
-            # The answer to an unforeseen error is sent from further out.
-            if not answered:
-                observe(500)
-            raise
+        with span:
+            try:
+                await self._app(scope, receive, sending)
+            except Exception:
+                # The answer to an unforeseen error is sent from further out.
+                if not answered:
+                    observe(500)
+                raise
 
 
 def _route(scope: Scope) -> str:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from loopplan.agents.calls import UnbilledError
-from loopplan.base import jsontext, limits
+from loopplan.base import jsontext, limits, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Failure
 from loopplan.language.steps.call_tool import ToolRequest
@@ -27,7 +27,8 @@ async def perform(attempt: Attempt, request: ToolRequest) -> JobResult:
         except ApiError as error:
             return JobResult(error=Failure.of(error), retryable=isinstance(error, UnbilledError))
         await attempt.begin(if_interrupted=_INTERRUPTED, acts=True)
-        text, structured = await connection.call_for_step(tool, request.arguments)
+        with tracing.tool_call(request.tool):
+            text, structured = await connection.call_for_step(tool, request.arguments)
     if jsontext.size([text, structured]) > limits.VALUE_BYTES:
         raise ApiError(502, "tool.output_invalid", "the tool's result is larger than the limit of 1 MiB")
     if structured is None and request.output:

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from loopplan.agents.calls import UnbilledError
 from loopplan.agents.mcp_tools import McpServerEntry
-from loopplan.base import jsontext
+from loopplan.base import jsontext, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
 from loopplan.infra.platform import Platform
@@ -72,7 +72,7 @@ class Connection:
         self._hold()
         try:
             async with asyncio.timeout(self._entry.timeout_seconds):
-                return await (await self._client()).call_tool(tool, arguments)
+                return await (await self._client()).call_tool(tool, arguments, meta=tracing.mcp_meta())
         except TimeoutError:
             cause = "the tool did not answer in time"
         except MCPError as error:

@@ -15,6 +15,7 @@ from loopplan.agents.exchange import Exchange, TooLarge, observed
 from loopplan.agents.messages import ReasoningRule
 from loopplan.agents.replies import ReplyBuilder, StreamFilter
 from loopplan.agents.settings import ModelEntry
+from loopplan.base import tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject
 
@@ -70,9 +71,10 @@ class Provider:
                 on_text(piece)
 
         try:
-            await self._complete(call, reply, show if on_text else None)
-            self._separate_thoughts(call, reply, expects_thought)
-            self._check_answer(call, reply)
+            with tracing.model_call(self._entry.model, self._entry.api_base):
+                await self._complete(call, reply, show if on_text else None)
+                self._separate_thoughts(call, reply, expects_thought)
+                self._check_answer(call, reply)
         except ApiError as refusal:
             log.warning("%s", refusal.message)
             raise

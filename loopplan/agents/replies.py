@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from loopplan.agents.calls import Reply, ToolCall, text_of
 from loopplan.agents.exchange import TooLarge
-from loopplan.base import jsontext, limits
+from loopplan.base import jsontext, limits, tracing
 from loopplan.base.shapes import JsonObject
 
 _OPENING = ("<think>", "<thinking>", "<thought>", "<seed:think>", "[THINK]", "◁think▷")
@@ -119,6 +119,7 @@ class ReplyBuilder:
         counted = (usage.get("prompt_tokens") or 0) + (usage.get("completion_tokens") or 0)
         # Gemini's compatible API counts thoughts in the total alone.
         reply.reported_tokens = max(reply.reported_tokens, counted, usage.get("total_tokens") or 0)
+        tracing.note_usage(usage)
         if not response.get("choices"):
             return ""
         reply.last_heard = time.monotonic()

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from loopplan import schemas
 from loopplan.agents.calls import ChatModel, Message, ModelCall, Reply, ToolCall, UnbilledError
 from loopplan.agents.envelope import BadOutput, NoObject
-from loopplan.base import jsontext, limits
+from loopplan.base import jsontext, limits, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.retries import DIALOGUE_RETRY
 from loopplan.base.shapes import JsonObject, Model
@@ -237,7 +237,8 @@ async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | N
     """Run one tool. Whatever goes wrong is its result, so that the model can put it right."""
     started, ok = time.monotonic(), False
     try:
-        result, ok = await _call(tools, call), True
+        with tracing.tool_call(tools[call.name].name if call.name in tools else None):
+            result, ok = await _call(tools, call), True
     except (ValueError, ApiError) as error:
         result = {"error": str(error)}
     except Exception as error:

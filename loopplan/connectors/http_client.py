@@ -11,7 +11,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 import aiohttp
 from yarl import URL
 
-from loopplan.base import limits
+from loopplan.base import limits, tracing
 from loopplan.connectors.failures import DeliveryFailed, unreachable
 from loopplan.connectors.responses import Response
 from loopplan.connectors.settings import DeliverySettings
@@ -115,13 +115,21 @@ class GuardedHttpClient:
         timeout = aiohttp.ClientTimeout(
             total=seconds, connect=min(seconds * 0.9, _CONNECT_SECONDS), ceil_threshold=3600
         )
-        try:
-            async with self._session.request(
-                method, url, headers=headers, data=body, allow_redirects=False, timeout=timeout, auto_decompress=unpack
-            ) as response:
-                yield response
-        except (aiohttp.ClientError, OSError, UnicodeError) as error:
-            raise _in_words(error, origin(str(url)), seconds) from None
+        with tracing.http_call(method, url, headers) as (span, headers):
+            try:
+                async with self._session.request(
+                    method,
+                    url,
+                    headers=headers,
+                    data=body,
+                    allow_redirects=False,
+                    timeout=timeout,
+                    auto_decompress=unpack,
+                ) as response:
+                    span.set_status_code(response.status)
+                    yield response
+            except (aiohttp.ClientError, OSError, UnicodeError) as error:
+                raise _in_words(error, origin(str(url)), seconds) from None
 
 
 def _in_words(error: Exception, who: str, seconds: float) -> DeliveryFailed:

@@ -118,6 +118,8 @@ class Wake(Model):
     """What a run that failed had to say to the person who asked."""
     closed_by: Actor | None = None
     """Who handled or dismissed it, or replaced its request."""
+    trace: str | None = None
+    """The `traceparent` of the span that wrote the event."""
 
     @property
     def id(self) -> str:

@@ -8,6 +8,7 @@ from loopplan.agents.metrics import Metrics
 from loopplan.agents.model_access import Models
 from loopplan.agents.settings import AgentSettings
 from loopplan.agents.slots import Slots
+from loopplan.base import tracing
 from loopplan.base.locks import Locks
 from loopplan.base.lru_cache import LruCache
 from loopplan.base.settings import Settings
@@ -38,6 +39,7 @@ async def connect(settings: Settings, *, wait_for_temporal: bool) -> AsyncIterat
     async with open_database(settings.mongo_uri.get_secret_value()) as db:
         services = Services(settings, db)
         try:
+            services.closing.enter_context(tracing.exporting())
             await services.connect(wait_for_temporal=wait_for_temporal)
             _build(services)
             await encrypt_stored_secrets(services)

@@ -7,7 +7,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from loopplan.agents.slots import RetryAfter
-from loopplan.base import clock
+from loopplan.base import clock, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Failure
 from loopplan.infra.outages import is_missing
@@ -30,10 +30,13 @@ async def carry_out(services: Services, call: WakeCall) -> WakeResult:
         return WakeResult()
     if wake.open and wake.run_id is None:
         contract = await services.snapshots.read(StateContract, wake.snapshot)
-        try:
-            ended = await _deliver(services, wake, contract, await results.event_of(services, wake))
-        except ApiError as refusal:
-            ended = await results.refuse(services, wake, refusal)
+        with tracing.wake(wake.trace, wake.tenant, wake.subscriber, wake.event_id) as span:
+            try:
+                ended = await _deliver(services, wake, contract, await results.event_of(services, wake))
+            except ApiError as refusal:
+                ended = await results.refuse(services, wake, refusal)
+            if isinstance(ended, Wake) and ended.error:
+                span.fail(ended.error.code)
         if isinstance(ended, RetryAfter):
             return WakeResult(again_after=ended.seconds)
         wake = ended

@@ -31,7 +31,7 @@ from loopplan.model.runs import (
     step_digest,
 )
 from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, Post
-from loopplan.store import attempts, events, run_ends, runs, steps
+from loopplan.store import attempts, events, run_ends, runs, steps, traces
 from loopplan.store.database import Database, Document, Transaction
 
 _OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
@@ -114,6 +114,7 @@ class _Group:
         for collection, changes in self._changes.items():
             if changes:
                 await db[collection].bulk_write(_as_one_command(changes), session=session)
+        await traces.steps_closed(db, self._tx, heads, writes, receipts)
         if self._fenced:
             await run_ends.close_descendants(db, self._tx, self._fenced)
         return receipts
@@ -293,7 +294,9 @@ class _Group:
             trigger_depth=step.trigger_depth,
         )
         lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]
-        self._changes["runs"].append(runs.to_document(child, self._at) | {"lineage": lineage})
+        self._changes["runs"].append(
+            runs.to_document(child, self._at) | {"lineage": lineage} | traces.of_child_run(run, step)
+        )
         self._tx.topics.add(runs.DUE_TOPIC)
 
 

@@ -34,6 +34,8 @@ class Transaction:
     session: AsyncClientSession
     topics: set[str] = field(default_factory=set)
     """Announced to every process if, and once, the transaction commits."""
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+    """Called in this process if, and once, the transaction commits."""
 
 
 class Database:
@@ -94,13 +96,15 @@ class Database:
     async def transact(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """Do work in one transaction. It may be called again, and each of its calls must pass `session=`."""
         topics: set[str] = set()
+        afterwards: list[Callable[[], None]] = []
         suspicious_at = time.monotonic() + _CONFLICT_SECONDS
 
         async def attempt(session: AsyncClientSession) -> T:
             if time.monotonic() > suspicious_at:
                 await self._abandoned.end()
             topics.clear()
-            result = await work(Transaction(session, topics))
+            afterwards.clear()
+            result = await work(Transaction(session, topics, afterwards))
             if topics:
                 await self.changes.publish(topics, session)
             return result
@@ -108,6 +112,8 @@ class Database:
         async with self.client.start_session() as session:
             result = await session.with_transaction(attempt, read_concern=ReadConcern("snapshot"))
         self.changes.wake(topics)
+        for call in afterwards:
+            call()
         return result
 
     async def page(

@@ -11,7 +11,7 @@ from loopplan.base.shapes import Actor
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.messages import Event, RunError, RunResult, Status
 from loopplan.model.runs import Withdrawal
-from loopplan.store import events, runs, steps
+from loopplan.store import events, runs, steps, traces
 from loopplan.store.database import Database, Document, Transaction
 
 HEAD = [
@@ -27,6 +27,7 @@ HEAD = [
     "lineage",
     "plansAbove",
     "replyTo",
+    *traces.RUN_FIELDS,
 ]
 """The part of a run's document that writing to it needs."""
 
@@ -52,6 +53,7 @@ def ended(tx: Transaction, run: Document, ending: RunResult, at: datetime, *, ou
     else:
         change["$unset"]["due"] = 1
     tx.topics.add(runs.ended_topic(run["_id"]))
+    traces.run_ended(tx, run, ending, at)
     return change
 
 
@@ -89,6 +91,7 @@ async def _close_all(db: Database, tx: Transaction, heads: list[Document], endin
         tx.topics.add(steps.step_topic(step["runId"], step["stepId"]))
     told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
     withdrawal = Withdrawal(**told, by=by).model_dump() if told else None
+    await traces.steps_fenced(db, tx, heads, at)
     await db["steps"].update_many(waiting, steps.closed("fenced", at, withdrawal=withdrawal), session=tx.session)
     last = Event(type=f"run.{ending.status}", actor=by, **told)
     batches, changes = [], []

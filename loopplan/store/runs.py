@@ -19,7 +19,7 @@ from loopplan.base.shapes import Model, Page
 from loopplan.model.messages import Status
 from loopplan.model.runs import RunHead, RunRecord
 from loopplan.model.visibility import VisibleRuns, readers_of
-from loopplan.store import agent_runs, attempts
+from loopplan.store import agent_runs, attempts, traces
 from loopplan.store.database import Database, Document, Transaction
 
 IN_OUTBOX: Document = {"due": {"$exists": True}}
@@ -85,7 +85,7 @@ async def insert(
 ) -> bool:
     """False if another run has the start key, or holds the claim. A run lets go of its claim unless it succeeds."""
     unique = {name: value for name, value in (("claim", claim), ("startKey", start_key)) if value}
-    document = to_document(run, due) | unique
+    document = to_document(run, due) | unique | traces.of_new_run()
     if guard is None:
         return await db.insert("runs", document)
 

@@ -12,7 +12,7 @@ from loopplan.agents import prompts
 from loopplan.agents.calls import Message, estimate_tokens, tool_call_ids
 from loopplan.agents.runtime import AgentRuntime, Delta, Listener, Run, ToolUse
 from loopplan.agents.slots import Lease
-from loopplan.base import clock, jsontext
+from loopplan.base import clock, jsontext, tracing
 from loopplan.base.errors import ApiError
 from loopplan.model.a2a import address_of
 from loopplan.model.access import Caller
@@ -110,7 +110,7 @@ async def _facade_partner(
         return Run([prompts.system(*rules), *messages], session.budget.turn, offered)
 
     runtime = AgentRuntime(facade.model, services.metrics.recorder(session.tenant))
-    return Partner(prepare, runtime.run_stream, proposer)
+    return Partner(prepare, tracing.as_agent(session.agent_id, runtime.run_stream), proposer)
 
 
 def _result(session: Session, turn: Turn, use: HistoryUse) -> TurnResult:

@@ -20,7 +20,7 @@ from temporalio import activity
 from loopplan.agents.calls import ChatModel, UnbilledError
 from loopplan.agents.runtime import AgentRuntime, Run, Tool
 from loopplan.agents.slots import Lease, RetryAfter
-from loopplan.base import clock, jsontext, limits
+from loopplan.base import clock, jsontext, limits, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
 from loopplan.base.shapes import Failure, JsonObject
@@ -137,7 +137,7 @@ async def _attempt(
         notes.update(before.notes)
     record = services.metrics.recorder(claim.tenant)
     try:
-        await AgentRuntime(work.model, record).run(run)
+        await tracing.as_agent(claim.agent, AgentRuntime(work.model, record).run)(run)
     except UnbilledError as error:
         state = {"messages": run.messages, "transcript": run.transcript, "tokens": run.tokens, "seconds": run.seconds}
         same_call = before if before and len(before.transcript) == len(run.transcript) else None

@@ -34,7 +34,7 @@ from loopplan.services.container import Services
 from loopplan.services.runs import reconcile, tokens
 from loopplan.services.runs.seats import verdict_on
 from loopplan.services.runs.start import RPC_TIMEOUT
-from loopplan.store import steps
+from loopplan.store import steps, traces
 
 Outcome = Literal["applied", "replayed", "pending"]
 PENDING_AFTER_SECONDS = 10.0
@@ -77,6 +77,7 @@ class _Request:
         self._id, self._fingerprint = secrets.token_hex(8), fingerprint(given)
 
     async def answer(self) -> Outcome:
+        await traces.link_to_step(self._services.db, self._step)
         try:
             outcome = await self._send_and_wait() if self._check() is Verdict.APPLIED else "replayed"
         except ApiError as refusal:

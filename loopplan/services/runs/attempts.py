@@ -24,7 +24,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from loopplan.base import clock, jsontext, limits, logs
@@ -41,7 +41,7 @@ from loopplan.model.jobs import FENCED, INTERNAL, AttemptRecord, FinishedJob, Jo
 from loopplan.model.messages import Receipt
 from loopplan.model.runs import StepRecord
 from loopplan.services.container import Services
-from loopplan.store import attempts, steps
+from loopplan.store import attempts, steps, traces
 from loopplan.store.changes import SWEEP_SECONDS
 from loopplan.store.database import StoreError
 
@@ -116,6 +116,10 @@ class Attempt:
             raise _Taken
         self.record = record
         return is_in_commit
+
+    def opened_at(self) -> datetime:
+        """The time in the step's stored record, which a step that was started early does not have."""
+        return self._pending.receipt.at if self._pending and self._pending.receipt else self.step.created_at
 
     async def is_wanted(self) -> bool:
         if self._pending:
@@ -228,10 +232,11 @@ class Attempts:
                 return FENCED, False
             await self._services.fair_share.wait_turn(step.tenant, SMALL_TASK / 2)
             attempt = running.attempt = Attempt(self._services, job, step, pending)
-            with suppress(_Taken):
+            with suppress(_Taken), await traces.attempt(self._db, job, attempt.opened_at) as span:
                 began = time.perf_counter()
                 result = await self._make(attempt, effect)
                 self._report(job, result, time.perf_counter() - began)
+                traces.note_result(span, result)
                 # An attempt that ended before its effect is recorded too, unless another holder has got further.
                 await attempt.mark()
                 return result, True

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, TypeVar, cast
 
 from pydantic import Field
 
-from loopplan.base import limits
+from loopplan.base import limits, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.lru_cache import LruCache
 from loopplan.base.settings import Section
@@ -109,6 +109,7 @@ def _wake(tenant: str, event: StateEvent, subscription: Subscription) -> Wake:
         snapshot=subscription.snapshot,
         trigger_depth=event.trigger_depth,
         queued_at=event.at,
+        trace=tracing.traceparent(),
     )
 
 

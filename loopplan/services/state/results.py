@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Literal
 
-from loopplan.base import clock
+from loopplan.base import clock, tracing
 from loopplan.base.errors import ApiError, not_found
 from loopplan.base.shapes import Actor, Failure, JsonObject
 from loopplan.language.diagnostics import format_path
@@ -152,7 +152,8 @@ async def _current(services: Services, tx: Transaction, wake: Wake) -> Wake:
 
 async def _write(services: Services, tx: Transaction, wake: Wake, write: Write) -> str:
     actor = Actor(type=wake.subscriber.kind, id=wake.subscriber.id)
-    [receipt] = await writer.stage(services, tx, wake.tenant, actor, [write], depth=wake.trigger_depth + 1)
+    with tracing.continuing(wake.trace):
+        [receipt] = await writer.stage(services, tx, wake.tenant, actor, [write], depth=wake.trigger_depth + 1)
     return receipt.event_id
 
 
@@ -180,13 +181,15 @@ async def check_references(
 async def fire_trigger(services: Services, wake: Wake) -> None:
     """Start a trigger's run, or write why it cannot be started."""
     trigger = await services.snapshots.read(Trigger, wake.snapshot)
-    try:
-        event = await event_of(services, wake)
-        key = trigger.key and event_values.key_from(trigger.key, event)
-        request = RunRequest(plan=trigger.plan, input=event_values.input_from(trigger.input, event), key=key)
-        await _start(services, wake, event, request, None)
-    except ApiError as refusal:
-        await refuse(services, wake, refusal)
+    with tracing.wake(wake.trace, wake.tenant, wake.subscriber, wake.event_id) as span:
+        try:
+            event = await event_of(services, wake)
+            key = trigger.key and event_values.key_from(trigger.key, event)
+            request = RunRequest(plan=trigger.plan, input=event_values.input_from(trigger.input, event), key=key)
+            await _start(services, wake, event, request, None)
+        except ApiError as refusal:
+            span.fail(refusal.code)
+            await refuse(services, wake, refusal)
 
 
 async def deliver_to_plan(services: Services, wake: Wake, delivery: Delivery, event: StateEvent, path: str) -> Wake:
