@@ -29,7 +29,7 @@ Headers = Mapping[str, str] | list[tuple[str, str]]
 
 _FLUSH_SECONDS = 2
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
-_ERROR_CODE = re.compile(r"[a-z_.]{1,64}")
+_ERROR_CODE = re.compile(r"(a2a\.)?[a-z_.]{1,64}")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _PROVIDERS = {
     "azure": "azure.ai.openai",

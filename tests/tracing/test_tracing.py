@@ -168,11 +168,12 @@ def test_failures_show_their_codes_and_not_their_messages(team, collector, servi
     collector.assert_tree(collector.find("run p", run_id=run).trace, expected)
 
 
-def test_an_outside_agents_code_is_withheld_if_it_may_be_data(team, collector):
+@pytest.mark.parametrize(("code", "shown"), [(f"{PLANTED}-4711", "_OTHER"), ("a2a.failed", "a2a.failed")])
+def test_an_outside_agents_code_is_withheld_only_if_it_may_be_data(team, collector, code, shown):
     run = team.start(plan([callback("ask")], ["ask.completed > done"]))
     team.item(team.bot, run)
-    ok(team.call_back(run, error={"code": f"{PLANTED}-4711", "message": PLANTED}))
-    assert collector.find("step ask", run_id=run).attributes["error.type"] == "_OTHER"
+    ok(team.call_back(run, error={"code": code, "message": PLANTED}))
+    assert collector.find("step ask", run_id=run).attributes["error.type"] == shown
     assert collector.find("run p", run_id=run).failed
 
 
