@@ -186,7 +186,7 @@ class Team:
 
     def ended(self, run, minutes=1):
         for _ in range(minutes):
-            if (found := ok(self.admin.get(f"/api/runs/{run}?wait=60")))["status"] != "running":
+            if (found := ok(self.admin.get(f"/api/runs/{run}?wait=60")))["status"] not in ("running", "undoing"):
                 return found
         raise AssertionError(f"still running: {str(found)[:1000]}")
 
