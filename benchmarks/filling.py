@@ -10,7 +10,7 @@ from itertools import islice
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
-from loopplan.model.messages import Event, RunError
+from loopplan.model.messages import Accepted, Decision, Event, RunError, Seat, fingerprint
 from loopplan.model.runs import RunRecord, StepRecord
 from loopplan.model.state import StateEvent
 from loopplan.model.step_requests import ApprovalRequest
@@ -133,12 +133,12 @@ def _runs(tenant, size, filled):
         )
         filled.runs[status] = run.run_id
         yield from _run(run, histories[status])
-        if status == "running":
-            yield "steps", _approval(run, number)
+        yield "steps", _approval(run, number)
 
 
 def _approval(run, number):
-    token = tokens.mint_spare()
+    """Waiting for ana, or decided by her if the run has ended."""
+    token, order = tokens.mint_spare(), _order(run)
     step = StepRecord(
         **dict(run, status="waiting"),
         step_id="approve",
@@ -146,10 +146,19 @@ def _approval(run, number):
         request=ApprovalRequest(assignee="ana", text=f"Release order A-{number}?", exclude=[]),
         created_at=run.started_at,
         actor=_ANA,
-        token_hash=hash_token(token),
-        spare_token=token,
+        seats=[Seat(holder=_ANA.id, token_hashes=(hash_token(token),))],
+        seat_spares=[token],
+        barred=[_ADMIN.id],
     )
-    return steps.to_document(step, _order(run))
+    if run.status == "running":
+        return steps.to_document(step, order)
+    decision = Decision(decision="approved" if run.status == "succeeded" else "rejected", idempotency_key="k")
+    vote = Accepted(actor=_ANA, fingerprint=fingerprint(decision), decision=decision.decision)
+    settled = {"status": "settled", "port": vote.decision, "answer": vote, "closed_at": run.ended_at}
+    seats = [step.seats[0].model_copy(update={"vote": vote})]
+    document = steps.to_document(step.model_copy(update=settled | {"seats": seats}), order)
+    del document["inbox"], document["approvers"]
+    return document | {"decidedBy": [steps.inbox_name(run.tenant, _ANA)], "decidedOrder": order}
 
 
 def _counting():

@@ -112,8 +112,12 @@ class Site:
         run = self.time("POST /api/runs/{id}/rerun", first)["runId"]
         team.item(team.ana, run)
         self.time("GET /api/inbox", by=team.ana)
+        for query in ("q=96", "q=none", "plan=p", "status=decided", "status=decided&q=50", "status=decided&plan=p"):
+            self.time("GET /api/inbox", params=f"{query}&limit=5", by=team.ana, note=query)
         self.time("GET /api/runs/{id}", run)
         steps, key = "POST /api/runs/{id}/steps/{stepId}", {"idempotencyKey": "k"}
+        self.time(f"{steps}/reassign", run, "approve", json={"to": "x"})
+        self.time("POST /api/members/{id}/reassign", "x", json={"to": "ana"})
         self.time(f"{steps}/decision", run, "approve", by=team.ana, json=key | {"decision": "approved"})
         [item] = self.time("POST /api/inbox/claim", by=team.bot, json={"wait": 30})["items"]
         claim = item["runId"], item["stepId"]
@@ -181,6 +185,7 @@ class Site:
         team = self.team
         approved, rejected, cancelled = (self.command("run", "p") for _ in range(3))
         self.command("inbox", by=team.ana)
+        self.command("reassign", "--from", "x", "--to", "ana")
         self.command("approve", approved, by=team.ana)
         self.command("callback", approved, "--output", '{"result": "fine"}', by=team.bot)
         self.command("reject", rejected, by=team.ana)

@@ -20,6 +20,11 @@ def brief(value: Any, length: int = 80) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def outcome_label(port: str) -> str:
+    words = port.replace("_", " ").replace("-", " ")
+    return words[:1].upper() + words[1:]
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
 
@@ -79,6 +84,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "lay_out": values.lay_out,
     "json_size": jsontext.size,
     "brief": brief,
+    "outcome_label": outcome_label,
     "own_fields": without_platform_keys,
     "request_rows": phrasebook.rows,
     "markdown": markdown,

@@ -17,6 +17,8 @@ from loopplan.language.times import parse_date
 from loopplan.model.directory import Away, Member
 from loopplan.services.directory import invitations, members, operations, sign_in, single_sign_on
 from loopplan.services.runs import departures
+from loopplan.services.runs import reassignment
+from loopplan.services.runs.reassignment import Handover
 
 router = page_router()
 MOST_CHOICES = 1000
@@ -27,7 +29,7 @@ async def submitted(act: Callable[[], Awaitable[Response]], again: Callable[...,
     try:
         return await act()
     except (ApiError, ValidationError) as error:
-        if (refusal := refusal_of(error)).status not in (404, 409, 422):
+        if (refusal := refusal_of(error)).status not in (404, 409, 410, 422):
             raise
         return await again(refusal)
 
@@ -98,6 +100,16 @@ async def sign_out_everywhere(visit: TheVisit, _form: TheForm, id: str) -> Respo
 async def unlink_account(visit: TheVisit, _form: TheForm, id: str) -> Response:
     await single_sign_on.unbind(visit.services, visit.caller, id)
     return redirect(url("members", id, done="signed-out"))
+
+
+@router.post("/members/{id}/reassign")
+async def hand_over(visit: TheVisit, form: TheForm, id: str) -> Response:
+    async def act() -> Response:
+        wanted = Handover(to=form.get("to", "").strip(), reason=form.get("reason", "").strip())
+        result = await reassignment.hand_over(visit.services, visit.caller, id, wanted)
+        return await _member_page(visit, id, handed_over=result)
+
+    return await submitted(act, lambda refusal: _member_page(visit, id, refusal, typed=form))
 
 
 @router.post("/members/{id}/remove")

@@ -17,6 +17,9 @@ from loopplan.services.recovery import cancel as recovery
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
 from loopplan.services.runs.queries import RunFilter
+from collections.abc import Iterator
+from api.console.names import Someone, names_of
+from loopplan.services.access import approver_of
 
 router = page_router()
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
@@ -49,7 +52,8 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
     if level == "limited":
         run = await queries.read_run(services, caller, id, 0 if seen is None else LIVE_SECONDS)
         own = await queries.own_approvals(services, caller, id, ["waiting", "settled", "fenced"], ROWS + 1)
-        return await visit.page("run_status", run=run, own=own[:ROWS], more=len(own) > ROWS)
+        names = await names_of(visit, [run.started_by])
+        return await visit.page("run_status", run=run, own=own[:ROWS], more=len(own) > ROWS, names=names)
     if seen is not None:
         await queries.read_events(services, caller, id, seen, 1, LIVE_SECONDS)
     view = await overview.read_overview(services, caller, id, through)
@@ -57,6 +61,8 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
     return await visit.page(
         "run",
         view=view,
+        names=await names_of(visit, _people_in(view)),
+        approver=await approver_of(services, caller),
         plan=published.plan,
         drawing=await graph.drawing_of(published),
         through=through,
@@ -64,6 +70,14 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
         temporal=_in_temporal(services.settings, id),
         child_run_id=child_run_id,
     )
+
+
+def _people_in(view: overview.Overview) -> Iterator[Someone | None]:
+    yield view.run.started_by
+    for step in view.waiting:
+        yield from step.undecided
+    for event in view.timeline:
+        yield from (event.actor, event.to, event.on_behalf_of, event.credential.issued_by if event.credential else None)
 
 
 @router.post("/runs/{id}/cancel")

@@ -80,6 +80,40 @@ def _answer(scene, body):
     return attempt((), body=body, rest=NOT_THEIR_STEP, but=but, id=scene.running, stepId="countersign")
 
 
+def _inbox(scene):
+    """The approver's steps are waiting in one run and decided in another."""
+    own = ({}, {"runId": scene.running}, {"q": "own"}, {"plan": "raise"}, {"status": "decided"})
+    others = ({"q": "other"}, {"q": "other", "status": "decided"})
+    return [
+        *(listing("RUN OWN_STEP", query, nothing_for=READERS) for query in own),
+        *(listing("", query, nothing_for=IN_THE_RUN) for query in others),
+    ]
+
+
+def _team_pages():
+    """Any member looks at the team. Only admins change it, except for what is a member's own."""
+    member = {"id": "colleague_"}
+    away = {"until": "2999-01-01", "delegate": "admin"}
+    forms = {"": {"role": "member"}, "/away": away, "/duty": {"onDuty": "no"}}
+    forms |= {f"/{name}": {} for name in ("back", "invite", "sign-out", "unlink", "remove")}
+    return {
+        "GET /members": [by_role(MEMBERS)],
+        "GET /members/{id}": [by_role(MEMBERS, **member)],
+        "GET /scopes": [by_role(MEMBERS)],
+        "GET /scopes/{id}": [by_role(MEMBERS, id="payroll")],
+        "GET /invitations": [by_role()],
+        "GET /keys": [by_role()],
+        "POST /members": [by_role(body={"id": "newcomer", "role": "member"})],
+        **{f"POST /members/{{id}}{path}": [by_role(body=body, **member)] for path, body in forms.items()},
+        "POST /members/{id}/reassign": [by_role(body={"to": "admin"}, **member)],
+        "POST /scopes": [by_role(body={"id": "new"})],
+        "POST /scopes/{id}": [by_role(body={"type": "member", "add": "admin"}, id="payroll")],
+        "POST /keys": [by_role(body={"type": "member", "holder": "admin"})],
+        "POST /keys/{id}/revoke": [by_role(id="key_none")],
+        "POST /invitations/{id}/revoke": [by_role(id="inv_none")],
+    }
+
+
 def routes(scene):
     """In order, with those that change something last. Any other route must show nobody a marker."""
     steps, sessions = "/api/runs/{id}/steps/{stepId}", "/api/gateway/dialogue/sessions/{id}"
@@ -88,9 +122,7 @@ def routes(scene):
         "GET /api/runs": [*_searches(), *_waiting_on()],
         "GET /api/runs/{id}": _runs(scene),
         "GET /api/runs/{id}/events": [attempt(READERS, "ERROR", id=scene.failed)],
-        "GET /api/inbox": [
-            listing("RUN OWN_STEP", query, nothing_for=READERS) for query in ({}, {"runId": scene.running})
-        ],
+        "GET /api/inbox": _inbox(scene),
         "GET /api/scopes/{id}/messages": [attempt(("viewer",), "MESSAGE", id="payroll")],
         "GET /api/state/entries": [listing(_STATE), listing("RULED_VALUE", {"prefix": f"/{_RULED_ENTRY}"})],
         "GET /api/state/entries/{path}": [
@@ -112,6 +144,8 @@ def routes(scene):
         "POST /api/runs": [_same_key()],
         f"POST {steps}/decision": [_answer(scene, {"decision": "approved", "idempotencyKey": "k"})],
         f"POST {steps}/callback": [_answer(scene, {"output": {}, "idempotencyKey": "k"})],
+        f"POST {steps}/reassign": [_answer(scene, {"to": "stan"})],
+        "POST /api/members/{id}/reassign": [attempt(("other tenant",), body={"to": "admin"}, rest=403, id="colleague_")],
         f"POST {steps}/heartbeat": [
             attempt((), but=dict.fromkeys(("guest", *READERS), 403), id=scene.running, stepId="countersign")
         ],
@@ -149,11 +183,21 @@ def pages(scene):
     """An agent cannot sign in. A form that is accepted leads to a page, which counts as its response."""
     people, run = tuple(MAY_SEE), {"id": scene.running}
     ruled, chat = {"eventId": scene.event}, {"id": scene.session}
+    not_their_step = {"but": dict.fromkeys(READERS, 403), "stepId": "countersign", **run}
     return {
         "GET /": [attempt(people)],
         "GET /static/{name}": [attempt(people, name="logo.svg")],
         "GET /sign-in": [attempt(people)],
-        "GET /inbox": [listing("OWN_STEP", nothing_for=READERS)],
+        "GET /sign-in/oidc": [attempt(())],
+        "GET /sign-in/oidc/callback": [attempt((), rest=403)],
+        "GET /sign-in/teams": [attempt((), rest=403)],
+        "POST /sign-in/teams": [attempt((), body={"tenant": scene.tenant}, rest=403)],
+        **_team_pages(),
+        "GET /inbox": _inbox(scene),
+        "GET /inbox/{id}/{stepId}/reassign": [
+            attempt(IN_THE_RUN, "OWN_STEP", **run, stepId="approve"),
+            attempt(READERS, "OTHER_STEP", **run, stepId="countersign"),
+        ],
         "GET /inbox/{id}/{stepId}": [
             attempt(IN_THE_RUN, "OWN_STEP", **run, stepId="approve"),
             attempt(READERS, "OTHER_STEP", **run, stepId="countersign"),
@@ -185,7 +229,8 @@ def pages(scene):
                 _same_key().statuses, _same_key().shows, {"name": "raise"}, body={"key": "raise-0", "input.salary": "1"}
             )
         ],
-        "POST /inbox/{id}/{stepId}": [_answer(scene, {"decision": "approved"})],
+        "POST /inbox/{id}/{stepId}": [attempt((), body={"decision": "approved"}, **not_their_step)],
+        "POST /inbox/{id}/{stepId}/reassign": [_answer(scene, {"to": "stan"})],
         "POST /state/events/{eventId}/handle": [attempt(STARTER, eventId=scene.intake_event)],
         "POST /state/events/{eventId}/dismiss": [attempt(STARTER, **ruled)],
         "POST /state/events/{eventId}/redrive": [attempt(STARTER, **ruled)],

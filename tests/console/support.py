@@ -11,6 +11,7 @@ import httpx
 
 from tests.support.deployment import ok
 from tests.support.plans import COUNT, TEXT, approval, edge, message, node, plan, ref, takes
+from tests.approvals.support import steps
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = """<img src=x onerror="alert(1)"></textarea></title><script>alert(2)</script>{{ 7*7 }}"""
@@ -101,6 +102,14 @@ def order(**more):
     ask = {"id": "approve", "requestApproval": {"assignee": "ana", "summary": "Place this order?"}}
     shown = {name: f"{{{{ input.{name} }}}}" for name in fields}
     return {"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "input": fields, "steps": [ask | {"with": shown}]}
+
+
+def purchase(**config):
+    """An approval with a form. The output is the form as it was decided."""
+    form = {"cents": "integer", "note": "string?"}
+    ask = {"summary": "Pay for a desk?", "form": form, "initial": {"cents": 12950, "note": "In oak"}}
+    ask |= config if "candidates" in config else {"assignee": "ana"} | config
+    return steps({"id": "approve", "requestApproval": ask}, {"return": {"form": "{{ steps.approve.form }}"}})
 
 
 def lines(count):

@@ -8,7 +8,7 @@ from tests.support.plans import approval, plan, ref, takes
 
 
 def approval_page(team, ana, written, given):
-    run = team.start(written, input=given)
+    run = team.start(written | {"visibleTo": {"members": ["ana"]}}, input=given)
     team.item(team.ana, run)
     return ana.get(f"/inbox/{run}/approve"), run
 

@@ -82,6 +82,7 @@ def expectations(things):
         "DELETE /api/members/{id}": route(admins, id="leaver"),
         "PUT /api/members/{id}/away": route(admins, away, id="spare"),
         **{f"DELETE /api/members/{{id}}/{part}": route(admins, id="spare") for part in ("away", "sessions", "account")},
+        "POST /api/members/{id}/reassign": route(admins, {"to": "admin"}, statuses={"stranger": 200}, id="spare"),
         "POST /api/members/{id}/invitations": route(admins, id="spare"),
         "GET /api/invitations": route(admins),
         "DELETE /api/invitations/{id}": route(admins, id=things.invitation),
@@ -116,6 +117,10 @@ def expectations(things):
         "GET /api/scopes/{id}/messages": route(workers, statuses={"guest": 404}, id="ops"),
         "POST /api/runs/{id}/steps/{stepId}/decision": route(
             members, answer[0] | {"decision": "approved"}, stepId="approve", **answer[1]
+        ),
+        # The member has decided it, and handing it to oneself changes nothing.
+        "POST /api/runs/{id}/steps/{stepId}/reassign": route(
+            members, {"to": "ana"}, id=things.succeeded, stepId="approve"
         ),
         "POST /api/runs/{id}/steps/{stepId}/callback": route(
             ("agent",), answer[0] | {"output": {"result": "fine"}}, stepId="ask", **answer[1]

@@ -48,14 +48,16 @@ function showTimes() {
 }
 
 // Each region as the server last sent it. One that has not changed is left alone, with whatever was typed into it.
-const regionsOf = (page) => [...page.querySelectorAll("[data-region]")].map((region) => [region.id, region.outerHTML]);
+// A region that names its state in `data-region` has changed only if that name has.
+const stateOf = (region) => region.dataset.region || region.outerHTML;
+const regionsOf = (page) => [...page.querySelectorAll("[data-region]")].map((region) => [region.id, stateOf(region)]);
 let served = new Map(regionsOf(document));
 
 function swapRegions(page) {
   for (const fresh of page.querySelectorAll("[data-region]")) {
     const old = document.getElementById(fresh.id);
-    if (!old || served.get(fresh.id) === fresh.outerHTML) continue;
-    served.set(fresh.id, fresh.outerHTML);
+    if (!old || served.get(fresh.id) === stateOf(fresh)) continue;
+    served.set(fresh.id, stateOf(fresh));
     const focused = old.contains(document.activeElement) && document.activeElement.getAttribute("href");
     const scrolled = old.querySelector(".timeline")?.scrollTop;
     // The element itself stays, so that a screen reader hears of the change.

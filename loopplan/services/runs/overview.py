@@ -130,9 +130,9 @@ async def _progress(services: Services, run_id: str, count: int) -> RunProgress:
 
 
 async def read_approval(
-    services: Services, caller: Caller, run_id: str, step_id: str, wait: float = 0
+    services: Services, caller: Caller, run_id: str, step_id: str, seen: str = "", wait: float = 0
 ) -> tuple[RunListing, StepRecord]:
-    """For those who were asked, and those who read all of the run. With `wait`, waits so long for it to close."""
+    """For those who were asked, and those who read all of the run. With `wait`, waits for a new `mark_of` it."""
     (run, _), db = await visible_run(services, caller, run_id), services.db
 
     async def read() -> tuple[RunListing, StepRecord]:
@@ -142,7 +142,13 @@ async def read_approval(
         return access.runs.listing(run), step
 
     topic = steps.step_topic(run_id, step_id)
-    return await db.changes.until(topic, read, lambda found: found[1].status != "waiting", wait)
+    return await db.changes.until(topic, read, lambda found: mark_of(found[1]) != seen, wait)
+
+
+def mark_of(step: StepRecord) -> str:
+    """Changes when an approval closes, or its seats, votes or pending answers change."""
+    counts = (len(step.seats), len(step.undecided), len(step.pending), len(step.refusals))
+    return "-".join([step.status, *map(str, counts)])
 
 
 async def glance_at_inbox(services: Services, caller: Caller, seen: str = "", wait: float = 0) -> InboxGlance:
