@@ -66,6 +66,12 @@ class ApprovalView:
         return LostAnswer(seat.reassigned_to, winner.actor if winner else None, refusal)
 
     @property
+    def answered_twice(self) -> bool:
+        """Two answers that are sent at the same moment can both be stored."""
+        vote, sent = self.vote, filter(self._is_own, self.step.pending)
+        return vote is not None and any(one.fingerprint != vote.fingerprint for one in sent)
+
+    @property
     def handed_to(self) -> str | None:
         """Who took over the seat that the visitor last held."""
         held = [seat for seat in self.step.seats if seat.holder == self.caller.actor.id]
@@ -92,7 +98,9 @@ class ApprovalView:
     def changed_fields(self) -> list[str]:
         request, decided = self.step.approval, self.decided_form or {}
         return [
-            name for name, field in request.form.items() if decided.get(name) != request.initial.get(name, field.default)
+            name
+            for name, field in request.form.items()
+            if decided.get(name) != request.initial.get(name, field.default)
         ]
 
     def people(self) -> Iterator[Someone | None]:

@@ -63,15 +63,14 @@ def _place(query: str) -> dict[str, str]:
 
 @router.get("/inbox/{id}/{stepId}")
 async def show_item(visit: TheVisit, id: str, stepId: str, seen: str = "", back: str = "") -> Response:
-    wait = LIVE_SECONDS if seen else 0
-    run, step = await overview.read_approval(visit.services, visit.caller, id, stepId, seen, wait)
+    run, step = await _read(visit, id, stepId, seen)
     return await _page(visit, run, step, back)
 
 
 @router.post("/inbox/{id}/{stepId}")
 async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str, back: str = "") -> Response:
     services, caller = visit.services, visit.caller
-    run, step = await overview.read_approval(services, caller, id, stepId)
+    run, step = await _read(visit, id, stepId)
     given: dict[str, Any] = {"decision": form.get("decision"), "comment": form.get("comment", "").strip() or None}
     if step.approval.form and given["decision"] != "rejected":
         filled = await _filled(visit, step, form)
@@ -84,7 +83,7 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str, back: str
     except Exception as error:
         # Whatever went wrong, what was typed must not be lost.
         refusal = refusal_of(error)
-        run, step = await overview.read_approval(services, caller, id, stepId)
+        run, step = await _read(visit, id, stepId)
         return await _page(visit, run, step, back, refusal, form)
     return redirect(url("inbox", id, stepId, back=back))
 
@@ -104,6 +103,17 @@ async def reassign(visit: TheVisit, form: TheForm, id: str, stepId: str, back: s
         return redirect(url("inbox", id, stepId, back=back))
 
     return await submitted(act, lambda refusal: _reassignment_page(visit, id, stepId, back, form, refusal))
+
+
+async def _read(visit: Visit, run_id: str, step_id: str, seen: str = "") -> tuple[RunListing, StepRecord]:
+    wait = LIVE_SECONDS if seen else 0
+    try:
+        return await overview.read_approval(visit.services, visit.caller, run_id, step_id, seen, wait)
+    except ApiError as refusal:
+        if refusal.status != 404:
+            raise
+        # A delegate loses sight of an approval when someone else decides it, perhaps while its page is open.
+        raise ApiError(404, "not_found", "there is no such approval, or it no longer waits for you") from None
 
 
 async def _filled(visit: Visit, step: StepRecord, typed: dict[str, str]) -> forms.Form:
@@ -154,7 +164,7 @@ async def _reassignment_page(
     refusal: ApiError | None = None,
     is_pending: bool = False,
 ) -> Response:
-    _, step = await overview.read_approval(visit.services, visit.caller, run_id, step_id)
+    _, step = await _read(visit, run_id, step_id)
     holders = (await _view(visit, step)).movable_seats
     return await visit.page(
         "reassign",

@@ -16,8 +16,7 @@ from loopplan.base.errors import ApiError
 from loopplan.language.times import parse_date
 from loopplan.model.directory import Away, Member
 from loopplan.services.directory import invitations, members, operations, sign_in, single_sign_on
-from loopplan.services.runs import departures
-from loopplan.services.runs import reassignment
+from loopplan.services.runs import departures, reassignment
 from loopplan.services.runs.reassignment import Handover
 
 router = page_router()

@@ -1,10 +1,12 @@
 """The list of runs, and one run as it goes."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import Query, Response
 
 from api.console import graph
+from api.console.names import Someone, names_of
 from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, page_router, redirect
 from api.dependencies import Cursor
@@ -12,14 +14,11 @@ from loopplan.base.errors import ApiError
 from loopplan.base.settings import Settings
 from loopplan.model.messages import Status
 from loopplan.model.runs import child_run_id
-from loopplan.services.access import visible_run
+from loopplan.services.access import approver_of, visible_run
 from loopplan.services.recovery import cancel as recovery
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
 from loopplan.services.runs.queries import RunFilter
-from collections.abc import Iterator
-from api.console.names import Someone, names_of
-from loopplan.services.access import approver_of
 
 router = page_router()
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]

@@ -145,7 +145,9 @@ def routes(scene):
         f"POST {steps}/decision": [_answer(scene, {"decision": "approved", "idempotencyKey": "k"})],
         f"POST {steps}/callback": [_answer(scene, {"output": {}, "idempotencyKey": "k"})],
         f"POST {steps}/reassign": [_answer(scene, {"to": "stan"})],
-        "POST /api/members/{id}/reassign": [attempt(("other tenant",), body={"to": "admin"}, rest=403, id="colleague_")],
+        "POST /api/members/{id}/reassign": [
+            attempt(("other tenant",), body={"to": "admin"}, rest=403, id="colleague_")
+        ],
         f"POST {steps}/heartbeat": [
             attempt((), but=dict.fromkeys(("guest", *READERS), 403), id=scene.running, stepId="countersign")
         ],

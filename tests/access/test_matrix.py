@@ -53,7 +53,7 @@ def try_all(scene, table, callers, send):
 
 def test_every_route_shows_each_caller_only_what_they_may_read(scene):
     private = matrix.routes(scene)
-    by_role = expectations(SimpleNamespace(**vars(scene), key="key_none"))
+    by_role = expectations(SimpleNamespace(**vars(scene), key="key_none", invitation="inv_none"))
     assert operations(ok(scene.starter.get("/openapi.json"))) == by_role.keys() >= private.keys()
     # The other routes name things that this team lacks, so only a role's refusal is sure. They must show nothing.
     others = {

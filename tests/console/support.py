@@ -9,9 +9,9 @@ from pathlib import Path
 
 import httpx
 
+from tests.approvals.support import steps
 from tests.support.deployment import ok
 from tests.support.plans import COUNT, TEXT, approval, edge, message, node, plan, ref, takes
-from tests.approvals.support import steps
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = """<img src=x onerror="alert(1)"></textarea></title><script>alert(2)</script>{{ 7*7 }}"""
@@ -116,7 +116,7 @@ def two_branches():
     """Ana is asked in one branch, after a step that is skipped, and the other waits for a day."""
     asking = [
         {"if": "run.startedBy == 'ana'", "fail": "own_request"},
-        {"requestApproval": {"assignee": "ana", "summary": "May we?"}},
+        {"requestApproval": {"assignee": "ana", "summary": "May we?"}, "on": {"rejected": [{"return": {}}]}},
     ]
     return {
         "apiVersion": "loop.plan/v1",

@@ -85,6 +85,13 @@ def test_a_delegate_decides_in_their_own_name_and_the_timeline_names_who_invited
     assert "answered · dee on behalf of Ana Silva With an invitation issued by admin" in timeline
 
 
+def test_a_delegate_who_comes_too_late_is_told_that_it_no_longer_waits(team):
+    run, dee = team.open(asking(assignee="ana")), signed_in(team.dee)
+    team.away("ana", "dee")
+    ok(team.decide(run))
+    assert "no longer waits for you" in text_of(dee.submit(page_of(run), decision="approved"))
+
+
 def test_an_assignee_reassigns_with_a_reason_but_not_to_the_requester(team, ana, boss):
     run = team.open(asking(assignee="ana"))
     assert 'value="sam"' not in ana.get(f"{page_of(run)}/reassign").text
@@ -118,7 +125,12 @@ def test_the_inbox_is_searched_filtered_and_keeps_what_one_has_decided(team, ana
     def listed(**query):
         return re.findall(r'class="whole" href="/inbox/([^/]+)', ana.get("/inbox", params=query).text)
 
-    assert (listed(), listed(q="DESK"), listed(q="po-7"), listed(plan="other")) == ([desk, other], [desk], [other], [other])
+    assert (listed(), listed(q="DESK"), listed(q="po-7"), listed(plan="other")) == (
+        [desk, other],
+        [desk],
+        [other],
+        [other],
+    )
     assert "No approval matches" in ana.read("/inbox?q=desk&plan=other")
     ok(team.decide(desk)), ok(team.decide(other, decision="rejected"))
     assert (listed(), listed(status="decided"), listed(status="decided", q="desk")) == ([], [other, desk], [desk])
@@ -151,21 +163,23 @@ def test_an_absence_at_the_end_of_time_breaks_no_page(team, ana):
 def waited(deployment):
     """Pages as they were while no worker ran. The answers are sent at once, because each waits ten seconds."""
     office = Office(deployment.new_tenant())
-    raced, cancelled = office.open(finance()), office.open(None)
+    raced, cancelled, twice = office.open(finance()), office.open(None), office.open(None)
     ana, ben, cy = map(signed_in, (office.ana, office.ben, office.cy))
-    seen = SimpleNamespace(raced=raced, cancelled=cancelled, ana=ana, ben=ben)
+    seen = SimpleNamespace(raced=raced, cancelled=cancelled, twice=twice, ana=ana, ben=ben)
     deployment.worker.stop(signal.SIGKILL)
     try:
-        with ThreadPoolExecutor(3) as pool:
+        with ThreadPoolExecutor(5) as pool:
+            both = [pool.submit(office.decide, twice, decision=one) for one in ("approved", "rejected")]
             first, _ = (pool.submit(ana.submit, page_of(run), decision="approved") for run in (raced, cancelled))
             eventually(lambda: "ana answered before you" in cy.read(page_of(raced)))
             second = pool.submit(ben.submit, page_of(raced), decision="rejected")
         seen.first, seen.second, seen.by_another = first.result(), second.result(), cy.get(first.result().url)
+        seen.both = sorted(one.result().status_code for one in both)
         seen.changed_mind = ana.submit(page_of(raced), decision="rejected")
         ok(office.sam.post(f"/api/runs/{cancelled}/cancel"))
     finally:
         deployment.worker = deployment.start_worker()
-    office.ended(raced)
+    office.ended(raced), office.ended(twice)
     return seen
 
 
@@ -184,3 +198,8 @@ def test_the_second_of_two_stored_answers_is_warned_and_later_told_that_it_lost(
 
 def test_a_stored_answer_whose_run_was_cancelled_is_said_not_to_have_counted(waited):
     assert "withdrawn before your answer was processed" in waited.ana.read(page_of(waited.cancelled))
+
+
+def test_of_two_opposite_answers_sent_at_once_the_loser_is_refused_or_mentioned_later(waited):
+    is_told = "You sent more than one answer" in waited.ana.read(page_of(waited.twice))
+    assert waited.both == ([202, 202] if is_told else [202, 409])

@@ -83,12 +83,13 @@ def test_log_lines_are_json_with_run_and_step_ids(team, deployment):
     ok(team.admin.put("/api/scopes/ops", json={"agents": ["classifier"]}))
     run = team.start(review(responder="classifier"))
     team.approve(run)
-    team.ended(run)
+    # The scripted model's reply is not the output that the step asks for.
+    assert team.ended(run)["error"]["cause"]["code"] == "agent.output_invalid"
     assert any((line.get("runId"), line.get("stepId")) == (run, "approve") for line in lines(deployment.api))
     assert any((line.get("runId"), line.get("stepId")) == (run, "ask") for line in lines(deployment.worker))
     assert team.ana.key not in deployment.logs()
     own = httpx.get(f"http://127.0.0.1:{deployment.env['LOOPPLAN_METRICS_PORT']}/metrics")
-    assert figure(own, "loopplan_attempt_seconds_count", kind="run_agent", outcome="completed") == 1
+    assert figure(own, "loopplan_attempt_seconds_count", kind="run_agent", outcome="failed") == 1
 
 
 def test_the_outboxes_lag_while_no_worker_runs(team, deployment):

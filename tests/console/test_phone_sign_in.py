@@ -8,10 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from loopplan.base import clock
+from tests.approvals.support import Office, finance
 from tests.console.support import LINE, chromium, invitation_for, lines, order, purchase
 from tests.support.deployment import ok
 from tests.support.oidc import oidc_provider
-from tests.approvals.support import Office, finance
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=30_000)
