@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
+from pymongo import DeleteOne, ReplaceOne, UpdateOne
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
@@ -37,7 +37,7 @@ from loopplan.model.runs import (
     step_digest,
 )
 from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, NoRequest, Post, UndoChildRequest
-from loopplan.store import attempts, events, run_ends, runs, steps
+from loopplan.store import attempts, events, run_ends, runs, steps, traces
 from loopplan.store.database import Database, Document, Transaction
 
 _OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
@@ -125,6 +125,7 @@ class _Group:
         for collection, changes in self._changes.items():
             if changes:
                 await db[collection].bulk_write(_as_one_command(changes), session=session)
+        await traces.steps_closed(db, self._tx, heads, writes, receipts)
         if self._fenced:
             await run_ends.close_descendants(db, self._tx, self._fenced)
         return receipts
@@ -359,7 +360,9 @@ class _Group:
     def _undo_child(self, step: StepRecord, request: UndoChildRequest) -> None:
         """Whether the child has succeeded, is undoing or has been undone, it reports to this step once it has ended."""
         error = RunError(code="run.cancelled", message="it was undone with its parent run").model_dump()
-        begin = run_ends.undoing(0, "cancelled") | {"execution": {"$add": [{"$ifNull": ["$execution", 1]}, 1]}}
+        begin = run_ends.undoing(0, "cancelled", self._at) | {
+            "execution": {"$add": [{"$ifNull": ["$execution", 1]}, 1]}
+        }
         begin |= {"error": {"$literal": error}, "output": "$$REMOVE", "endedAt": "$$REMOVE"}
         report = {"reportsTo": {"stepId": step.step_id, "opening": step.opening}, "due": self._at}
         self._changes["runs"].append(UpdateOne({"_id": request.run_id, "status": "succeeded"}, [{"$set": begin}]))
@@ -395,7 +398,9 @@ class _Group:
             reports_to=reports_to if step.opening > 1 else None,
         )
         lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]
-        self._changes["runs"].append(runs.to_document(child, self._at) | {"lineage": lineage})
+        self._changes["runs"].append(
+            runs.to_document(child, self._at) | {"lineage": lineage} | traces.of_child_run(run, step)
+        )
 
 
 def _migrated(migration: Migration) -> Document:
@@ -404,25 +409,3 @@ def _migrated(migration: Migration) -> Document:
         "isForced": migration.is_forced,
         "lastMigration": MigrationOutcome(request_id=migration.request_id).model_dump(),
     }
-
-
-def _as_one_command(changes: list[_Change]) -> list[InsertOne[Document] | ReplaceOne[Document] | UpdateOne | DeleteOne]:
-    """pymongo makes a round trip wherever inserts and updates alternate, so among updates an insert is an upsert."""
-    if all(isinstance(change, dict) for change in changes):
-        return [InsertOne(change) for change in changes if isinstance(change, dict)]
-    return [ReplaceOne({"_id": one["_id"]}, one, upsert=True) if isinstance(one, dict) else one for one in changes]
-
-
-def _batch_id(write: LookedUp | Note) -> str:
-    return events.batch_id(write.run_id, write.key if isinstance(write, Note) else write.commit.number)
-
-
-def _may_repeat(write: LookedUp | Note, run: Document | None) -> bool:
-    return isinstance(write, Note) or (run is not None and write.commit.number < run["commits"])
-
-
-def _course(commit: Commit) -> str:
-    """Tells a repeat of a commit from another with its number, which comes from a reset or a rival stretch."""
-    taken = [(event.type, event.step_id, event.port) for event in commit.events]
-    answers = [closed.answer and closed.answer.fingerprint.digest for closed in commit.closed]
-    return jsontext.digest([taken, answers, *([commit.turn.driver] if commit.turn else [])])
