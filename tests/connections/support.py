@@ -40,7 +40,7 @@ class Service:
     def __init__(self):
         self.calls, self._scripts = [], defaultdict(deque)
         self.in_flight = self.most_in_flight = 0
-        self.delay = 0
+        self.delay, self.default = 0, JSONResponse({})
 
     def app(self, url):
         self.url = url
@@ -64,7 +64,7 @@ class Service:
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         script = self._scripts[scope["path"]]
-        answer = script.popleft() if script else JSONResponse({})
+        answer = script.popleft() if script else self.default
         if isinstance(answer, threading.Event):
             await released(answer)
             answer = JSONResponse({})

@@ -24,7 +24,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from loopplan.base import clock, jsontext, limits, logs
@@ -41,7 +41,7 @@ from loopplan.model.jobs import FENCED, INTERNAL, AttemptRecord, FinishedJob, Jo
 from loopplan.model.messages import Receipt
 from loopplan.model.runs import StepRecord
 from loopplan.services.container import Services
-from loopplan.store import attempts, steps
+from loopplan.store import attempts, steps, traces
 from loopplan.store.changes import SWEEP_SECONDS
 from loopplan.store.database import StoreError
 
@@ -117,10 +117,14 @@ class Attempt:
         self.record = record
         return is_in_commit
 
+    def opened_at(self) -> datetime:
+        """The time in the step's stored record, which a step that was started early does not have."""
+        return self._pending.receipt.at if self._pending and self._pending.receipt else self.step.created_at
+
     async def is_wanted(self) -> bool:
         if self._pending:
             await self._pending.ended.wait()
-        status = await steps.status(self.services.db, self.job.run_id, self.job.step_id)
+        status = await steps.status(self.services.db, self.job.run_id, self.job.step_id, self.job.opening)
         is_unchanged = status == self.step.status
         return bool(status) and self.wanted(
             self.step if is_unchanged else self.step.model_copy(update={"status": status})
@@ -157,7 +161,7 @@ class Attempts:
     def expect(self, step: StepRecord) -> None:
         """Keep a step that has just been stored, so that its first attempt need not read it back."""
         if step.request.kind in EFFECT_TYPES:
-            job = Job(kind=step.request.kind, run_id=step.run_id, step_id=step.step_id)
+            job = Job(kind=step.request.kind, run_id=step.run_id, step_id=step.step_id, opening=step.opening)
             if job not in self._running:
                 self._expected.keep(job, step, 1000 + jsontext.size([step.request, step.input]))
 
@@ -224,14 +228,15 @@ class Attempts:
                     return record.result, False
                 if record.if_interrupted:
                     return JobResult(error=record.if_interrupted), True
-            if not (step := step or await steps.get(self._db, job.run_id, job.step_id)):
+            if not (step := step or await steps.get(self._db, job.run_id, job.step_id)) or step.opening != job.opening:
                 return FENCED, False
             await self._services.fair_share.wait_turn(step.tenant, SMALL_TASK / 2)
             attempt = running.attempt = Attempt(self._services, job, step, pending)
-            with suppress(_Taken):
+            with suppress(_Taken), await traces.attempt(self._db, job, attempt.opened_at) as span:
                 began = time.perf_counter()
                 result = await self._make(attempt, effect)
                 self._report(job, result, time.perf_counter() - began)
+                traces.note_result(span, result)
                 # An attempt that ended before its effect is recorded too, unless another holder has got further.
                 await attempt.mark()
                 return result, True

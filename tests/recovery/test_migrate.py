@@ -1,0 +1,104 @@
+"""Moving a running run to another version keeps what is unchanged open, and loses no answer."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.approvals.support import steps
+from tests.recovery.support import ask, post
+from tests.support.deployment import eventually, ok, refusal
+from tests.support.temporal import send_signal
+
+
+def test_an_unchanged_approval_stays_open_with_its_token_and_deadline(team, deployment):
+    approval = ask(beside={"timeout": "P1D"})
+    run = team.open(steps(post("open"), approval, post("ship", "/wrong")))
+    before = team.item(team.ana, run)
+    team.publish(steps(post("open"), approval, post("ship")))
+    assert refusal(team.migrate(run, by=team.sam)) == (403, "forbidden")
+    assert ok(team.migrate(run, dryRun=True))["reused"] == ["open", "approve"] and team.read(run)["version"] == 1
+    assert ok(team.migrate(run))["outcome"] == "applied" and team.read(run)["version"] == 2
+    assert team.item(team.ana, run) == before and ok(team.migrate(run))["outcome"] == "replayed"
+    send_signal(
+        deployment.services, run, "decide", {"stepId": "approve", "token": before["token"], "decision": "approved"}
+    )
+    team.output(run)
+    assert team.called() == ["/open", "/ship"]
+
+
+def test_a_timer_keeps_its_deadline(team):
+    run = team.start(steps({"id": "pause", "wait": "PT1.5S"}, {"return": {"on": 1}}))
+    eventually(lambda: team.read(run)["waiting"])
+    team.publish(steps({"id": "pause", "wait": "PT1.5S"}, {"return": {"on": 2}}))
+    assert ok(team.migrate(run))["reused"] == ["pause"]
+    assert team.output(run) == {"on": 2} and len(team.of_type(run, "step.started")) == 1
+
+
+def test_a_changed_approval_is_asked_anew_and_loses_its_votes(team):
+    group = {"candidates": {"scope": "finance"}, "quorum": 2}
+    run = team.open(steps(ask(summary="One?", **group)))
+    ok(team.decide(run))
+    team.publish(steps(ask(summary="Two?", **group)))
+    assert ok(team.migrate(run))["redone"] == ["approve"]
+    assert team.item(team.ana, run)["approvedBy"] == []
+    assert refusal(team.decide(run, by=team.ben)) == (409, "step.changed")
+    for by in (team.ana, team.ben):
+        ok(team.decide(run, by=by, revision=2))
+    team.output(run)
+
+
+def test_a_call_in_flight_goes_on_if_unchanged_and_needs_force_if_not(team, hold):
+    team.service.script("/pay", hold)
+    run = team.start(steps(post("pay"), post("ship", "/wrong")))
+    team.service.wait_for(1)
+    team.publish(steps(post("pay", body={"more": 1}), post("ship")))
+    assert refusal(team.migrate(run)) == (409, "run.force_required")
+    team.publish(steps(post("pay"), post("ship")))
+    ok(team.migrate(run, 3))
+    hold.set()
+    team.output(run)
+    assert team.called() == ["/pay", "/ship"]
+
+
+def test_a_step_that_waits_to_retry_is_mended_without_force(team):
+    team.service.script("/wrong", 429)
+    run = team.start(steps(post("ship", "/wrong", retry={"maxAttempts": 2, "backoff": "PT1H"})))
+    eventually(lambda: [step for step in team.read(run)["waiting"] if step["retry"]])
+    team.publish(steps(post("ship")))
+    ok(team.migrate(run))
+    team.output(run)
+    assert team.called() == ["/wrong", "/ship"]
+
+
+def test_a_signal_cannot_forge_a_migration(team, deployment):
+    run = team.open(steps(ask()))
+    team.publish(steps({"return": {}}))
+    forged = {"requestId": "r", "token": "t", "fromVersion": 1, "version": 2, "force": True}
+    send_signal(deployment.services, run, "migrate", forged | {"by": {"type": "member", "id": "admin"}})
+    assert eventually(lambda: team.of_type(run, "signal.refused"))[0]["code"] == "forbidden"
+    assert (team.read(run)["version"], team.inbox(team.ana)) == (1, [run])
+
+
+def test_forty_runs_migrate_while_their_answers_arrive_and_none_is_lost(team):
+    def version(number):
+        return steps(
+            ask(), ask("sign", assignee="ben"), {"return": {"on": number, "said": "{{ steps.approve.comment }}"}}
+        )
+
+    team.publish(version(1))
+    runs = [team.start() for _ in range(40)]
+    eventually(lambda: len(team.inbox(team.ana)) == 40)
+    team.publish(version(2))
+    with ThreadPoolExecutor(16) as pool:
+        moves = [(pool.submit(team.migrate, run), pool.submit(team.decide, run, comment=run)) for run in runs]
+        assert {ok(one.result())["outcome"] for pair in moves for one in pair} == {"applied"}
+        eventually(lambda: len(team.inbox(team.ben)) == 40)
+        list(pool.map(lambda run: ok(team.decide(run, "sign", by=team.ben)), runs))
+    assert [team.output(run) for run in runs] == [{"on": 2, "said": run} for run in runs]
+
+
+def test_the_command_says_what_would_happen_and_then_moves_those_that_can_be(team):
+    paying = [post("pay", **{"if": "input.pay"}), ask()]
+    free, paid = (team.open(steps(*paying, input={"pay": "boolean"}), input={"pay": pay}) for pay in (False, True))
+    team.publish(steps(ask(), input={"pay": "boolean"}))
+    done = team.admin.cli("migrate", "p", "--to", 2)
+    assert done.returncode == 1 and "Moving 1 of 2 runs to version 2" in done.stdout
+    assert (team.read(free)["version"], team.read(paid)["version"]) == (2, 1)
