@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.approvals.support import steps
 from tests.support.deployment import ok
 from tests.support.plans import COUNT, TEXT, approval, edge, message, node, plan, ref, takes
 
@@ -103,11 +104,19 @@ def order(**more):
     return {"apiVersion": "loop.plan/v1", "kind": "PlanVersion", "input": fields, "steps": [ask | {"with": shown}]}
 
 
+def purchase(**config):
+    """An approval with a form. The output is the form as it was decided."""
+    form = {"cents": "integer", "note": "string?"}
+    ask = {"summary": "Pay for a desk?", "form": form, "initial": {"cents": 12950, "note": "In oak"}}
+    ask |= config if "candidates" in config else {"assignee": "ana"} | config
+    return steps({"id": "approve", "requestApproval": ask}, {"return": {"form": "{{ steps.approve.form }}"}})
+
+
 def two_branches():
     """Ana is asked in one branch, after a step that is skipped, and the other waits for a day."""
     asking = [
         {"if": "run.startedBy == 'ana'", "fail": "own_request"},
-        {"requestApproval": {"assignee": "ana", "summary": "May we?"}},
+        {"requestApproval": {"assignee": "ana", "summary": "May we?"}, "on": {"rejected": [{"return": {}}]}},
     ]
     return {
         "apiVersion": "loop.plan/v1",
