@@ -25,6 +25,11 @@ def outcome_label(port: str) -> str:
     return words[:1].upper() + words[1:]
 
 
+def without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
+    """A request has a field for each of its options, and most are not used."""
+    return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
 
@@ -84,6 +89,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "lay_out": values.lay_out,
     "json_size": jsontext.size,
     "brief": brief,
+    "without_blanks": without_blanks,
     "outcome_label": outcome_label,
     "own_fields": without_platform_keys,
     "request_rows": phrasebook.rows,

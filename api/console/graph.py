@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from api.console.graph_layout import LayoutLink, Slot, arrange
 from loopplan.base.lru_cache import LruCache
-from loopplan.language.plan import Plan, Route
+from loopplan.language.plan import UNDO, Plan, Route
 from loopplan.language.steps.end import EndNode
-from loopplan.services.runs.overview import NodeProgress, RunProgress
 from loopplan.services.runs.plans import Published
+from loopplan.services.runs.progress import NodeProgress, RunProgress
 
 NODE_WIDTH = 184
 """The least. Long ids make all the nodes of a drawing wider."""
@@ -39,6 +39,7 @@ class DrawnEdge:
     opens_branch: bool = False
     first_of_body: str | None = None
     """For the way back to a `repeat`: the step with which each pass begins."""
+    is_undo: bool = False
 
     @property
     def whole_path(self) -> str:
@@ -52,7 +53,9 @@ class DrawnEdge:
     def taken(self, progress: RunProgress) -> bool:
         if self.first_of_body:
             loop, first = (progress.nodes.get(name) or NodeProgress() for name in (self.target, self.first_of_body))
-            return first.completed + len(first.open) > loop.completed + len(loop.open)
+            return len(first.steps) > loop.begun
+        if self.is_undo:
+            return self.target in progress.nodes
         source = progress.nodes.get(self.source)
         if source and self.opens_branch:
             # No event names the port by which a branch or a pass begins.
@@ -81,6 +84,8 @@ class Drawing:
     labels: list[Label]
     catch_alls: list[str]
     """Failing ends that take the failure ports of several nodes. Those edges would hide the rest, and are not drawn."""
+    loops: frozenset[str]
+    """The nodes that run their bodies one pass after another."""
 
 
 _drawings = LruCache[str, Drawing](_DRAWINGS_REMEMBERED)
@@ -118,6 +123,7 @@ def draw(plan: Plan) -> Drawing:
         edges=edges + back,
         labels=labels + more,
         catch_alls=[name for name, count in caught.items() if count > 1],
+        loops=frozenset(name for name, node in plan.nodes.items() if node.type in ("loop", "repeat")),
     )
 
 
@@ -177,7 +183,12 @@ def _fails(plan: Plan, route: Route) -> bool:
 
 
 def _is_main(plan: Plan, port: str, route: Route) -> bool:
-    return port not in (*_FAILURES, "rejected") and not _fails(plan, route)
+    return port not in (*_FAILURES, "rejected") and not (_fails(plan, route) or _is_undo(plan, port))
+
+
+def _is_undo(plan: Plan, port: str) -> bool:
+    """In a graph, a condition's port may have any name."""
+    return port == UNDO and plan.steps is not None
 
 
 def _top(row: int) -> float:
@@ -200,7 +211,17 @@ def _forward_edges(
             together[course[0], x].append(port)
             merges_at = course[-1] if course[-1].below else None
             opens = plan.nodes[name].type in _BRANCHING and port not in ("completed", "rejected", "skipped", *_FAILURES)
-            edges.append(DrawnEdge(name, port, route.node, f"M{x:g} {y:g}{_curves(x, y, course)}", merges_at, opens))
+            edges.append(
+                DrawnEdge(
+                    name,
+                    port,
+                    route.node,
+                    f"M{x:g} {y:g}{_curves(x, y, course)}",
+                    merges_at,
+                    opens,
+                    is_undo=_is_undo(plan, port),
+                )
+            )
         for (first, x), ports in together.items():
             is_far = len(together) > 3 or abs(first.x - x) >= NODE_WIDTH
             labels += _labels(ports, first.x if is_far else (x + first.x) / 2, y + (_ROW - NODE_HEIGHT) / 2 + 1)

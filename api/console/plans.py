@@ -12,6 +12,7 @@ from api.console.visits import ROWS, TheForm, TheVisit, Visit, page_router, redi
 from api.dependencies import Cursor
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
+from loopplan.language.comparison import node_changes
 from loopplan.services.runs import plans
 from loopplan.services.runs.plans import Published
 from loopplan.services.runs.start import RunRequest, start_run
@@ -19,6 +20,8 @@ from loopplan.services.runs.start import RunRequest, start_run
 router = page_router()
 _Version = Annotated[int | None, Query(ge=1, lt=2**31)]
 _VERSIONS_LISTED = 8
+_VERSIONS_OFFERED = 100
+_MOST_DIFF_LINES = 3000
 _INPUT = "input"
 
 
@@ -54,6 +57,24 @@ async def start(visit: TheVisit, form: TheForm, name: str, version: _Version = N
     except (ApiError, ValidationError) as error:
         return await _page(visit, published, filled, key, refusal_of(error))
     return redirect(url("runs", run.run_id))
+
+
+@router.get("/plans/{name}/compare")
+async def compare(visit: TheVisit, name: str, old: _Version = None, new: _Version = None) -> Response:
+    services, caller = visit.services, visit.caller
+    after = await plans.read_published(services, caller, name, new)
+    before = await plans.read_published(services, caller, name, old or max(after.record.version - 1, 1))
+    lines = await plans.compare(services, caller, before, after)
+    versions = await plans.list_versions(services, caller, name, None, _VERSIONS_OFFERED)
+    return await visit.page(
+        "compare",
+        old=before.record,
+        new=after.record,
+        changes=node_changes(before.plan, after.plan),
+        lines=lines[:_MOST_DIFF_LINES],
+        is_cut=len(lines) > _MOST_DIFF_LINES,
+        versions=[one.version for one in versions.items],
+    )
 
 
 @router.post("/plans/{name}/retire")

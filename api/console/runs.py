@@ -1,6 +1,7 @@
 """The list of runs, and one run as it goes."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Literal
 
 from fastapi import Query, Response
@@ -8,19 +9,21 @@ from fastapi import Query, Response
 from api.console import graph
 from api.console.names import Someone, names_of
 from api.console.pages import url
-from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, page_router, redirect
+from api.console.visits import LIVE_SECONDS, ROWS, TheVisit, page_router, redirect
 from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.base.settings import Settings
 from loopplan.model.messages import Status
-from loopplan.model.runs import child_run_id
+from loopplan.model.runs import StepRecord, child_run_id
+from loopplan.replay.recount import recounted
 from loopplan.services.access import approver_of, visible_run
 from loopplan.services.recovery import cancel as recovery
-from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
 from loopplan.services.runs.queries import RunFilter
 
 router = page_router()
+_CHILDREN_SECONDS = 3
+"""A run has no event for what happens in its children, so a page that shows them is read again this often."""
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
 
 
@@ -45,7 +48,9 @@ async def list_runs(
 
 
 @router.get("/runs/{id}")
-async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = None, whole: bool = False) -> Response:
+async def show_run(
+    visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = None, whole: bool = False, children: bool = False
+) -> Response:
     services, caller = visit.services, visit.caller
     _, level = await visible_run(services, caller, id)
     if level == "limited":
@@ -54,13 +59,16 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
         names = await names_of(visit, [run.started_by])
         return await visit.page("run_status", run=run, own=own[:ROWS], more=len(own) > ROWS, names=names)
     if seen is not None:
-        await queries.read_events(services, caller, id, seen, 1, LIVE_SECONDS)
-    view = await overview.read_overview(services, caller, id, through)
+        await queries.read_events(services, caller, id, seen, 1, _CHILDREN_SECONDS if children else LIVE_SECONDS)
+    view = await recounted(services, await overview.read_overview(services, caller, id, through))
+    below = await overview.waiting_in_children(services, caller, view)
     published = await plans.read_published(services, caller, view.run.plan, view.run.version)
     return await visit.page(
         "run",
         view=view,
-        names=await names_of(visit, _people_in(view)),
+        below=below,
+        failures=await overview.first_failures(services, caller, view),
+        names=await names_of(visit, _people_in(view, below)),
         approver=await approver_of(services, caller),
         plan=published.plan,
         drawing=await graph.drawing_of(published),
@@ -71,9 +79,9 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
     )
 
 
-def _people_in(view: overview.Overview) -> Iterator[Someone | None]:
+def _people_in(view: overview.Overview, below: dict[str, list[StepRecord]]) -> Iterator[Someone | None]:
     yield view.run.started_by
-    for step in view.waiting:
+    for step in chain(view.waiting, *below.values()):
         yield from step.undecided
     for event in view.timeline:
         yield from (event.actor, event.to, event.on_behalf_of, event.credential.issued_by if event.credential else None)
@@ -88,12 +96,3 @@ async def cancel(visit: TheVisit, id: str) -> Response:
         if refusal.code != "run.finished":
             raise
     return redirect(url("runs", id))
-
-
-@router.post("/runs/{id}/rerun")
-async def rerun(visit: TheVisit, form: TheForm, id: str) -> Response:
-    try:
-        run = await recovery.rerun(visit.services, visit.caller, id, RerunRequest(force="force" in form))
-    except ApiError as refusal:
-        return await visit.ask_to_force(refusal, url("runs", id))
-    return redirect(url("runs", run.run_id))

@@ -11,12 +11,29 @@ from api.console import (
     members,
     pages,
     plans,
+    recovery,
     runs,
     scopes,
     sign_in,
     state,
+    steps,
 )
 
 router = APIRouter()
-for module in (pages, sign_in, inbox, runs, plans, chat, state, connections, dashboard, members, scopes, credentials):
+for module in (
+    pages,
+    sign_in,
+    inbox,
+    runs,
+    steps,
+    recovery,
+    plans,
+    chat,
+    state,
+    connections,
+    dashboard,
+    members,
+    scopes,
+    credentials,
+):
     router.include_router(module.router)

@@ -13,14 +13,18 @@ from loopplan_client.errors import LoopplanError
 from loopplan_client.models import (
     AnswerOutcome,
     ClaimedItem,
+    Continued,
     InboxItem,
     Lease,
+    Migrated,
     Run,
     RunEvent,
     RunStatus,
+    RunStep,
     RunSummary,
     StateEntry,
     StateEvent,
+    StepStatus,
     WriteReceipt,
 )
 from loopplan_client.paths import entry_path, run_path, step_path
@@ -111,6 +115,28 @@ class Client:
         """Start a failed or cancelled run afresh, and return the new run's id."""
         body = {"force": force, "version": version}
         return str(self.transport.call("POST", f"{run_path(run_id)}/rerun", body)["runId"])
+
+    def steps(self, run_id: str, *, status: StepStatus | None = None, node_id: str | None = None) -> Iterator[RunStep]:
+        """Each step that waited, had an effect or failed, in the order in which they began."""
+        return map(
+            RunStep.model_validate, self.transport.items(f"{run_path(run_id)}/steps", status=status, nodeId=node_id)
+        )
+
+    def resume(
+        self, run_id: str, *, version: int | None = None, dry_run: bool = False, force: bool = False
+    ) -> Continued:
+        """Continue a failed or cancelled run under the same id, and repeat nothing that it had completed."""
+        body = {"version": version, "dryRun": dry_run, "force": force}
+        return Continued.model_validate(
+            self.transport.call("POST", f"{run_path(run_id)}/resume", body, idempotent=dry_run)
+        )
+
+    def migrate(self, run_id: str, version: int, *, dry_run: bool = False, force: bool = False) -> Migrated:
+        """As an admin: move a running run to another version of its plan."""
+        body = {"version": version, "dryRun": dry_run, "force": force}
+        return Migrated.model_validate(
+            self.transport.call("POST", f"{run_path(run_id)}/migrate", body, idempotent=dry_run)
+        )
 
     def list_events(self, run_id: str) -> Iterator[RunEvent]:
         """The run's events so far."""

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 JsonObject = dict[str, Any]
 RunStatus = Literal["running", "undoing", "succeeded", "failed", "cancelled"]
+StepStatus = Literal["waiting", "completed", "failed", "fenced"]
 AnswerOutcome = Literal["applied", "replayed", "pending"]
 """`pending` means that the answer is stored, and that the run has not processed it yet."""
 
@@ -38,6 +39,7 @@ class Cause(Resource):
 
 class RunError(Failure):
     cause: Cause | None = None
+    not_undone: list[Cause] = []
 
 
 class RunReply(Resource):
@@ -90,6 +92,49 @@ class Run(RunSummary):
     state: JsonObject
     output: JsonObject | None
     waiting: list[WaitingStep]
+
+
+class Attempt(Resource):
+    kind: str
+    number: int
+    opening: int
+    started_at: datetime
+    ended_at: datetime | None = None
+    error: Failure | None = None
+
+
+class RunStep(Resource):
+    step_id: str
+    node_id: str
+    kind: str
+    status: StepStatus
+    port: str | None = None
+    item: Any = None
+    input: JsonObject
+    request: JsonObject | None = None
+    output: JsonObject | None = None
+    error: Failure | None = None
+    attempts: int
+    attempt_log: list[Attempt]
+    revision: int
+    undone: bool
+    child_run_id: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+class Continued(Resource):
+    """The ids of the steps that are kept and of those that are done anew, as far as that can be known beforehand."""
+
+    run_id: str
+    status: RunStatus
+    reused: list[str]
+    redone: list[str]
+
+
+class Migrated(Continued):
+    outcome: AnswerOutcome | None = None
+    """None for a dry run."""
 
 
 class RunEvent(Resource):

@@ -2,7 +2,7 @@
 
 from pydantic.alias_generators import to_camel
 
-from loopplan.language.plan import Plan
+from loopplan.language.plan import UNDO, Plan
 from loopplan.language.steps.base import Node
 from loopplan.language.steps.end import EndNode
 
@@ -27,7 +27,7 @@ def flowchart(plan: Plan) -> str:
     for source, routes in plan.routes.items():
         for port, route in routes.items():
             label = port if route.port == "in" else f"{port} → {route.port}"
-            arrow = "-.->" if port == "failed" else "-->"
+            arrow = "-.->" if port in ("failed", UNDO) else "-->"
             lines.append(f'  {names[source]} {arrow}|"{label}"| {names[route.node]}')
     return "\n".join(lines)
 

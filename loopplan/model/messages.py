@@ -232,6 +232,8 @@ class Event(Model):
     code: str | None = None
     message: str | None = None
     attempt: int | None = None
+    items: int | None = Field(None, exclude_if=lambda items: items is None)
+    """How many items a fan-out has, as it starts."""
 
 
 class StepOpened(Model):

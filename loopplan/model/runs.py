@@ -210,6 +210,10 @@ class StepRecord(Model):
     def workflow_id(self) -> str:
         return workflow_id(self.run_id, self.undo_execution)
 
+    @property
+    def child_run_id(self) -> str | None:
+        return self.actor.id if self.actor and self.actor.type == "run" else None
+
     def has_asked(self, actor: Actor) -> bool:
         """Whether this actor is, or ever was, asked to answer the step, or has answered it as a delegate."""
         held = actor.type == "member" and any(seat.holder == actor.id for seat in self.seats)

@@ -1,5 +1,6 @@
 """Runs a plan against the records of a run, and opens nothing. `workflows/kernel/replay.py` explains the rules."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from loopplan.base import clock
@@ -87,7 +88,12 @@ def require_records(run: RunRecord) -> None:
 
 
 async def dry_run(
-    services: Services, run: RunRecord, past: dict[str, PastStep] | None = None, *, as_it_was: bool = False
+    services: Services,
+    run: RunRecord,
+    past: dict[str, PastStep] | None = None,
+    *,
+    as_it_was: bool = False,
+    on_events: Callable[[list[Event]], None] | None = None,
 ) -> DryRun:
     """With `as_it_was`, failures are replayed too, so that the run goes exactly where it went, and undos are logged."""
     compiled = (await services.plans.get(run.tenant, run.plan, run.version)).record.compiled
@@ -105,6 +111,8 @@ async def dry_run(
         kernel.advance()
         batch = kernel.state.batch
         dry.reused += (event.step_id for event in batch.events if event.type == "step.reused" and event.step_id)
+        if on_events:
+            on_events(batch.events)
         if kernel.state.ending or not (batch.sought or kernel.state.agenda or replay.results):
             return dry
         recorded = {step_id: past[step_id].result_for(sought) for step_id, sought in batch.sought.items()}

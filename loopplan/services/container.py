@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from loopplan.services.directory.keys import Callers
     from loopplan.services.runs.attempts import Attempts
     from loopplan.services.runs.journal import Journal
-    from loopplan.services.runs.overview import RunProgress
     from loopplan.services.runs.plans import PlanCache
+    from loopplan.services.runs.progress import RunProgress
     from loopplan.services.runs.start import Backpressure
     from loopplan.services.state.matcher import Matcher, Snapshots
     from loopplan.services.state.outbox import WakeOutbox

@@ -60,7 +60,7 @@ def _build(services: Services) -> None:
     services.journal = Journal(services)
     services.attempts = Attempts(services)
     services.backpressure = Backpressure(services.db, services.fair_share)
-    services.run_progress = LruCache(64)
+    services.run_progress = LruCache(300_000)
 
     services.matcher = Matcher(services)
     services.snapshots = Snapshots(services)

@@ -1,5 +1,6 @@
 """A run's steps in the order in which they began, from their records and from the messages that have none."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import Literal
 from loopplan.base import limits
 from loopplan.base.shapes import Model, Page
 from loopplan.model.jobs import AttemptRecord, JobResult
-from loopplan.model.runs import StepRecord
+from loopplan.model.runs import StepRecord, message_id, step_digest
 from loopplan.store import attempts, past_steps, steps
 from loopplan.store.database import Database, Document
 
@@ -30,6 +31,9 @@ class EndedAttempt(AttemptRecord):
 class StepFilter(Model):
     status: StepStatus | None = None
     node_id: str | None = None
+    step_id: str | None = None
+    within: str | None = None
+    """The id of a loop or a fan-out: its own steps, and those of its passes or items."""
 
 
 async def page(
@@ -38,6 +42,10 @@ async def page(
     """A page ends early once it is large. A step that has been done anew is listed once, as it is now."""
     common: Document = {"runId": run_id} | ({"nodeId": only.node_id} if only.node_id else {})
     common |= {"order": {"$gt": cursor}} if cursor else {}
+    if only.step_id:
+        common["_id"] = {"$in": [name(run_id, only.step_id) for name in (step_digest, steps.failure_id, message_id)]}
+    if only.within:
+        common["stepId"] = {"$regex": rf"(^|\.){re.escape(only.within)}(\.|$)"}
     documents, size, has_more = list[Document](), 0, False
     query = common | _WITH_STATUS[only.status] | {"replaced": None}
     async with db["steps"].find(query, {"words": 0}, sort=[("order", 1)], batch_size=min(limit + 1, 101)) as found:

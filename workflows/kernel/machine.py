@@ -267,19 +267,19 @@ class Machine:
     def excuse(self, frame: Frame) -> None:
         self.state.batch.blamed |= dict.fromkeys(frame.blamed, False)
 
-    def open_frame(self, step: Step) -> Frame:
-        self._open(step)
+    def open_frame(self, step: Step, items: int | None = None) -> Frame:
+        self._open(step, items if self.engine.keeps_records else None)
         frame = self.state.frames[step.id] = Frame(step)
         return frame
 
-    def _open(self, step: Step) -> None:
+    def _open(self, step: Step, items: int | None = None) -> None:
         if len(self.state.waiting) + len(self.state.frames) >= limits.OPEN_STEPS and self.engine.bounds_work:
             message = f"the run would have more than the limit of {limits.OPEN_STEPS:,} steps open at once"
             raise RunFailed("limit.open_steps", f"{message}; lower a fan-out's maxConcurrency")
         self.hold(self.size_of(step.input), step)
         if step.place.frame:
             self.state.frames[step.place.frame].members[step.id] = None
-        self.record("step.started", step)
+        self.record("step.started", step, items=items)
 
     def spawn(self, frame: Frame) -> None:
         if not frame.spawning:

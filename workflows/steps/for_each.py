@@ -14,7 +14,7 @@ from workflows.steps import fan_out
 
 def enter(machine: Machine, step: Step, node: ForEachNode) -> None:
     items = fan_out.items_of(machine, step, node.for_each.items)
-    frame = machine.open_frame(step)
+    frame = machine.open_frame(step, len(items))
     frame.items, frame.at_once = items, node.for_each.max_concurrency
     if node.for_each.items.ref is None:
         machine.hold(machine.size_of(items), step)

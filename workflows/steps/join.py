@@ -11,7 +11,7 @@ from workflows.kernel.state import Frame, Step
 
 
 def fork(machine: Machine, step: Step, items: list[Any], at_once: int) -> None:
-    frame = machine.open_frame(step)
+    frame = machine.open_frame(step, len(items) if machine.plan.nodes[step.node].type == "fan_out" else None)
     frame.items, frame.at_once = items, at_once
     node = machine.plan.nodes[machine.plan.nodes[step.node].closing_join() or ""]
     assert isinstance(node, JoinNode)

@@ -53,20 +53,38 @@ const stateOf = (region) => region.dataset.region || region.outerHTML;
 const regionsOf = (page) => [...page.querySelectorAll("[data-region]")].map((region) => [region.id, stateOf(region)]);
 let served = new Map(regionsOf(document));
 
+// New events come in at the top. Someone who has scrolled down keeps their line in its place, while it is listed.
+function holdTimeline(region) {
+  const list = () => region.querySelector(".timeline");
+  const scrolled = list()?.scrollTop;
+  if (!scrolled) return () => {};
+  const placeOf = (line) => line.getBoundingClientRect().top - list().getBoundingClientRect().top;
+  const line = [...list().children].find((one) => placeOf(one) >= 0) ?? list().lastElementChild;
+  const place = placeOf(line);
+  return () => {
+    const same = list().querySelector(`[data-seq="${line.dataset.seq}"]`);
+    list().scrollTo(0, same ? placeOf(same) - place : scrolled);
+  };
+}
+
 function swapRegions(page) {
   for (const fresh of page.querySelectorAll("[data-region]")) {
     const old = document.getElementById(fresh.id);
     if (!old || served.get(fresh.id) === stateOf(fresh)) continue;
     served.set(fresh.id, stateOf(fresh));
     const focused = old.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    const scrolled = old.querySelector(".timeline")?.scrollTop;
+    const restoreScroll = holdTimeline(old);
     // The element itself stays, so that a screen reader hears of the change.
     old.toggleAttribute("hidden", fresh.hasAttribute("hidden"));
     old.replaceChildren(...fresh.childNodes);
     if (focused) old.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
-    if (scrolled) old.querySelector(".timeline")?.scrollTo(0, scrolled);
+    restoreScroll();
     if ("announce" in old.dataset) scrollTo(0, 0);
-    if (old.id === "graph") showWhereTheRunIs(old.parentElement, false);
+    if (old.id === "graph") {
+      // A migration brings a drawing of another size.
+      for (const name of ["class", "width", "height", "viewBox"]) old.setAttribute(name, fresh.getAttribute(name));
+      showWhereTheRunIs(old.parentElement, false);
+    }
   }
   main.dataset.live = page.querySelector("main").dataset.live;
   main.dataset.pause = page.querySelector("main").dataset.pause;
@@ -147,6 +165,8 @@ function begin() {
 // Reloading a refused form would send it again, and be refused again, so a reload opens the form's own page.
 const formPage = document.querySelector("[data-reload]");
 if (formPage) history.replaceState(null, "", formPage.href);
+// A preview must be of the version that is chosen above it.
+document.addEventListener("change", ({ target }) => target.matches("[data-submits] select") && target.form.requestSubmit());
 setInterval(showTimes, 30_000);
 document.addEventListener("visibilitychange", () => follow(0));
 begin();

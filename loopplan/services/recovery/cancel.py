@@ -8,7 +8,7 @@ from loopplan.base.errors import ApiError, forbidden
 from loopplan.base.shapes import StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.messages import Event, RunError, RunResult
-from loopplan.model.runs import RunRecord
+from loopplan.model.runs import RunHead, RunRecord
 from loopplan.services.access import access_of, duplicate, visible_run
 from loopplan.services.container import Services
 from loopplan.services.runs.queries import RunView, read_run
@@ -41,7 +41,10 @@ async def cancel(services: Services, caller: Caller, run_id: str) -> RunView:
     return await read_run(services, caller, run_id)
 
 
-async def rerun(services: Services, caller: Caller, run_id: str, request: RerunRequest) -> RunRecord:
+async def check_rerun(
+    services: Services, caller: Caller, run_id: str, request: RerunRequest
+) -> tuple[RunRecord, RunHead]:
+    """Raises if the run may not be run again. Gives the run, and the first attempt at the same thing."""
     await own_run(services, caller, run_id)
     run = await runs.get(services.db, run_id)
     if not run or run.status not in ("failed", "cancelled"):
@@ -57,6 +60,11 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
             "look first, then rerun with `force`"
         )
         raise ApiError(409, "run.force_required", message)
+    return run, min(attempts, key=lambda other: other.started_at)
+
+
+async def rerun(services: Services, caller: Caller, run_id: str, request: RerunRequest) -> RunRecord:
+    run, first = await check_rerun(services, caller, run_id, request)
     origin = Origin(
         run.tenant,
         # The starter stays the same, or a rerun by an admin would let a requester approve their own request.
@@ -66,7 +74,7 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
         trigger_depth=run.trigger_depth,
         reply_to=run.reply_to,
         rerun_of=run_id,
-        first_attempt=min(attempts, key=lambda other: other.started_at).run_id,
+        first_attempt=first.run_id,
     )
     again = RunRequest(plan=run.plan, version=request.version, input=run.input, key=run.key)
     new = await start(services, origin, again, replacement.rerun_guard(services))

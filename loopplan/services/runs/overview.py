@@ -1,83 +1,30 @@
 """A run, a step and an inbox as a person looks at them. The work is bounded, however large the run."""
 
 import asyncio
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import defaultdict
+from dataclasses import dataclass
 
 from loopplan.base.errors import not_found
 from loopplan.model.access import Caller
 from loopplan.model.runs import RunListing, RunRecord, StepRecord, StoredEvent
 from loopplan.services.access import access_of, approver_of, visible_run
 from loopplan.services.container import Services
-from loopplan.services.runs import inbox, queries
+from loopplan.services.runs import inbox, queries, step_views
+from loopplan.services.runs.progress import RunProgress
+from loopplan.services.runs.step_views import StepView
 from loopplan.store import events, runs, steps
+from loopplan.store.step_lists import StepFilter
 from loopplan.store.steps import InboxFilter
-
-NodeState = Literal["waiting", "failed", "rejected", "fenced", "completed", "skipped"]
-
-
-@dataclass(slots=True)
-class NodeProgress:
-    """All the steps of one node."""
-
-    open: set[str] = field(default_factory=set)
-    completed: int = 0
-    ports: set[str] = field(default_factory=set)
-    last_port: str | None = None
-
-    @property
-    def state(self) -> NodeState:
-        if self.open:
-            return "waiting"
-        if "failed" in self.ports:
-            return "failed"
-        if self.last_port == "rejected":
-            return "rejected"
-        if not self.completed:
-            return "skipped" if "skipped" in self.ports else "fenced"
-        return "completed"
-
-
-@dataclass(slots=True)
-class RunProgress:
-    seq: int = 0
-    """The last event that has been counted."""
-    nodes: dict[str, NodeProgress] = field(default_factory=dict)
-
-    def count(self, events: Iterable[StoredEvent]) -> None:
-        """Events that have been counted before are passed over."""
-        for event in events:
-            if event.seq == self.seq + 1:
-                self.seq = event.seq
-                self._count(event)
-
-    def _count(self, event: StoredEvent) -> None:
-        if event.type in ("run.cancelled", "run.failed"):
-            # A run that is closed from outside has no event for the loops and forks that were open.
-            for node in self.nodes.values():
-                node.open.clear()
-        if event.type == "step.skipped" and event.node_id:
-            self.nodes.setdefault(event.node_id, NodeProgress()).ports.add("skipped")
-        if not (event.node_id and event.step_id and event.type in ("step.started", "step.completed", "step.fenced")):
-            return
-        node = self.nodes.get(event.node_id) or self.nodes.setdefault(event.node_id, NodeProgress())
-        if event.type == "step.started":
-            node.open.add(event.step_id)
-            return
-        node.open.discard(event.step_id)
-        if event.type == "step.completed":
-            node.completed += 1
-            node.last_port = event.port
-            if event.port:
-                node.ports.add(event.port)
-
 
 EVENTS_PER_LOOK = 10_000
 """How far one look brings a run's progress forward."""
 TIMELINE_EVENTS = 50
 INBOX_COUNTED = 100
 _WAITING_SHOWN = 10
+_FAILURES_SHOWN = 5
+_WAITING_SHOWN_OF_A_CHILD = 3
+_CHILDREN_LOOKED_INTO = 30
+_LEAST_PROGRESS_SIZE = 2000
 
 
 @dataclass(frozen=True)
@@ -122,11 +69,43 @@ async def read_overview(services: Services, caller: Caller, run_id: str, through
 
 async def _progress(services: Services, run_id: str, count: int) -> RunProgress:
     """Events never change, so each look goes on from where the one before stopped."""
-    recent = services.run_progress
-    progress = recent.keep(run_id, recent.get(run_id) or RunProgress())
+    progress = keep_progress(services, run_id, services.run_progress.get(run_id) or RunProgress())
     if progress.seq < count:
         progress.count(await events.after(services.db, run_id, progress.seq, EVENTS_PER_LOOK))
     return progress
+
+
+def keep_progress(services: Services, run_id: str, progress: RunProgress) -> RunProgress:
+    return services.run_progress.keep(run_id, progress, _LEAST_PROGRESS_SIZE + progress.size)
+
+
+async def first_failures(services: Services, caller: Caller, view: Overview) -> list[StepView]:
+    if not any(node.counts["failed"] for node in view.progress.nodes.values()):
+        return []
+    failed = StepFilter(status="failed")
+    return (await step_views.list_steps(services, caller, view.run.run_id, failed, None, _FAILURES_SHOWN)).items
+
+
+async def waiting_in_children(services: Services, caller: Caller, view: Overview) -> dict[str, list[StepRecord]]:
+    """By the id of a step that has called a plan: the first steps that wait in that run, or in the runs below it."""
+    found: dict[str, list[StepRecord]] = defaultdict(list)
+    access = await access_of(services, caller)
+    level, room = [(step.step_id, step) for step in view.waiting], _CHILDREN_LOOKED_INTO
+
+    async def waiting_in(run_id: str) -> list[StepRecord]:
+        child = await runs.get(services.db, run_id)
+        if not child or access.runs.level(child) != "full":
+            return []
+        return await steps.first_waiting(services.db, run_id, _WAITING_SHOWN_OF_A_CHILD)
+
+    while calls := [(top, child) for top, step in level if (child := step.child_run_id)][:room]:
+        room -= len(calls)
+        below = await asyncio.gather(*(waiting_in(child) for _, child in calls))
+        level = [(top, step) for (top, _), some in zip(calls, below, strict=True) for step in some]
+        for top, step in level:
+            if not step.child_run_id and len(found[top]) < _WAITING_SHOWN_OF_A_CHILD:
+                found[top].append(step)
+    return dict(found)
 
 
 async def read_approval(

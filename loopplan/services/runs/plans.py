@@ -8,6 +8,7 @@ from loopplan.base import limits
 from loopplan.base.errors import ApiError, not_found
 from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Model, Page
+from loopplan.language.comparison import DiffLine, diff
 from loopplan.language.compiler import Compiled, compile_plan, warn_of_unknown_names
 from loopplan.language.diagnostics import Diagnostic
 from loopplan.language.document import Audience, Starters
@@ -157,6 +158,16 @@ async def list_versions(
 ) -> Page[VersionSummary]:
     await read_published(services, caller, name)
     return await plans.versions(services.db, caller.tenant, name, cursor, limit)
+
+
+async def compare(services: Services, caller: Caller, old: Published, new: Published) -> list[DiffLine]:
+    """On the tenant's one thread, as compiling is."""
+
+    async def in_turn() -> list[DiffLine]:
+        async with services.compiler_locks.take([caller.tenant]):
+            return await asyncio.to_thread(diff, old.record.source, new.record.source)
+
+    return await asyncio.shield(in_turn())
 
 
 async def _compile(services: Services, tenant: str, source: bytes) -> Compiled:

@@ -80,7 +80,7 @@ def _view(step: StepRecord, attempts: list[EndedAttempt]) -> StepView:
         error=step.error or step.withdrawal or (step.retry.error if step.retry else None),
         attempts=len(calls or attempts),
         attempt_log=list(map(_attempt_view, attempts)),
-        child_run_id=step.actor.id if step.actor and step.actor.type == "run" else None,
+        child_run_id=step.child_run_id,
         started_at=step.created_at,
         ended_at=step.closed_at,
     )
