@@ -171,6 +171,7 @@ class Site:
         self.time(f"GET {SESSIONS}/{{id}}/result", submitting.id)
         ok(self.team.admin.get(f"{submitting.path}/result?wait=30"))
         for route in (
+            "GET /api/usage",
             "GET /api/agent-runtime/metrics",
             "GET /api/agent-runtime/history",
             "POST /api/agent-runtime/metrics/reset",

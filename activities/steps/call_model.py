@@ -1,5 +1,7 @@
 """`call_model`. A call that may have been billed is never repeated."""
 
+from contextlib import ExitStack
+
 from loopplan.agents import prompts
 from loopplan.agents.calls import UnbilledError
 from loopplan.agents.envelope import find_object, read_fields, read_text
@@ -12,9 +14,11 @@ from loopplan.language.steps.base import policy_or_default
 from loopplan.language.steps.call_model import ModelRequest
 from loopplan.model.agents import Budget
 from loopplan.model.jobs import JobResult
+from loopplan.model.usage import Spender
 from loopplan.services.facades.at_most_once import INTERRUPTED, LONGEST_WAIT_SECONDS
 from loopplan.services.facades.tasks import call_key, job_result
 from loopplan.services.runs.attempts import Attempt
+from loopplan.services.usage.meter import UsageMeter
 from loopplan.store import agent_runs
 from loopplan.store.leases import Claim
 
@@ -30,11 +34,16 @@ async def perform(attempt: Attempt, request: ModelRequest) -> JobResult:
     lease = await services.slots.wait_for(Claim(step.tenant, None, "", background=True, run_id=step.run_id))
     if isinstance(lease, RetryAfter):
         return job_result(lease)
-    record = services.metrics.recorder(step.tenant)
+    record, slot = services.metrics.recorder(step.tenant), ExitStack()
+    slot.callback(services.slots.release, lease)
     try:
         model = await services.models.get(request.model)
+        spender = Spender(step.tenant, None, step.plan, step.run_id, step.step_id)
+        meter = UsageMeter(services, model, spender, free_slot=slot.close)
+        # Before the mark, so that a call which a budget refuses can never be taken for one that was billed.
+        await meter.admit()
         await attempt.begin(if_interrupted=INTERRUPTED)
-        await AgentRuntime(model, record).run(run)
+        await AgentRuntime(model, record, meter).run(run)
     except UnbilledError as error:
         has_more = attempt.job.attempt < policy_or_default(request.retry).max_attempts
         if not (retryable := has_more and error.asked_seconds <= LONGEST_WAIT_SECONDS):
@@ -43,7 +52,7 @@ async def perform(attempt: Attempt, request: ModelRequest) -> JobResult:
     except ApiError as error:
         return JobResult(error=Failure.of(error))
     finally:
-        services.slots.release(lease)
+        slot.close()
     return JobResult(output=run.output)
 
 

@@ -38,6 +38,8 @@ async def _ask_facade(attempt: Attempt, request: AgentRequest | CallbackRequest)
         data_fields=request.output,
         structured=isinstance(request, CallbackRequest) or bool(request.output),
         run_id=step.run_id,
+        plan=step.plan,
+        step_id=step.step_id,
         retry=policy_or_default(request.retry if isinstance(request, AgentRequest) else None),
         may_act=lambda: runs.hand_out(services.db, step.run_id),
     )

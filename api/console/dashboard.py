@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from datetime import timedelta
+from typing import Annotated, Literal, Self, get_args
 
 from fastapi import Query, Response
 
 from api.console.visits import TheVisit, Visit, page_router, redirect
 from loopplan.base import limits
+from loopplan.model.usage import Dimension
 from loopplan.services.admin import runtime_metrics
 from loopplan.services.admin.runtime_metrics import BenchmarkResult, BenchmarkSize
+from loopplan.services.usage import reports
 from loopplan.store.metrics import HISTORY_MINUTES
 
 
@@ -63,17 +66,18 @@ def _round_up(peak: float) -> float:
 router = page_router()
 PAGE = "/dashboard/agent-runtime"
 _Minutes = Annotated[int, Query(ge=1, le=HISTORY_MINUTES)]
+_Days = Annotated[int, Query(ge=1, le=30)]
 
 
 @router.get(PAGE)
-async def show_dashboard(visit: TheVisit, minutes: _Minutes = 60) -> Response:
-    return await _page(visit, minutes, None)
+async def show_dashboard(visit: TheVisit, minutes: _Minutes = 60, days: _Days = 7) -> Response:
+    return await _page(visit, minutes, days, None)
 
 
 @router.post(PAGE)
-async def run_benchmark(visit: TheVisit, minutes: _Minutes = 60) -> Response:
+async def run_benchmark(visit: TheVisit, minutes: _Minutes = 60, days: _Days = 7) -> Response:
     return await _page(
-        visit, minutes, await runtime_metrics.run_benchmark(visit.services, visit.caller, BenchmarkSize())
+        visit, minutes, days, await runtime_metrics.run_benchmark(visit.services, visit.caller, BenchmarkSize())
     )
 
 
@@ -83,7 +87,7 @@ async def reset(visit: TheVisit) -> Response:
     return redirect(PAGE)
 
 
-async def _page(visit: Visit, minutes: int, timed: BenchmarkResult | None) -> Response:
+async def _page(visit: Visit, minutes: int, days: int, timed: BenchmarkResult | None) -> Response:
     now = await runtime_metrics.metrics(visit.services, visit.caller)
     history = (await runtime_metrics.history(visit.services, visit.caller, minutes)).items
     # A minute with no run has no latency, and one with no process has no memory: those are gaps, not zeros.
@@ -97,4 +101,8 @@ async def _page(visit: Visit, minutes: int, timed: BenchmarkResult | None) -> Re
         "lag": Chart.of_lines([s.event_loop_lag_ms if s else None for s in alive]),
     }
     span = history[0].at, history[-1].at
-    return await visit.page("dashboard", now=now, charts=charts, span=span, minutes=minutes, timed=timed)
+    since = now.at.date() - timedelta(days=days - 1)
+    spent = {by: (await reports.report(visit.services, visit.caller, by, since)).items for by in get_args(Dimension)}
+    return await visit.page(
+        "dashboard", now=now, charts=charts, span=span, minutes=minutes, timed=timed, days=days, spent=spent
+    )

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 
 from api.console import values
 from loopplan.base import jsontext
+from loopplan.base.money import dollars
 from loopplan.language.times import parse_until
 from loopplan.model.agents import without_platform_keys
 from loopplan.services.dialogue import phrasebook
@@ -85,6 +86,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "number": number,
     "readable_number": values.readable_number,
     "short_number": short_number,
+    "dollars": dollars,
     "duration": duration,
     "due": due,
 }

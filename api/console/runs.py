@@ -17,8 +17,10 @@ from loopplan.services.recovery import cancel as recovery
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
 from loopplan.services.runs.queries import RunFilter
+from loopplan.services.usage import reports
 
 router = page_router()
+_CALLS_SHOWN = 10
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
 
 
@@ -54,8 +56,11 @@ async def show_run(visit: TheVisit, id: str, seen: _Seq = None, through: _Seq = 
         await queries.read_events(services, caller, id, seen, 1, LIVE_SECONDS)
     view = await overview.read_overview(services, caller, id, through)
     published = await plans.read_published(services, caller, view.run.plan, view.run.version)
+    used, calls = await reports.of_run(services, caller, id, _CALLS_SHOWN)
     return await visit.page(
         "run",
+        used=used,
+        calls=calls,
         view=view,
         plan=published.plan,
         drawing=await graph.drawing_of(published),

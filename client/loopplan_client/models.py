@@ -85,11 +85,21 @@ class RunSummary(Resource):
     """You were only asked to decide in the run, so all but its status and your own steps is left out."""
 
 
+class Usage(Resource):
+    calls: int
+    prompt_tokens: int
+    completion_tokens: int
+    cost_usd: float | None
+    """None if any of the calls went to a model whose price is unknown."""
+
+
 class Run(RunSummary):
     input: JsonObject
     state: JsonObject
     output: JsonObject | None
     waiting: list[WaitingStep]
+    usage: Usage | None = None
+    """Of its model calls and those of its children. None if the run is `limited`."""
 
 
 class RunEvent(Resource):

@@ -4,6 +4,7 @@ import math
 import re
 import secrets
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -65,6 +66,21 @@ class ToolCall:
         return {"id": self.id, "type": "function", "function": function, **self.signatures}
 
 
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    prompt: int = 0
+    completion: int = 0
+    """Reasoning included."""
+    cache_read: int = 0
+    cache_written: int = 0
+    """These two are parts of the prompt, which providers charge at other rates."""
+    estimated: bool = False
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.completion
+
+
 @dataclass(slots=True)
 class Reply:
     """Filled in as it arrives, so that a call which is cut off can still be counted."""
@@ -79,15 +95,16 @@ class Reply:
     truncated: bool = False
     billable: bool = False
     """The provider has the request and has not refused it."""
-    reported_tokens: int = 0
+    reported: Tokens = Tokens()
     last_heard: float | None = None
     """When the latest piece arrived, by `time.monotonic`."""
 
-    def tokens(self, call: ModelCall) -> int:
-        if self.reported_tokens or not self.billable:
-            return self.reported_tokens
+    def tokens(self, call: ModelCall) -> Tokens:
+        if self.reported.total or not self.billable:
+            return self.reported
         prompt = jsontext.dumps([call.messages, call.tools])
-        return estimate_tokens(prompt, self.text + self.reasoning + "".join(c.arguments for c in self.tool_calls))
+        said = self.text + self.reasoning + "".join(c.arguments for c in self.tool_calls)
+        return Tokens(estimate_tokens(prompt), estimate_tokens(said) if said else 0, estimated=True)
 
     def make_ids_unique(self, earlier: Sequence[Message]) -> None:
         """Some servers leave the ids of tool calls out or repeat them, and then refuse to be sent the same."""
@@ -114,6 +131,19 @@ class ChatModel(Protocol):
 
     async def answer(self, call: ModelCall, reply: Reply, on_text: Callable[[str], None] | None) -> None:
         """Fill in the reply, streaming it if `on_text` is given. Raises ApiError."""
+
+
+class CallMeter(Protocol):
+    """Admits and records the model calls of one run."""
+
+    async def admit(self) -> None:
+        """Raises ApiError if the next call must not be made."""
+
+    def recording(self, call: ModelCall, reply: Reply, seconds_left: float) -> AbstractContextManager[None]:
+        """The call is made inside this block."""
+
+    async def finish(self) -> None:
+        """The run has made its last call."""
 
 
 def text_of(content: Any, kind: Literal["text", "thinking"]) -> str:

@@ -13,6 +13,7 @@ from loopplan.agents import messages, output_formats, provider_errors, replies
 from loopplan.agents.calls import ModelCall, Reply
 from loopplan.agents.exchange import Exchange, TooLarge, observed
 from loopplan.agents.messages import ReasoningRule
+from loopplan.agents.prices import Prices
 from loopplan.agents.replies import ReplyBuilder, StreamFilter
 from loopplan.agents.settings import ModelEntry
 from loopplan.base.errors import ApiError
@@ -49,8 +50,9 @@ class _Dialect:
 class Provider:
     def __init__(self, litellm: Any, name: str, entry: ModelEntry) -> None:
         self._litellm = litellm
-        self._name = name
+        self.name = name
         self._entry = entry
+        self.prices = Prices(litellm, entry)
         self.takes_tools = entry.tools
         self.enforces_schema = entry.json_schema
         required = _REQUIRES_REASONING.search(f"{entry.model} {entry.api_base}")
@@ -97,10 +99,10 @@ class Provider:
         if reply.tool_calls or reply.truncated:
             return
         if call.tools and _UNPARSED_TOOL_CALL.search(reply.text):
-            raise provider_errors.failed(self._name, "it wrote a tool call as text; check its server's tool parser")
+            raise provider_errors.failed(self.name, "it wrote a tool call as text; check its server's tool parser")
         # After a tool's result, a model may rightly have nothing to add.
         if reply.reasoning and not reply.text and call.messages[-1]["role"] == "user":
-            raise provider_errors.failed(self._name, "it gave reasoning but no answer; check its server's parser")
+            raise provider_errors.failed(self.name, "it gave reasoning but no answer; check its server's parser")
 
     async def _complete(self, call: ModelCall, reply: Reply, show: Callable[[str], None] | None) -> None:
         dialect, tried = self._dialect, set()
@@ -117,16 +119,16 @@ class Provider:
                     if exchange.status in (400, 422, 501):
                         dialect = dialect.after_refusal(provider_errors.error_text(error, exchange), options)
                     if dialect in tried:
-                        raise provider_errors.classify(self._name, error, exchange, self._entry.params) from None
+                        raise provider_errors.classify(self.name, error, exchange, self._entry.params) from None
         if self.enforces_schema and not dialect.takes_schema:
-            log.warning('the provider of the model "%s" refused a schema, and was asked for any JSON', self._name)
+            log.warning('the provider of the model "%s" refused a schema, and was asked for any JSON', self.name)
         # The next schema may be one that the provider accepts.
         self._dialect = replace(dialect, takes_schema=self.enforces_schema)
         builder.finish_reasons |= exchange.finish_reasons
         if (ending := builder.ending()) == "broken":
-            raise provider_errors.failed(self._name, "its provider ended the reply before it was complete")
+            raise provider_errors.failed(self.name, "its provider ended the reply before it was complete")
         if ending == "filtered":
-            raise provider_errors.declined(self._name)
+            raise provider_errors.declined(self.name)
         reply.truncated = ending == "truncated"
         if call.schema and options["response_format"].get("json_schema", {}).get("strict"):
             reply.text = output_formats.without_added_nulls(reply.text, call.schema)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from loopplan.agents.calls import Reply, ToolCall, text_of
+from loopplan.agents.calls import Reply, Tokens, ToolCall, text_of
 from loopplan.agents.exchange import TooLarge
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import JsonObject
@@ -98,11 +98,30 @@ SIGNED_LISTS = ("thinking_blocks", "reasoning_details", "reasoning_items")
 """Where Anthropic, OpenRouter and OpenAI's Responses API put signed or encrypted reasoning."""
 
 _MOST_TOOL_CALLS = 128
+_MOST_TOKENS = 100_000_000
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # Each provider has its own names for the ways in which a reply can end early.
 _BROKEN = re.compile(r"error|abort|cancel|insufficient|malformed|unexpected|missing|too_many|repetition|timeout")
 _FILTERED = re.compile(r"filter|refus|safety|guardrail|sensitive|prohibited|recitation|blocklist|spii")
 _TOO_LONG = re.compile(r"length|max_tokens")
+
+
+def _tokens(usage: JsonObject, before: Tokens) -> Tokens:
+    """A stream may report its usage several times, or in parts."""
+
+    def most(earlier: int, count: object) -> int:
+        return max(earlier, int(count)) if isinstance(count, int | float) and 0 < count <= _MOST_TOKENS else earlier
+
+    details = usage.get("prompt_tokens_details") or {}
+    prompt = most(before.prompt, usage.get("prompt_tokens"))
+    # Gemini's compatible API counts thoughts in the total alone.
+    rest = most(0, usage.get("total_tokens")) - prompt
+    return Tokens(
+        prompt=prompt,
+        completion=max(most(before.completion, usage.get("completion_tokens")), rest),
+        cache_read=most(before.cache_read, details.get("cached_tokens")),
+        cache_written=most(before.cache_written, usage.get("cache_creation_input_tokens")),
+    )
 
 
 class ReplyBuilder:
@@ -115,10 +134,9 @@ class ReplyBuilder:
 
     def add(self, response: JsonObject) -> str:
         """Add a whole response or one chunk, and return its text. Raises TooLarge."""
-        reply, usage = self._reply, response.get("usage") or {}
-        counted = (usage.get("prompt_tokens") or 0) + (usage.get("completion_tokens") or 0)
-        # Gemini's compatible API counts thoughts in the total alone.
-        reply.reported_tokens = max(reply.reported_tokens, counted, usage.get("total_tokens") or 0)
+        reply = self._reply
+        if usage := response.get("usage"):
+            reply.reported = _tokens(usage, reply.reported)
         if not response.get("choices"):
             return ""
         reply.last_heard = time.monotonic()

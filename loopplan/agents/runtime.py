@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopplan import schemas
-from loopplan.agents.calls import ChatModel, Message, ModelCall, Reply, ToolCall, UnbilledError
+from loopplan.agents.calls import CallMeter, ChatModel, Message, ModelCall, Reply, ToolCall, UnbilledError
 from loopplan.agents.envelope import BadOutput, NoObject
 from loopplan.base import jsontext, limits
 from loopplan.base.errors import ApiError
@@ -94,15 +94,16 @@ Recorder = Callable[[Run, Ending, float], None]
 class AgentRuntime:
     """Holds nothing from one run to the next. To cancel a run, cancel its task."""
 
-    def __init__(self, model: ChatModel, record: Recorder) -> None:
+    def __init__(self, model: ChatModel, record: Recorder, meter: CallMeter) -> None:
         self._model = model
+        self._meter = meter
         self._record = record
 
     async def run(self, run: Run) -> None:
         await self.run_stream(run, None)
 
     async def run_stream(self, run: Run, listener: Listener | None) -> None:
-        loop = _Loop(self._model, run, listener)
+        loop = _Loop(self._model, self._meter, run, listener)
         ending: Ending | None = "failure"
         try:
             await loop.run()
@@ -116,6 +117,8 @@ class AgentRuntime:
         finally:
             if ending:
                 self._record(run, ending, loop.elapsed())
+            if ending != "cancelled":
+                await self._meter.finish()
         # A dialogue stores the transcript with its turn, and can do with the turn's text alone.
         if jsontext.size(run.transcript) > limits.VALUE_BYTES:
             run.transcript = []
@@ -124,8 +127,8 @@ class AgentRuntime:
 class _Loop:
     """The model calls and tool calls of one run. It goes on from whatever the run's transcript already holds."""
 
-    def __init__(self, model: ChatModel, run: Run, listener: Listener | None) -> None:
-        self._model, self._run, self._listener = model, run, listener
+    def __init__(self, model: ChatModel, meter: CallMeter, run: Run, listener: Listener | None) -> None:
+        self._model, self._meter, self._run, self._listener = model, meter, run, listener
         self._started = time.monotonic() - run.seconds
         self._deadline = run.budget.deadline_ms / 1000
         self._awaited: Reply | None = None
@@ -213,11 +216,13 @@ class _Loop:
             if listener:
                 listener(Delta(delta=piece))
 
+        await self._meter.admit()
         self._awaited, run.seconds = reply, self.elapsed()
         try:
-            await self._model.answer(call, reply, say if listener else None)
+            with self._meter.recording(call, reply, self._deadline - run.seconds):
+                await self._model.answer(call, reply, say if listener else None)
         finally:
-            run.tokens += reply.tokens(call)
+            run.tokens += reply.tokens(call).total
         self._awaited = None
         run.text = before + gap + reply.text if reply.text else before
         return reply

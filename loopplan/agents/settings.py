@@ -9,6 +9,15 @@ from loopplan.base.settings import Section
 from loopplan.base.shapes import JsonObject
 
 
+class Price(BaseModel):
+    """In dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    input: Annotated[float, Field(ge=0, le=100_000)]
+    output: Annotated[float, Field(ge=0, le=100_000)]
+
+
 class ModelEntry(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -21,6 +30,7 @@ class ModelEntry(BaseModel):
     tools: bool = True
     params: JsonObject = {}
     """Passed on to LiteLLM, such as `max_tokens`."""
+    price: Price | None = None
 
 
 class AgentSettings(Section):
@@ -33,6 +43,7 @@ class AgentSettings(Section):
     model_stream: bool = True
     model_tools: bool = True
     model_params: JsonObject = {}
+    model_price: Price | None = None
     models: dict[str, ModelEntry] = {}
     agent_concurrency: PositiveInt = 10
     tenant_concurrency: PositiveInt = 20
@@ -50,5 +61,6 @@ class AgentSettings(Section):
             stream=self.model_stream,
             tools=self.model_tools,
             params=self.model_params,
+            price=self.model_price,
         )
         return {self.model: default} | self.models

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from loopplan.base.money import dollars
 from loopplan.cli.client import run_path
 from loopplan.cli.output import say
 
@@ -45,5 +46,9 @@ def show_run(run: dict[str, Any]) -> None:
         say(f"  error:   {error['code']}: {error['message']}")
         if (cause := error["cause"]) and cause["code"]:
             say(f"  cause:   {cause['code']} at {cause['stepId']}")
+    if (used := run.get("usage")) and used["calls"]:
+        cost = "unknown" if used["costUsd"] is None else dollars(used["costUsd"])
+        tokens = f"{used['promptTokens']:,} prompt and {used['completionTokens']:,} completion tokens"
+        say(f"  usage:   {used['calls']:,} model call{'s' * (used['calls'] != 1)}, {tokens}, cost {cost}")
     if run["output"] is not None:
         say(f"  output:  {json.dumps(run['output'], ensure_ascii=False)}")

@@ -11,7 +11,7 @@ from loopplan.language.configs import ConfigCheck, UsedName
 from loopplan.language.diagnostics import CompileError, Diagnostic, Path, has_errors, suggest
 from loopplan.language.draft import Draft, read_draft
 from loopplan.language.edges import EdgeCheck
-from loopplan.language.plan import Callee, Plan, Route
+from loopplan.language.plan import FORMAT, Callee, Plan, Route
 from loopplan.language.signatures import Signatures
 from loopplan.language.source import Source
 from loopplan.language.steps.call_plan import CallPlan, CallPlanNode
@@ -52,6 +52,8 @@ def compile_plan(source: Source, find_callee: FindCallee = lambda _: None, *, of
         names = [*names, *(UsedName(kind, name, ("visibleTo", *at)) for kind, name, at in header.visible_to.names())]
     kept = ("description", "input", "output", "state", "startable_by", "visible_to")
     own = {name: getattr(header, name) for name in kept}
+    if header.budget:
+        own |= {"budget": header.budget, "format": FORMAT}
     return Compiled(diagnostics, Plan.model_construct(**own | parts), header.name, names, source, draft.unnamed)
 
 

@@ -1,12 +1,12 @@
 """How a plan is written."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, StringConstraints, field_validator
+from pydantic import ConfigDict, StringConstraints, ValidationInfo, field_validator, model_validator
 from pydantic import Field as Constraint
 
-from loopplan.base.shapes import NAME_OR_ALL_PATTERN, Actor, Name, StrictModel
+from loopplan.base.shapes import NAME_OR_ALL_PATTERN, Actor, Name, StrictModel, is_stored
 from loopplan.language.fields import FieldName, Fields, Id
 from loopplan.language.steps.registry import GraphNode
 from loopplan.language.values import Value
@@ -66,6 +66,19 @@ class Audience(StrictModel):
             yield from ((kind, name, (f"{kind}s", index)) for index, name in enumerate(names) if name != "*")
 
 
+class PlanBudget(StrictModel):
+    """What a run and its children may spend on model calls."""
+
+    max_tokens: Annotated[int, Constraint(ge=1, le=10**12)] | None = None
+    max_cost_usd: Annotated[float, Constraint(gt=0, le=10**9)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_limit(self, info: ValidationInfo) -> Self:
+        if self.max_tokens is None and self.max_cost_usd is None and not is_stored(info):
+            raise ValueError("it needs maxTokens, maxCostUsd or both")
+        return self
+
+
 class Header(StrictModel):
     api_version: Literal["loop.plan/v1"]
     kind: Literal["PlanVersion"]
@@ -76,6 +89,7 @@ class Header(StrictModel):
     state: Fields = {}
     startable_by: Starters | None = None
     visible_to: Audience | None = None
+    budget: PlanBudget | None = None
     graph: Outline | None = None
     steps: Annotated[list[Any], Constraint(min_length=1)] | None = None
 

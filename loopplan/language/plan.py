@@ -13,14 +13,14 @@ from pydantic import ConfigDict
 from loopplan.base import jsontext
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import JsonObject, Model
-from loopplan.language.document import Audience, Bindings, Starters
+from loopplan.language.document import Audience, Bindings, PlanBudget, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.signatures import Signatures, StepInfo
 from loopplan.language.steps.call_plan import CallPlanNode
 from loopplan.language.steps.registry import TaggedNode
 
 FORMAT = 3
-"""Format 3 adds `steps`. A plan that was written as a graph has no need of it, and stays in format 2."""
+"""Format 3 adds `steps` and `budget`. A plan that has neither stays in format 2."""
 _ONE_ATTEMPT = {"maxAttempts": 1, "backoff": "PT1S"}
 """Format 1 differs from format 2 only in that it has this wherever a `retry` was left out."""
 
@@ -56,6 +56,7 @@ class Plan(Model):
     state: Fields
     startable_by: Starters | None = None
     visible_to: Audience | None = None
+    budget: PlanBudget | None = None
     entry: Route
     nodes: dict[str, TaggedNode]
     routes: dict[str, dict[str, Route]]

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from loopplan.services.runs.start import Backpressure
     from loopplan.services.state.matcher import Matcher, Snapshots
     from loopplan.services.state.outbox import WakeOutbox
+    from loopplan.services.usage.budgets import Budgets
+    from loopplan.services.usage.ledger import Ledger
 
 
 class Services(Platform):
@@ -60,6 +62,8 @@ class Services(Platform):
     mcp_tools: "McpTools"
     slots: "Slots"
     metrics: "Metrics"
+    ledger: "Ledger"
+    budgets: "Budgets"
     dialogue_settings: "DialogueSettings"
     session_locks: "Locks"
 

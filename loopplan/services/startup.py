@@ -30,6 +30,8 @@ from loopplan.services.runs.plans import PlanCache
 from loopplan.services.runs.start import Backpressure
 from loopplan.services.state.matcher import Matcher, Snapshots
 from loopplan.services.state.outbox import WakeOutbox
+from loopplan.services.usage.budgets import Budgets
+from loopplan.services.usage.ledger import Ledger
 from loopplan.store.schema import open_database
 
 
@@ -72,6 +74,8 @@ def _build(services: Services) -> None:
     services.models = Models(services, services.agent_settings)
     services.slots = Slots(services, services.agent_settings)
     services.metrics = Metrics(services)
+    services.ledger = Ledger(services)
+    services.budgets = Budgets(services)
     services.session_locks = Locks()
 
     services.notifiers = Notifiers(services, services.delivery_settings)

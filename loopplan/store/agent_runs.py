@@ -30,7 +30,7 @@ class Progress(Model):
     seconds: float = 0
     error: Failure
     failures: int
-    """In a row, of the call that is to be made again."""
+    """In a row, of the call that is to be made again. It is 0 if a budget stopped the run, which then fails."""
     waited_seconds: float
     retry_at: datetime
 

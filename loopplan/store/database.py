@@ -29,6 +29,12 @@ StoreError = PyMongoError
 """MongoDB did not answer, or not in time. A write that raised this may or may not have happened."""
 
 
+def only_duplicates(error: BulkWriteError) -> bool:
+    """Whether every write is stored, but for those that a unique index refused."""
+    codes = {problem["code"] for problem in error.details["writeErrors"]}
+    return not error.details["writeConcernErrors"] and codes <= {_DUPLICATE_KEY}
+
+
 @dataclass
 class Transaction:
     session: AsyncClientSession
@@ -85,10 +91,9 @@ class Database:
         try:
             await self[collection].insert_many(documents, ordered=False)
         except BulkWriteError as error:
-            problems = error.details["writeErrors"]
-            if error.details["writeConcernErrors"] or any(problem["code"] != _DUPLICATE_KEY for problem in problems):
+            if not only_duplicates(error):
                 raise
-            refused = {problem["index"] for problem in problems}
+            refused = {problem["index"] for problem in error.details["writeErrors"]}
         return [index not in refused for index in range(len(documents))]
 
     async def transact(self, work: Callable[[Transaction], Awaitable[T]]) -> T:

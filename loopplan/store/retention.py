@@ -15,7 +15,7 @@ from loopplan.base import clock
 from loopplan.base.settings import Section
 from loopplan.model.dialogues import Session
 from loopplan.model.state import Wake
-from loopplan.store import attempts
+from loopplan.store import attempts, usage
 from loopplan.store.database import Database, Document, Transaction
 
 # Built only once retention is turned on: nothing else reads them, and every write would pay for them.
@@ -71,6 +71,7 @@ async def _forget(db: Database, runs: list[Document]) -> None:
         await db[collection].delete_many({"runId": these})
     if runs:
         await db["attempts"].delete_many(attempts.of_runs(these["$in"]))
+        await usage.forget(db, these["$in"])
     await db["blobs"].delete_many({"workflow": these})
     # A node that names no task has its run as its task.
     await db["task_memory"].delete_many({"tenant": {"$in": [run["tenant"] for run in runs]}, "task": these})

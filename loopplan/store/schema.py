@@ -16,7 +16,7 @@ FORMAT = 3
 _MODULES_WITH_INDEXES = """
     accounts
     agent_runs attempts blobs changes dialogues directory events keys leases metrics passes plans remote_tasks
-    run_ends runs schedules state steps subscriptions waits wakes
+    run_ends runs schedules state steps subscriptions usage waits wakes
 """
 
 

@@ -29,6 +29,15 @@ api_base = "{url}"
 model = "openai/stubborn"
 api_base = "{url}"
 
+[models.priced]
+model = "openai/priced"
+api_base = "{url}"
+price = {{input = 2, output = 10}}
+
+[models.listed]
+model = "openai/gpt-4o"
+api_base = "{url}"
+
 [models.absent]
 model = "openai/absent"
 api_base = "http://127.0.0.1:{closed_port}/v1"

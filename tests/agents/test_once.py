@@ -6,7 +6,7 @@ import time
 import pytest
 from temporalio.client import Client
 
-from tests.support.deployment import eventually, run_async
+from tests.support.deployment import eventually, ok, run_async
 from tests.support.dialogue import add_facade
 from tests.support.model_server import Reply
 from tests.support.plans import TEXT, Team, edge, literal, node, plan, ref
@@ -87,8 +87,17 @@ def test_the_next_attempt_collects_the_answer_even_if_the_facade_could_not_run_n
     assert (ended["error"], ended["output"], len(model.requests)) == (None, {"text": "Paid for."}, 1)
 
 
-def test_a_killed_workers_call_is_not_made_again(asking, deployment, model):
+def test_a_killed_workers_call_is_counted_and_not_made_again(asking, deployment, model):
     team, run = asking
+    eventually(lambda: team.read(run)["usage"]["calls"])
     deployment.worker.stop(signal.SIGKILL)
     deployment.worker = deployment.start_worker()
-    assert (team.ended(run)["error"]["cause"]["code"], len(model.requests)) == ("agent.interrupted", 1)
+    ended = team.ended(run)
+    assert (ended["error"]["cause"]["code"], len(model.requests)) == ("agent.interrupted", 1)
+    assert (ended["usage"]["calls"], ended["usage"]["promptTokens"] > 0) == (1, True)
+
+    # As when the call's deadline has passed.
+    deployment.mongo.model_calls.update_many({"within": run}, {"$currentDate": {"due": True}})
+    [spent] = eventually(lambda: ok(team.admin.get("/api/usage?by=plan"))["items"])
+    assert spent == ended["usage"] | {"key": "p"} == team.read(run)["usage"] | {"key": "p"}
+    assert deployment.mongo.model_calls.find_one({"within": run})["outcome"] == "interrupted"

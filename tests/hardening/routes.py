@@ -150,6 +150,7 @@ def expectations(things):
         "PUT /api/state/rules/{id}": route(admins, rule, statuses=own, id="salaries"),
         "GET /api/state/wakes": route(workers),
         "GET /api/state/intake": route(workers),
+        "GET /api/usage": route(admins),
         "GET /api/agent-runtime/metrics": route(admins),
         "GET /api/agent-runtime/history": route(admins),
         "POST /api/agent-runtime/metrics/reset": route(admins),

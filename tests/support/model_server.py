@@ -102,6 +102,8 @@ class ModelServer:
     def reset(self):
         self.default = Reply("Hello there.")
         self.requests = []
+        self.billed = []
+        """The prompt and completion tokens of each request that has had its reply."""
         self.most_open = 0
         self._script = deque()
 
@@ -142,6 +144,7 @@ class ModelServer:
             if "deepseek" in body["model"] and (objection := deepseek_objection(body)):
                 reply = Reply(status=400, error=objection)
             await asyncio.sleep(reply.delay)
+            self.billed.append(reply.usage if reply.status == 200 else (0, 0))
             if reply.status != 200:
                 error = {"error": {"message": reply.error, "type": "scripted"}}
                 return web.json_response(error, status=reply.status, headers=reply.headers)

@@ -16,9 +16,10 @@ from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.base.settings import Section
 from loopplan.model.state import Lag
+from loopplan.model.usage import Usage
 from loopplan.services.container import Services
 from loopplan.services.recovery.wake_operations import outbox_lag
-from loopplan.store import metrics
+from loopplan.store import metrics, usage
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 5, 15, 60)
 
@@ -76,7 +77,9 @@ async def scrape(services: Services, bearer: str) -> bytes:
     inboxes, totals, wakes, runs = await asyncio.gather(
         metrics.inboxes(db, tenant), metrics.runtime_totals(db, tenants), outbox_lag(services), metrics.runs_lag(db)
     )
-    shared = _Installation(tenants, inboxes, totals, {"wakes": wakes, "runs": runs})
+    await services.ledger.add_up()
+    spent = await usage.by_tenant_and_model(db, tenants)
+    shared = _Installation(tenants, inboxes, totals, {"wakes": wakes, "runs": runs}, spent)
     return generate_latest(instruments.registry) + generate_latest(shared)
 
 
@@ -86,6 +89,7 @@ class _Installation:
     inboxes: list[metrics.Inbox]
     runtime_totals: dict[str, Counter[str]]
     outboxes: dict[str, Lag]
+    spent: dict[tuple[str, str], Usage]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._open_steps("approval", [inbox for inbox in self.inboxes if inbox.of_a_member])
@@ -102,7 +106,20 @@ class _Installation:
             tokens.add_metric([tenant], counts["tokens"])
             for outcome in ("success", "failure", "cancelled"):
                 runs.add_metric([tenant, outcome], counts[outcome])
-        yield from (pending, oldest, runs, tokens)
+        yield from (pending, oldest, runs, tokens, *self._usage())
+
+    def _usage(self) -> list[Metric]:
+        labels = ["tenant", "model"]
+        calls = CounterMetricFamily("loopplan_model_calls", "Calls to models", labels=labels)
+        tokens = CounterMetricFamily("loopplan_model_tokens", "Tokens that they used", labels=[*labels, "kind"])
+        cost = CounterMetricFamily("loopplan_model_cost_usd", "Cost of those whose price is known", labels=labels)
+        for names, used in self.spent.items():
+            calls.add_metric(names, used.calls)
+            tokens.add_metric([*names, "prompt"], used.prompt_tokens)
+            tokens.add_metric([*names, "completion"], used.completion_tokens)
+            if used.cost_usd is not None or used.known_cost_usd:
+                cost.add_metric(names, used.known_cost_usd)
+        return [calls, tokens, cost]
 
     def _open_steps(self, kind: str, inboxes: list[metrics.Inbox]) -> Iterator[Metric]:
         counts, ages, now = Counter[str](), dict[str, float](), clock.now()

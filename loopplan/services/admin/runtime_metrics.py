@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Annotated
@@ -124,10 +125,24 @@ class _InstantModel:
         reply.text = '{"status": "ok", "summary": "Classified.", "data": {"code": "8518.30"}}'
 
 
+class Unmetered:
+    """For a model that is not real."""
+
+    async def admit(self) -> None:
+        pass
+
+    def recording(self, call: ModelCall, reply: Reply, seconds_left: float) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    async def finish(self) -> None:
+        pass
+
+
 async def time_runtime(runs: int, concurrency: int) -> BenchmarkResult:
     """Each run is a structured one: a model call, and an envelope that is parsed and checked against a schema."""
     counts: Counter[str] = Counter()
-    runtime, budget, schema = AgentRuntime(_InstantModel(), partial(count, counts)), Budget(), envelope_schema(None)
+    runtime = AgentRuntime(_InstantModel(), partial(count, counts), Unmetered())
+    budget, schema = Budget(), envelope_schema(None)
     messages, read = [prompts.user("earphones")], partial(read_envelope, data_schema=_DATA_SCHEMA)
     left = iter(range(runs))
 

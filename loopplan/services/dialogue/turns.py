@@ -18,12 +18,14 @@ from loopplan.model.a2a import address_of
 from loopplan.model.access import Caller
 from loopplan.model.agents import Agent
 from loopplan.model.dialogues import HistoryUse, Session, Turn, TurnResult
+from loopplan.model.usage import Spender
 from loopplan.services.container import Services
 from loopplan.services.dialogue import phrasebook, proposals, requests
 from loopplan.services.dialogue.external import ExternalTurn
 from loopplan.services.dialogue.proposals import Proposer, next_target
 from loopplan.services.dialogue.sessions import live_session, session_closed
 from loopplan.services.facades import tasks, tools
+from loopplan.services.usage.meter import UsageMeter
 from loopplan.store import dialogues
 from loopplan.store.database import StoreError, Transaction
 from loopplan.store.leases import Claim
@@ -109,7 +111,8 @@ async def _facade_partner(
     def prepare(messages: list[Message]) -> Run:
         return Run([prompts.system(*rules), *messages], session.budget.turn, offered)
 
-    runtime = AgentRuntime(facade.model, services.metrics.recorder(session.tenant))
+    meter = UsageMeter(services, facade.model, Spender(session.tenant, agent.id), waits=False)
+    runtime = AgentRuntime(facade.model, services.metrics.recorder(session.tenant), meter)
     return Partner(prepare, runtime.run_stream, proposer)
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from temporalio import activity
 
-from loopplan.agents.calls import ChatModel, UnbilledError
+from loopplan.agents.calls import CallMeter, ChatModel, UnbilledError
 from loopplan.agents.runtime import AgentRuntime, Run, Tool
 from loopplan.agents.slots import Lease, RetryAfter
 from loopplan.base import clock, jsontext, limits
@@ -25,6 +25,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
 from loopplan.base.shapes import Failure, JsonObject
 from loopplan.infra.outages import persistently
+from loopplan.model.usage import BudgetRefusal
 from loopplan.services.container import Services
 from loopplan.services.facades.tools import Memory
 from loopplan.store import agent_runs
@@ -49,6 +50,7 @@ async def always() -> bool:
 @dataclass(frozen=True, slots=True)
 class Work:
     model: ChatModel
+    meter: CallMeter
     run: Run
     memory: Memory | None = None
     may_act: Wanted = always
@@ -113,7 +115,7 @@ async def _under_lease(
             result = Answer(error=INTERRUPTED)
         if isinstance(result, Progress):
             await persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
-            return _retry(result)
+            return _retry(result) if result.failures else Answer(error=result.error)
         memory = work.memory if isinstance(work, Work) and not result.error else None
         task, notes = (memory.task_id, memory.written) if memory else ("", {})
         return await persistently(lambda: agent_runs.settle(db, tenant, key, result, task, notes))
@@ -137,17 +139,28 @@ async def _attempt(
         notes.update(before.notes)
     record = services.metrics.recorder(claim.tenant)
     try:
-        await AgentRuntime(work.model, record).run(run)
-    except UnbilledError as error:
+        await AgentRuntime(work.model, record, work.meter).run(run)
+    except (UnbilledError, BudgetRefusal) as error:
         state = {"messages": run.messages, "transcript": run.transcript, "tokens": run.tokens, "seconds": run.seconds}
         same_call = before if before and len(before.transcript) == len(run.transcript) else None
-        result = _after_failure(error, same_call, state | {"notes": notes} if run.transcript else {}, retry)
+        state = state | {"notes": notes} if run.transcript else {}
+        if isinstance(error, BudgetRefusal):
+            return _stopped_by_budget(error, state)
+        result = _after_failure(error, same_call, state, retry)
         if isinstance(result, Answer):
             record(run, "failure", run.seconds)
         return result
     except ApiError as refusal:
         return Answer(error=Failure.of(refusal))
     return Answer(output=run.output)
+
+
+def _stopped_by_budget(error: BudgetRefusal, state: JsonObject) -> Answer | Progress:
+    """The step fails, but no answer is stored: asked again under a larger budget, the run goes on from this call."""
+    if jsontext.size(state) > limits.RUN_BYTES:
+        return Answer(error=Failure.of(error))
+    no_wait = {"failures": 0, "waited_seconds": 0, "retry_at": clock.now()}
+    return Progress.model_validate(state | no_wait | {"error": Failure.of(error)})
 
 
 def _after_failure(

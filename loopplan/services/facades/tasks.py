@@ -17,11 +17,13 @@ from loopplan.language.fields import Fields, json_schema
 from loopplan.model.agents import Agent, Skill
 from loopplan.model.jobs import JobResult
 from loopplan.model.runs import StepRecord, step_digest
+from loopplan.model.usage import Spender
 from loopplan.services.container import Services
 from loopplan.services.facades import tools
 from loopplan.services.facades.at_most_once import PausedRun, Wanted, Work, always, run_once
 from loopplan.services.facades.tools import Memory
 from loopplan.services.state import contracts
+from loopplan.services.usage.meter import UsageMeter
 from loopplan.store import directory
 from loopplan.store.agent_runs import Answer
 from loopplan.store.leases import Claim
@@ -82,6 +84,8 @@ class FacadeTask:
     """If not, the output is `{text}` and no envelope."""
     run_id: str | None = None
     """For a plan's step. A wake has none, and takes its delivery mode from its own snapshot of the contract."""
+    plan: str | None = None
+    step_id: str | None = None
     may_act: Wanted = always
     retry: RetryPolicy = DEFAULT_RETRY
 
@@ -99,7 +103,8 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
         run = _run(facade, assignment)
         if facade.model.takes_tools:
             run.tools = await tools.whitelisted(services, tenant, agent, task_id, memory)
-        return Work(facade.model, run, memory, assignment.may_act)
+        spender = Spender(tenant, agent.id, assignment.plan, assignment.run_id, assignment.step_id)
+        return Work(facade.model, UsageMeter(services, facade.model, spender), run, memory, assignment.may_act)
 
     return await run_once(
         services,

@@ -10,7 +10,7 @@ from loopplan.base.lru_cache import LruCache
 from loopplan.base.shapes import Model, Page
 from loopplan.language.compiler import Compiled, compile_plan, warn_of_unknown_names
 from loopplan.language.diagnostics import Diagnostic
-from loopplan.language.document import Audience, Starters
+from loopplan.language.document import Audience, PlanBudget, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.signatures import Signatures
@@ -33,6 +33,7 @@ class PlanView(VersionSummary):
     output: Fields
     startable_by: Starters | None = None
     visible_to: Audience | None = None
+    budget: PlanBudget | None = None
     source: str
 
 
@@ -144,7 +145,7 @@ async def read_plan(services: Services, caller: Caller, name: str, version: int 
     found = await read_published(services, caller, name, version)
     plan = found.plan
     who = {"startable_by": plan.startable_by, "visible_to": plan.visible_to}
-    return PlanView.model_validate(dict(found.record, input=plan.input, output=plan.output, **who))
+    return PlanView.model_validate(dict(found.record, input=plan.input, output=plan.output, budget=plan.budget, **who))
 
 
 async def list_plans(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[VersionSummary]:

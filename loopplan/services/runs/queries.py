@@ -10,9 +10,10 @@ from loopplan.model.access import Caller
 from loopplan.model.directory import Scope
 from loopplan.model.messages import Status
 from loopplan.model.runs import MessageRecord, RunHead, RunListing, StepRecord, StoredEvent, WaitingStep
+from loopplan.model.usage import Usage
 from loopplan.services.access import access_of, runs_visible_at, visible_run
 from loopplan.services.container import Services
-from loopplan.store import directory, events, runs, steps
+from loopplan.store import directory, events, runs, steps, usage
 from loopplan.store.changes import SWEEP_SECONDS
 
 
@@ -21,6 +22,8 @@ class RunView(RunListing):
     state: JsonObject
     output: JsonObject | None
     waiting: list[WaitingStep]
+    usage: Usage | None = None
+    """With that of its children. Null for a limited reader."""
 
 
 class RunFilter(Model):
@@ -51,6 +54,8 @@ async def read_run(services: Services, caller: Caller, run_id: str, wait: float 
         return RunView(**dict(visible.listing(run)), input={}, state={}, output=None, waiting=[])
 
     view = await db.changes.until(runs.ended_topic(run_id), read, lambda run: run.status != "running", wait)
+    if not view.limited:
+        view = view.model_copy(update={"usage": await usage.of_run(db, run_id)})
     if view.status != "running":
         return view
     waiting = await steps.waiting(db, run_id)

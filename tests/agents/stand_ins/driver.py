@@ -13,6 +13,7 @@ from loopplan.agents.settings import ModelEntry
 from loopplan.base import clock, jsontext
 from loopplan.model.agents import Budget
 from loopplan.model.dialogues import Turn
+from loopplan.services.admin.runtime_metrics import Unmetered
 from loopplan.services.dialogue import turns
 
 
@@ -41,7 +42,7 @@ class Driver:
                 self.deltas.append(event.delta)
 
         self.server.script[:], self.deltas[:] = script, []
-        runtime = AgentRuntime(self.provider, lambda _run, ending, _seconds: self.endings.append(ending))
+        runtime = AgentRuntime(self.provider, lambda _run, ending, _seconds: self.endings.append(ending), Unmetered())
         await runtime.run_stream(run, listen if self.streamed else None)
         return run
 

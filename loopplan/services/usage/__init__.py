@@ -1,0 +1,1 @@
+"""What model calls use and cost: recording it, holding runs to their budgets, and reporting it."""
