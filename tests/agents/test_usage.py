@@ -87,8 +87,8 @@ def test_a_runs_usage_is_the_providers_log_with_children_and_failed_calls(team, 
         """
         steps:
         - {id: look, runAgent: {agent: helper}, retry: {maxAttempts: 2, backoff: PT0.1S}}
-        - {id: broken, callModel: {prompt: Hello, model: priced}, on: {failed: continue}}
-        - {id: long, callModel: {prompt: Hello, model: priced}, on: {failed: continue}}
+        - {id: broken, callModel: {prompt: Hello, model: priced}, on: {failed: [{continue: true}]}}
+        - {id: long, callModel: {prompt: Hello, model: priced}, on: {failed: [{continue: true}]}}
         - id: each
           forEach: "{{ [1, 2, 3] }}"
           do: [{id: child, callPlan: {plan: middle}}]
@@ -217,7 +217,7 @@ def test_an_agent_that_a_budget_stopped_goes_on_under_a_larger_one_and_repeats_n
 
     async def ask_again(services):
         step = await steps.get(services.db, run_id, "look")
-        place = {"tenant": step.tenant, "plan": "p", "run_id": run_id, "step_id": "look"}
+        place = {"tenant": step.tenant, "plan": "p", "run_id": run_id, "task_id": run_id, "step_id": "look"}
         task = FacadeTask(key=call_key(step), agent_id="helper", input={}, structured=False, **place)
         return await run_facade(services, task, always)
 
