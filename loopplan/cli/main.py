@@ -19,6 +19,7 @@ _COMMAND_MODULES = (
     "connections",
     "processes",
     "runs",
+    "recovery",
     "answers",
     "state",
     "usage",
