@@ -99,8 +99,8 @@ def test_a_runs_usage_is_the_providers_log_with_children_and_failed_calls(team, 
     assert {plan: row["calls"] for plan, row in spent(team.admin, "plan").items()} == {"p": 5, "leaf": 3}
     assert team.read(run_id)["usage"] == billed(model) == spent(team.admin, "model")["priced"]
 
-    of_steps = in_store(deployment, lambda db: usage.of_steps(db, run_id, ["look", "each.1.child", "none"]))
-    assert {step: used.calls for step, used in of_steps.items()} == {"look": 3, "each.1.child": 1}
+    of_steps = {step["stepId"]: step["usage"] for step in team.all_of(f"/api/runs/{run_id}/steps") if step["usage"]}
+    assert (of_steps["look"]["calls"], of_steps["each.1.child"]["calls"], len(of_steps)) == (3, 1, 6)
     calls = in_store(deployment, lambda db: usage.calls_of(db, run_id, "look"))
     assert [(call.outcome, call.prompt_tokens, call.cost_usd) for call in calls] == [
         ("model.rate_limited", 0, 0),
@@ -144,6 +144,7 @@ def test_spending_includes_dialogues_and_wakes_and_an_unknown_price_is_null(team
     assert costs("day", until=clock.now().date())[-1] == (str(clock.now().date()), None)
     assert costs("model", until=today - timedelta(days=1)) == costs("day", since=today + timedelta(days=2)) == []
     assert spent(deployment.new_tenant(), "day") == {}
+    assert refusal(team.ana.get("/api/usage")) == (403, "forbidden")
     assert refusal(admin.get("/api/usage?since=2030-01-02&until=2030-01-01")) == (422, "request.invalid")
 
     assert re.search(
@@ -197,6 +198,17 @@ def test_a_parents_budget_covers_its_children_whatever_their_own(team, model):
     assert (len(model.requests), run["usage"]["costUsd"]) == (2, 2)
     assert 'the budget of the plan "p" is used up: maxCostUsd is $2.00' in run["error"]["message"]
     assert run["error"]["cause"]["code"] == "budget.exceeded"
+
+
+def test_a_run_that_its_budget_stopped_is_resumed_on_a_larger_one_without_force(team, model):
+    model.default = Reply("More.", usage=(900, 100))
+    three = ASK + "- {id: again, callModel: {prompt: More, model: priced}}\n- {id: look, runAgent: {agent: helper}}\n"
+    run_id = finished(team, "budget: {maxTokens: 1000}\n" + three)["runId"]
+    for limit, calls, status in ((1000, 1, "failed"), (2000, 2, "failed"), (3000, 3, "succeeded")):
+        version = publish(team, f"budget: {{maxTokens: {limit}}}\n{three}")["version"]
+        ok(team.admin.post(f"/api/runs/{run_id}/resume", json={"version": version}))
+        run = team.ended(run_id)
+        assert (run["status"], len(model.requests), run["usage"]) == (status, calls, billed(model))
 
 
 def test_a_limit_in_dollars_refuses_a_model_with_no_price_before_any_call(team, model, deployment):

@@ -9,9 +9,10 @@ from loopplan.language.times import format_timestamp
 from loopplan.model.access import Caller
 from loopplan.model.jobs import NOTICE_JOBS
 from loopplan.model.runs import StepRecord
+from loopplan.model.usage import Usage
 from loopplan.services.access import access_of, visible_run
 from loopplan.services.container import Services
-from loopplan.store import step_lists
+from loopplan.store import step_lists, usage
 from loopplan.store.step_lists import EndedAttempt, StepFilter, StepStatus
 
 
@@ -43,6 +44,8 @@ class StepView(Model):
     revision: int
     undone: bool
     child_run_id: str | None
+    usage: Usage | None
+    """Over all its openings, and with its child run's. Null if it called no model."""
     started_at: datetime
     ended_at: datetime | None
 
@@ -61,10 +64,12 @@ async def list_steps(
             next=found.next,
         )
     attempts = await step_lists.attempts_of(services.db, run_id, {step.step_id for step in found.items})
-    return Page(items=[_view(step, attempts.get(step.step_id, [])) for step in found.items], next=found.next)
+    used = await usage.of_steps(services.db, run_id, [step.step_id for step in found.items])
+    items = [_view(step, attempts.get(step.step_id, []), used.get(step.step_id)) for step in found.items]
+    return Page(items=items, next=found.next)
 
 
-def _view(step: StepRecord, attempts: list[EndedAttempt]) -> StepView:
+def _view(step: StepRecord, attempts: list[EndedAttempt], used: Usage | None = None) -> StepView:
     calls = [one for one in attempts if one.job.kind not in NOTICE_JOBS]
     last = calls[-1].result if calls and calls[-1].job.opening == step.opening and not step.error else None
     output = jsontext.loads(step.output) if step.output else last and last.output
@@ -81,6 +86,7 @@ def _view(step: StepRecord, attempts: list[EndedAttempt]) -> StepView:
         attempts=len(calls or attempts),
         attempt_log=list(map(_attempt_view, attempts)),
         child_run_id=step.actor.id if step.actor and step.actor.type == "run" else None,
+        usage=used,
         started_at=step.created_at,
         ended_at=step.closed_at,
     )
