@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from loopplan.agents.calls import Reply, Tokens, ToolCall, text_of
 from loopplan.agents.exchange import TooLarge
-from loopplan.base import jsontext, limits
+from loopplan.base import jsontext, limits, tracing
 from loopplan.base.shapes import JsonObject
 
 _OPENING = ("<think>", "<thinking>", "<thought>", "<seed:think>", "[THINK]", "◁think▷")
@@ -137,6 +137,7 @@ class ReplyBuilder:
         reply = self._reply
         if usage := response.get("usage"):
             reply.reported = _tokens(usage, reply.reported)
+            tracing.note_usage(usage)
         if not response.get("choices"):
             return ""
         reply.last_heard = time.monotonic()
