@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pymongo import DeleteOne, ReplaceOne, UpdateOne
+from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
@@ -409,3 +409,25 @@ def _migrated(migration: Migration) -> Document:
         "isForced": migration.is_forced,
         "lastMigration": MigrationOutcome(request_id=migration.request_id).model_dump(),
     }
+
+
+def _as_one_command(changes: list[_Change]) -> list[InsertOne[Document] | ReplaceOne[Document] | UpdateOne | DeleteOne]:
+    """pymongo makes a round trip wherever inserts and updates alternate, so among updates an insert is an upsert."""
+    if all(isinstance(change, dict) for change in changes):
+        return [InsertOne(change) for change in changes if isinstance(change, dict)]
+    return [ReplaceOne({"_id": one["_id"]}, one, upsert=True) if isinstance(one, dict) else one for one in changes]
+
+
+def _batch_id(write: LookedUp | Note) -> str:
+    return events.batch_id(write.run_id, write.key if isinstance(write, Note) else write.commit.number)
+
+
+def _may_repeat(write: LookedUp | Note, run: Document | None) -> bool:
+    return isinstance(write, Note) or (run is not None and write.commit.number < run["commits"])
+
+
+def _course(commit: Commit) -> str:
+    """Tells a repeat of a commit from another with its number, which comes from a reset or a rival stretch."""
+    taken = [(event.type, event.step_id, event.port) for event in commit.events]
+    answers = [closed.answer and closed.answer.fingerprint.digest for closed in commit.closed]
+    return jsontext.digest([taken, answers, *([commit.turn.driver] if commit.turn else [])])
