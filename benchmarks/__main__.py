@@ -15,6 +15,8 @@ SECTIONS = [
     "counts",
     "runs",
     "models",
+    "resume",
+    "syntaxes",
     "state",
     "dialogue",
     "runtime",

@@ -1,5 +1,6 @@
 """A REST API and a model that answer at once: `python -m benchmarks.instant PORT`. It counts the calls."""
 
+import itertools
 import sys
 
 from aiohttp import web
@@ -15,7 +16,7 @@ COMPLETION = {
 
 
 def serve(port):
-    calls = 0
+    calls, flaky_calls = 0, itertools.count()
 
     async def answer(request):
         nonlocal calls
@@ -23,11 +24,14 @@ def serve(port):
         calls += 1
         return web.json_response(COMPLETION if request.path.endswith("completions") else {"id": calls})
 
+    async def every_other_time(request):
+        return web.Response(status=400) if next(flaky_calls) % 2 == 0 else await answer(request)
+
     async def count(_):
         return web.json_response(calls)
 
     app = web.Application()
-    app.add_routes([web.get("/calls", count), web.post("/{path:.*}", answer)])
+    app.add_routes([web.get("/calls", count), web.post("/flaky", every_other_time), web.post("/{path:.*}", answer)])
     web.run_app(app, host="127.0.0.1", port=port, access_log=None, print=None, backlog=4096)
 
 

@@ -22,6 +22,7 @@ _COMMAND_MODULES = (
     "recovery",
     "answers",
     "state",
+    "usage",
 )
 """Importing one registers its commands. They are imported in `main`, once the garbage collector is set up."""
 

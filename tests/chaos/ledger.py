@@ -74,6 +74,7 @@ class Ledger:
     starts: list[Start] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     votes: list[Vote] = field(default_factory=list)
+    approved_shipments: set[str] = field(default_factory=set)
     writes: list[Write] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
