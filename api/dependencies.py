@@ -1,10 +1,12 @@
 """What every route is built from: the router, the body reader, the caller and the common parameters."""
 
 import codecs
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.dependencies.models import Dependant
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import TypeAdapter, ValidationError
@@ -54,14 +56,33 @@ class BoundedRequest(Request):
 class BoundedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        is_list = "GET" in (self.methods or ()) and "items" in getattr(self.response_model, "model_fields", ())
+        parameters = set(_query_parameters(self.dependant))
 
         async def handle_bounded(request: Request) -> Response:
             bounded = BoundedRequest(request.scope, request.receive)
+            if is_list:
+                _refuse_unknown_parameters(bounded, parameters)
             if self.body_field and len(await bounded.body()) > _FEW_BYTES:
                 _refuse_if_hopeless(self.body_field.field_info.annotation, await bounded.json())
             return await handle(bounded)
 
         return handle_bounded
+
+
+def _query_parameters(dependant: Dependant) -> Iterator[str]:
+    yield from (parameter.alias for parameter in dependant.query_params)
+    for below in dependant.dependencies:
+        yield from _query_parameters(below)
+
+
+def _refuse_unknown_parameters(request: Request, known: set[str]) -> None:
+    """A list that ignored a misspelt filter would seem to say that everything in it matches."""
+    if unknown := sorted(request.query_params.keys() - known):
+        message = f"this list has no such parameter; it takes {', '.join(sorted(known)) or 'none'}"
+        raise RequestValidationError(
+            [{"loc": ("query", name[:100]), "type": "extra_forbidden", "msg": message} for name in unknown]
+        )
 
 
 def _refuse_if_hopeless(shape: Any, body: Any) -> None:

@@ -21,10 +21,11 @@ from loopplan.base.errors import not_found
 from loopplan.base.shapes import JsonObject, Key, StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.messages import Callback, Status
+from loopplan.model.moments import Moment
 from loopplan.services.container import Services
 from loopplan.services.runs import answers, inbox, plans, queries, start
-from loopplan.services.runs.queries import RunFilter
 from loopplan.services.runs.start import RunRequest
+from loopplan.store.run_lists import RunFilter
 from loopplan.store.steps import InboxFilter
 
 _Id = Annotated[str, Field(max_length=8192)]
@@ -59,6 +60,11 @@ class ListRuns(_Paged):
     plan: _Id | None = None
     status: Status | None = None
     key: Key | None = None
+    waiting_on: Annotated[_Id | None, Field(description="A member's or an agent's id")] = None
+    started_by: Annotated[_Id | None, Field(description="The starter's id")] = None
+    q: Annotated[str, Field(max_length=256, description="A run's id, or words of its business key or input")] = ""
+    since: Moment | None = None
+    until: Moment | None = None
 
 
 class ReadInbox(_Waits, _Paged):
@@ -89,8 +95,8 @@ async def read_run(services: Services, caller: Caller, given: ReadRun) -> JsonOb
 
 
 async def list_runs(services: Services, caller: Caller, given: ListRuns) -> JsonObject:
-    """List the runs that you may read, newest first."""
-    only = RunFilter(plan=given.plan, status=given.status, key=given.key)
+    """List or search the runs that you may read, newest first."""
+    only = RunFilter.model_validate(dict(given))
     return (await queries.list_runs(services, caller, only, given.cursor, given.limit)).model_dump(mode="json")
 
 

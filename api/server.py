@@ -14,12 +14,12 @@ from starlette.exceptions import HTTPException
 from api.console import site, visits
 from api.errors import handle_errors
 from api.middleware import Admission, RequestTelemetry
-from api.routes import calendars, connections, dialogue, directory, mcp, monitoring, plans, runs, state
+from api.routes import audit, calendars, connections, dialogue, directory, mcp, monitoring, plans, runs, state
 from loopplan.base.errors import ApiError
 from loopplan.services.container import Services
 
 # Routes are tried in order, so the busiest come first and the console's many pages last.
-_ROUTES = [runs, calendars, connections, dialogue, directory, mcp, monitoring, plans, state]
+_ROUTES = [runs, audit, calendars, connections, dialogue, directory, mcp, monitoring, plans, state]
 
 
 def create_app(services: Services) -> FastAPI:

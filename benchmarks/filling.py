@@ -10,7 +10,7 @@ from itertools import islice
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
-from loopplan.model.messages import Event, RunError
+from loopplan.model.messages import Accepted, Decision, Event, RunError, Seat, fingerprint
 from loopplan.model.runs import RunRecord, StepRecord
 from loopplan.model.state import StateEvent
 from loopplan.model.step_requests import ApprovalRequest
@@ -133,8 +133,7 @@ def _runs(tenant, size, filled):
         )
         filled.runs[status] = run.run_id
         yield from _run(run, histories[status])
-        if status == "running":
-            yield "steps", _approval(run, number)
+        yield "steps", _approval(run, number) if status == "running" else _decided(run, number)
 
 
 def _approval(run, number):
@@ -150,6 +149,16 @@ def _approval(run, number):
         spare_token=token,
     )
     return steps.to_document(step, _order(run))
+
+
+def _decided(run, number):
+    """Its vote is in the run's second commit."""
+    decision = Decision(decision="approved" if run.status == "succeeded" else "rejected", idempotency_key="k")
+    vote = Accepted(actor=_ANA, fingerprint=fingerprint(decision), decision=decision.decision)
+    at, step = run.started_at + timedelta(seconds=1), _approval(run, number)
+    del step["inbox"], step["approvers"]
+    seats = [Seat(holder=_ANA.id, vote=vote).model_dump()]
+    return step | {"status": "settled", "port": vote.decision, "closedAt": at, "votedAt": [at], "seats": seats}
 
 
 def _counting():

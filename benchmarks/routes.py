@@ -123,7 +123,18 @@ class Site:
         self.time(f"{steps}/callback", run, "ask", by=team.bot, json=key | {"output": {"result": "fine"}})
         self.time("GET /api/scopes/{id}/messages", "ops")
         self.time("GET /api/runs/{id}/events", long_run, params={"limit": 20})
-        for query in ("", "plan=review", "status=failed", "plan=p&status=failed", "key=none", "waitingOn=ana"):
+        for query in ("", "actor=ana", "plan=review", "category=effect", "order=newest", "since=PT1H"):
+            self.time("GET /api/audit", params=f"{query}&limit=5", note=query)
+        searches = ("q=order", "q=50", "q=order 50", "q=order&plan=p", "startedBy=admin", "until=PT1H")
+        for query in (
+            "",
+            "plan=review",
+            "status=failed",
+            "plan=p&status=failed",
+            "key=none",
+            "waitingOn=ana",
+            *searches,
+        ):
             self.time("GET /api/runs", params=f"{query}&limit=5", note=query)
             self.time("GET /api/runs", params=f"{query}&limit=5", by=team.ana, note=f"{query} as an approver")
 
@@ -150,6 +161,8 @@ class Site:
         unfit = ok(self.team.admin.put(f"/api/state/entries/tasks/0/requests/{next(_numbers)}", json={"value": {}}))
         ok(self.team.admin.get(f"/api/state/entries/tasks/0/agents/classifier/errors/{unfit['eventId']}?wait=30"))
         self.time("POST /api/state/events/{eventId}/redrive", unfit["eventId"])
+        eventually(lambda: wakes_of(self.team.admin, unfit)[0]["status"] == "failed")
+        self.time("POST /api/state/wakes/redrive", json={"since": "PT1H"})
         eventually(lambda: wakes_of(self.team.admin, unfit)[0]["status"] == "failed")
         self.time("POST /api/state/events/{eventId}/dismiss", unfit["eventId"])
         intake = ok(self.team.admin.put(f"/api/state/entries/desk/0/{next(_numbers)}", json={"value": {}}))
@@ -187,6 +200,7 @@ class Site:
         self.command("cancel", cancelled)
         self.command("show", self.command("rerun", cancelled))
         self.command("runs")
+        self.command("audit", "--category", "change")
         self.command("apply", EXAMPLE / "release.yaml")
         self.command("key create", "ana")
         self.command("state put", "/tasks/0/note", "1")

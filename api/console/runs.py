@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from fastapi import Query, Response
 
 from api.console import graph
+from api.console.days import TheDays
 from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, page_router, redirect
 from api.dependencies import Cursor
@@ -16,7 +17,7 @@ from loopplan.services.access import visible_run
 from loopplan.services.recovery import cancel as recovery
 from loopplan.services.recovery.cancel import RerunRequest
 from loopplan.services.runs import overview, plans, queries
-from loopplan.services.runs.queries import RunFilter
+from loopplan.store.run_lists import RunFilter
 
 router = page_router()
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
@@ -30,16 +31,22 @@ def _in_temporal(settings: Settings, workflow_id: str) -> str | None:
 @router.get("/runs")
 async def list_runs(
     visit: TheVisit,
+    days: TheDays,
+    q: Annotated[str, Query(max_length=256)] = "",
     plan: str = "",
     status: Status | Literal[""] = "",
     key: str = "",
     waiting_on: Annotated[str, Query(alias="waitingOn")] = "",
+    started_by: Annotated[str, Query(alias="startedBy")] = "",
     cursor: Cursor = None,
 ) -> Response:
-    only = RunFilter(plan=plan.strip(), status=status or None, key=key, waiting_on=waiting_on.strip())
-    runs = await queries.list_runs(visit.services, visit.caller, only, cursor, ROWS)
+    names = {"plan": plan.strip(), "waitingOn": waiting_on.strip(), "startedBy": started_by.strip()}
+    only = names | {"q": q, "key": key, "status": status or None}
+    runs = await queries.list_runs(
+        visit.services, visit.caller, RunFilter.model_validate(only | days.span()), cursor, ROWS
+    )
     known = await plans.list_plans(visit.services, visit.caller, None, 200)
-    return await visit.page("runs", runs=runs, only=only.model_dump(), plans=known.items, cursor=cursor)
+    return await visit.page("runs", runs=runs, only=only | days.query(), plans=known.items, cursor=cursor)
 
 
 @router.get("/runs/{id}")

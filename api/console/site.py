@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from api.console import (
+    audit,
     chat,
     connections,
     credentials,
@@ -18,5 +19,19 @@ from api.console import (
 )
 
 router = APIRouter()
-for module in (pages, sign_in, inbox, runs, plans, chat, state, connections, dashboard, members, scopes, credentials):
+for module in (
+    pages,
+    sign_in,
+    inbox,
+    runs,
+    plans,
+    chat,
+    state,
+    connections,
+    dashboard,
+    members,
+    scopes,
+    credentials,
+    audit,
+):
     router.include_router(module.router)

@@ -5,8 +5,10 @@ from fastapi import Response
 from api.console.pages import url
 from api.console.visits import ROWS, TheForm, TheVisit, page_router, redirect
 from api.dependencies import Cursor
+from loopplan.base import clock
 from loopplan.base.errors import ApiError
-from loopplan.services.recovery import wake_operations
+from loopplan.services.recovery import bulk_redrive, wake_operations
+from loopplan.services.recovery.bulk_redrive import BulkRedrive
 from loopplan.services.state import operations, rules
 
 router = page_router()
@@ -30,6 +32,16 @@ async def list_intake(visit: TheVisit, handled: bool = False, cursor: Cursor = N
 async def list_failed_wakes(visit: TheVisit, cursor: Cursor = None) -> Response:
     wakes = await wake_operations.page(visit.services, visit.caller, "failed", cursor, ROWS)
     return await visit.page("wakes", wakes=wakes, cursor=cursor)
+
+
+@router.post("/state/wakes/redrive")
+async def redrive_many(visit: TheVisit, form: TheForm) -> Response:
+    asked = {name: form[name].strip() for name in ("since", "agent", "plan") if form.get(name, "").strip()}
+    # Whatever fails again from now on is left alone by the forms that follow this one.
+    asked["until"] = form.get("until") or clock.now().isoformat()
+    wanted = BulkRedrive.model_validate(asked | {"cursor": form.get("cursor")})
+    outcomes = await bulk_redrive.redrive(visit.services, visit.caller, wanted)
+    return await visit.page("redriven", outcomes=outcomes, asked=asked | {"since": wanted.since.isoformat()})
 
 
 @router.get("/state/rules")

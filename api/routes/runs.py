@@ -12,6 +12,7 @@ from api.dependencies import AppServices, Bearer, CurrentCaller, Cursor, Limit, 
 from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Key, Model, Page
 from loopplan.model.messages import Callback, Decision, Status
+from loopplan.model.moments import Moment
 from loopplan.model.runs import MessageRecord, RunListing, StoredEvent
 from loopplan.services.recovery import cancel
 from loopplan.services.recovery.cancel import RerunRequest
@@ -19,11 +20,12 @@ from loopplan.services.runs import answers, claims, inbox, queries, reassignment
 from loopplan.services.runs.answers import Outcome
 from loopplan.services.runs.claims import Claimed, ClaimRequest, Extended, Heartbeat
 from loopplan.services.runs.inbox import InboxItem
-from loopplan.services.runs.queries import RunFilter, RunView
+from loopplan.services.runs.queries import RunView
 from loopplan.services.runs.reassignment import HandedOver, Handover, Reassignment
 from loopplan.services.runs.start import RunRequest
 from loopplan.services.runs.tokens import TOKEN_PREFIX
 from loopplan.store.database import StoreError
+from loopplan.store.run_lists import RunFilter
 from loopplan.store.steps import InboxFilter
 
 router = new_router("runs")
@@ -53,10 +55,16 @@ async def list_runs(
     status: Status | None = None,
     key: str | None = None,
     waiting_on: Annotated[str | None, Query(alias="waitingOn", description="A member's or an agent's id")] = None,
+    started_by: Annotated[str | None, Query(alias="startedBy", description="The starter's id")] = None,
+    q: Annotated[str, Query(max_length=256, description="A run's id, or words of its business key or input")] = "",
+    since: Moment | None = None,
+    until: Moment | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[RunListing]:
-    only = RunFilter(plan=plan, status=status, key=key, waiting_on=waiting_on)
+    only = RunFilter(
+        plan=plan, status=status, key=key, waiting_on=waiting_on, started_by=started_by, q=q, since=since, until=until
+    )
     return await queries.list_runs(services, caller, only, cursor, limit)
 
 

@@ -17,7 +17,8 @@ from loopplan.base.shapes import JsonObject, Key, Model, Name, Page, StrictModel
 from loopplan.model.state import StateEntry, StateEvent, WakeStatus, WriteReceipt
 from loopplan.model.state_rules import StateRule
 from loopplan.model.triggers import Trigger
-from loopplan.services.recovery import wake_operations
+from loopplan.services.recovery import bulk_redrive, wake_operations
+from loopplan.services.recovery.bulk_redrive import BulkRedrive, RedriveOutcome
 from loopplan.services.recovery.wake_operations import IntakeRequest, Redriven, WakeView
 from loopplan.services.state import contracts, operations, rules, triggers
 from loopplan.services.state.contracts import ContractPlan
@@ -199,6 +200,12 @@ async def list_wakes_of_event(services: AppServices, caller: CurrentCaller, even
 @router.post("/state/events/{eventId}/redrive")
 async def redrive(services: AppServices, caller: CurrentCaller, eventId: str, force: bool = False) -> Redriven:
     return await wake_operations.redrive(services, caller, eventId, force)
+
+
+@router.post("/state/wakes/redrive")
+async def redrive_many(services: AppServices, caller: CurrentCaller, wanted: BulkRedrive) -> Page[RedriveOutcome]:
+    """Up to 100 at a time. Repeat the request with `next` as its `cursor`, until that is null."""
+    return await bulk_redrive.redrive(services, caller, wanted)
 
 
 @router.post("/state/events/{eventId}/dismiss")

@@ -5,13 +5,15 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, cast
+from datetime import UTC, datetime
+from typing import Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from loopplan_client.errors import LoopplanError
 from loopplan_client.models import (
     AnswerOutcome,
+    AuditEntry,
     ClaimedItem,
     InboxItem,
     Lease,
@@ -96,13 +98,31 @@ class Client:
         status: RunStatus | None = None,
         key: str | None = None,
         waiting_on: str | None = None,
+        started_by: str | None = None,
+        q: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
         page_size: int = 100,
     ) -> Iterator[RunSummary]:
         """Newest first. Each page is fetched when the iteration reaches it."""
-        found = self.transport.items(
-            "/api/runs", plan=plan, status=status, key=key, waitingOn=waiting_on, limit=page_size
-        )
+        only = {"plan": plan, "status": status, "key": key, "waitingOn": waiting_on, "startedBy": started_by, "q": q}
+        found = self.transport.items("/api/runs", **only, **_span(since, until), limit=page_size)
         return map(RunSummary.model_validate, found)
+
+    def audit(
+        self,
+        *,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        actor: str | None = None,
+        plan: str | None = None,
+        category: Literal["action", "effect", "change"] | None = None,
+        page_size: int = 100,
+    ) -> Iterator[AuditEntry]:
+        """For admins. Oldest first."""
+        only = {"actor": actor, "plan": plan, "category": category}
+        found = self.transport.items("/api/audit", **only, **_span(since, until), limit=page_size)
+        return map(AuditEntry.model_validate, found)
 
     def cancel_run(self, run_id: str) -> Run:
         return Run.model_validate(self.transport.call("POST", f"{run_path(run_id)}/cancel"))
@@ -210,3 +230,9 @@ def as_json(value: Any) -> Any:
 
 def _or_new(idempotency_key: str | None) -> str:
     return secrets.token_hex(16) if idempotency_key is None else idempotency_key
+
+
+def _span(since: datetime | str | None, until: datetime | str | None) -> dict[str, str | None]:
+    """A datetime without a zone is local time, as elsewhere in Python."""
+    ends = {"since": since, "until": until}
+    return {name: end.astimezone(UTC).isoformat() if isinstance(end, datetime) else end for name, end in ends.items()}

@@ -165,3 +165,24 @@ class WriteReceipt(Resource):
     event_id: str
     seq: int
     dispatch: str
+
+
+class Credential(Resource):
+    type: str
+    id: str | None = None
+    issued_by: Actor | None = None
+
+
+class AuditEntry(Resource):
+    id: str
+    at: datetime
+    category: str
+    type: str
+    actor: Actor | None = None
+    on_behalf_of: str | None = None
+    credential: Credential | None = None
+    plan: str | None = None
+    run_id: str | None = None
+    step_id: str | None = None
+    subject: str | None = None
+    details: JsonObject = {}

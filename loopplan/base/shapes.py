@@ -1,7 +1,7 @@
 """The base models, and the few shapes that every subject uses."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationInfo
 from pydantic.alias_generators import to_camel
@@ -66,6 +66,11 @@ class Actor(StrictModel):
 
     def __str__(self) -> str:
         return f"{self.type}:{self.id}"
+
+
+def actors_named(name: str) -> list[str]:
+    """Every actor who could have this id, as text. A filter names people and agents by their ids alone."""
+    return [f"{kind}:{name}" for kind in get_args(Actor.model_fields["type"].annotation)]
 
 
 class Failure(Model):

@@ -12,6 +12,8 @@ app = typer.Typer(
 )
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Since = Annotated[str | None, typer.Option(help="A time, a date in UTC, or how long ago, such as PT2H or P7D.")]
+Until = Annotated[str | None, typer.Option(help="Like --since. That moment itself is left out.")]
 
 
 @app.callback()

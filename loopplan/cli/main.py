@@ -11,7 +11,18 @@ from loopplan.base.errors import ApiError
 from loopplan.cli.app import app
 from loopplan.cli.output import say, say_json
 
-_COMMAND_MODULES = ("access", "members", "plans", "chat", "connections", "processes", "runs", "answers", "state")
+_COMMAND_MODULES = (
+    "access",
+    "members",
+    "plans",
+    "chat",
+    "connections",
+    "processes",
+    "runs",
+    "answers",
+    "audit",
+    "state",
+)
 """Importing one registers its commands. They are imported in `main`, once the garbage collector is set up."""
 
 

@@ -1,7 +1,7 @@
 """ISO 8601 durations and RFC 3339 times."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 _NUMBER = r"([0-9]{1,12}(?:[.,][0-9]{1,9})?)"
 _DURATION = re.compile(rf"P(?!$)(?:{_NUMBER}W)?(?:{_NUMBER}D)?(?:T(?!$)(?:{_NUMBER}H)?(?:{_NUMBER}M)?(?:{_NUMBER}S)?)?")
@@ -38,6 +38,17 @@ def parse_date(text: str) -> date:
     if not _DATE.fullmatch(text):
         raise ValueError("expected a date such as 2030-01-31")
     return date.fromisoformat(text)
+
+
+def parse_past(text: str, now: datetime) -> datetime:
+    """One end of the span that a list covers: a time, the start of a day in UTC, or a duration before now."""
+    if _DATE.fullmatch(text):
+        return datetime.combine(parse_date(text), time.min, UTC)
+    if text.startswith("P"):
+        return now - parse_duration(text)
+    if not _TIMESTAMP.fullmatch(text):
+        raise ValueError("expected a time such as 2030-01-31T09:00:00Z, a date, or how long ago, such as PT2H or P7D")
+    return parse_timestamp(text)
 
 
 def parse_until(text: str) -> timedelta | datetime:

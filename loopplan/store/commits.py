@@ -193,7 +193,7 @@ class _Group:
         self._tx.topics.add(steps.step_topic(run_id, step_id))
 
     def _vote(self, run: Document, vote: Vote, order: str) -> None:
-        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order))
+        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order, self._at))
         self._announce(vote.accepted)
         if vote.accepted.actor.id != vote.holder:
             self._note_asked(run, [vote.accepted.actor.id])
@@ -231,6 +231,7 @@ class _Group:
             "_id": identity,
             "clientMessageId": identity,
             "tenant": run["tenant"],
+            "plan": run["plan"],
             "scope": post.scope,
             "order": order,
             "text": post.text,

@@ -24,6 +24,8 @@ Document = dict[str, Any]
 _CONFLICT_SECONDS = 1
 _AT_ONCE, _SMALL_AT_ONCE = 32, 256
 _DUPLICATE_KEY = 11000
+MERGED_RANGES = 200
+"""MongoDB merges up to this many ranges of an index in order, and sorts all that it finds in more."""
 
 StoreError = PyMongoError
 """MongoDB did not answer, or not in time. A write that raised this may or may not have happened."""

@@ -4,13 +4,16 @@ import json
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
+from pydantic.alias_generators import to_snake
 from pymongo import IndexModel, UpdateOne
 from pymongo.collation import Collation, CollationStrength
 
 from loopplan.base import clock
 from loopplan.base.shapes import Page
+from loopplan.model.access import Caller
+from loopplan.model.audit import difference
 from loopplan.model.directory import FormerMember, Listed, Member, email_key
-from loopplan.store import subscriptions
+from loopplan.store import audit_log, subscriptions
 from loopplan.store.database import Database, Document, Transaction
 
 L = TypeVar("L", bound=Listed)
@@ -29,7 +32,8 @@ ACCESS_TOPIC = "access"
 """Announced when a key, a role or who reads what may have changed."""
 
 
-async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> None:
+async def put(db: Database, tx: Transaction, by: Caller, document: Listed) -> None:
+    tenant = by.tenant
     record: Document = {
         "tenant": tenant,
         "kind": document.kind,
@@ -46,19 +50,29 @@ async def put(db: Database, tx: Transaction, tenant: str, document: Listed) -> N
         }
         record |= {name: value for name, value in searched.items() if value}
     place = {"_id": _place(tenant, type(document), document.id)}
-    await db["directory"].replace_one(place, record, upsert=True, session=tx.session)
+    old = await db["directory"].find_one_and_replace(place, record, upsert=True, session=tx.session)
+    if not isinstance(document, FormerMember):
+        await _audit(db, tx, by, document.from_stored(old["body"]) if old else None, document)
     tx.topics.add(ACCESS_TOPIC)
     if document.kind in ("Agent", "Hook"):
         # Whether an agent is active decides whom a state write wakes, and a hook's path decides who may write.
         await subscriptions.revise(db, tx, tenant)
 
 
-async def remove(db: Database, tx: Transaction, tenant: str, kind: type[Listed], name: str) -> bool:
-    result = await db["directory"].delete_one({"_id": _place(tenant, kind, name)}, session=tx.session)
+async def remove(db: Database, tx: Transaction, by: Caller, kind: type[Listed], name: str) -> None:
+    if old := await db["directory"].find_one_and_delete({"_id": _place(by.tenant, kind, name)}, session=tx.session):
+        await _audit(db, tx, by, kind.from_stored(old["body"]), None)
     tx.topics.add(ACCESS_TOPIC)
     if kind.kind_name() == "Hook":
-        await subscriptions.revise(db, tx, tenant)
-    return result.deleted_count == 1
+        await subscriptions.revise(db, tx, by.tenant)
+
+
+async def _audit(db: Database, tx: Transaction, by: Caller, old: Listed | None, new: Listed | None) -> None:
+    """A document that is applied again unchanged leaves no entry."""
+    document, details = new or old, difference(old, new)
+    if document and (details or not (old and new)):
+        verb = "removed" if not new else "changed" if old else "created"
+        await audit_log.record(db, tx, by, f"{to_snake(document.kind)}.{verb}", document.id, details)
 
 
 async def lock(db: Database, tx: Transaction, tenant: str, kind: type[L], name: str) -> L | None:

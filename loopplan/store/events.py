@@ -7,6 +7,7 @@ from pydantic_core import to_json
 from pymongo import IndexModel
 
 from loopplan.base import jsontext
+from loopplan.model.audit import is_action
 from loopplan.model.messages import Event
 from loopplan.model.runs import StoredEvent
 from loopplan.store.database import Database, Document
@@ -30,8 +31,17 @@ def append(run: Document, key: str | int, events: Sequence[Event], at: datetime)
         run["events"] += len(some)
         identity = batch_id(run["_id"], f"{key} from {start}" if start else key)
         text = to_json(some, exclude_none=True).decode()
-        documents.append({"_id": identity, "runId": run["_id"], "last": run["events"], "at": at, "items": text})
+        document = {"_id": identity, "runId": run["_id"], "last": run["events"], "at": at, "items": text}
+        documents.append(document | audited(run, some))
     return documents
+
+
+def audited(run: Document, events: Sequence[Event]) -> Document:
+    """The fields that put a document in the audit's indexes, if one of its events belongs there."""
+    if not (actions := [event for event in events if is_action(event)]):
+        return {}
+    actors = sorted({event.actor.id for event in actions if event.actor})
+    return {"tenant": run["tenant"], "plan": run["plan"], "actors": actors}
 
 
 async def after(db: Database, run_id: str, seq: int, limit: int) -> list[StoredEvent]:

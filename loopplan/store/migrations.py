@@ -6,6 +6,7 @@ So a migration must change nothing when it is repeated, and must not undo what t
 """
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -14,13 +15,17 @@ from dataclasses import dataclass
 from pymongo import UpdateOne
 from pymongo.errors import OperationFailure
 
+from loopplan.base import jsontext
 from loopplan.base.shapes import Actor
-from loopplan.model.messages import Seat
+from loopplan.model import audit
+from loopplan.model.messages import Event, Seat
 from loopplan.model.state import StateEvent
 from loopplan.model.verdict import hash_token
 from loopplan.model.visibility import readers_of
 from loopplan.store import state, steps
 from loopplan.store.database import Database, Document
+from loopplan.store.events import audited
+from loopplan.store.runs import searchable
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +131,53 @@ async def note_where_agents_were_woken(db: Database, progress: Progress) -> None
             await db["state_namespaces"].bulk_write(changes, ordered=False)
 
 
+async def index_runs_by_word(db: Database, progress: Progress) -> None:
+    async for found in progress.batches("runs", {"tenant": {"$ne": ""}}, {"_id": 1}):
+        changes = []
+        async for run in db["runs"].find(_these(found), ["key", "input", "parent"], batch_size=_FEW):
+            if words := searchable(run.get("key"), jsontext.loads(run["input"]), is_child="parent" in run):
+                changes.append(UpdateOne({"_id": run["_id"], "tenant": {"$ne": ""}}, {"$set": words}))
+        if changes:
+            await db["runs"].bulk_write(changes, ordered=False)
+
+
+async def index_actions(db: Database, progress: Progress) -> None:
+    with_actions = {"items": {"$regex": "|".join(map(re.escape, audit.ACTIONS))}}
+    async for found in progress.batches("run_events", with_actions, {"runId": 1}):
+        runs, changes = await _runs_of(db, found), []
+        async for batch in db["run_events"].find(_these(found), ["runId", "items"], batch_size=_FEW):
+            listed = [Event.model_validate(item) for item in jsontext.loads(batch["items"])]
+            if (run := runs.get(batch["runId"])) and (fields := audited(run, listed)):
+                changes.append(UpdateOne({"_id": batch["_id"]}, {"$set": fields}))
+        if changes:
+            await db["run_events"].bulk_write(changes, ordered=False)
+
+
+async def index_effects(db: Database, progress: Progress) -> None:
+    async for found in progress.batches("steps", {"kind": {"$in": list(audit.EFFECTS)}}, {"_id": 1}):
+        await db["steps"].update_many(_these(found), {"$set": {"isEffect": True}})
+
+
+async def index_messages_by_plan(db: Database, progress: Progress) -> None:
+    async for found in progress.batches("messages", {}, {"runId": 1}):
+        runs = await _runs_of(db, found)
+        if changes := [
+            UpdateOne({"_id": message["_id"]}, {"$set": {"plan": runs[message["runId"]]["plan"]}})
+            for message in found
+            if message["runId"] in runs
+        ]:
+            await db["messages"].bulk_write(changes, ordered=False)
+
+
+def _these(documents: list[Document]) -> Document:
+    return {"_id": {"$in": [document["_id"] for document in documents]}}
+
+
+async def _runs_of(db: Database, documents: list[Document]) -> dict[str, Document]:
+    these = {"_id": {"$in": list({document["runId"] for document in documents})}}
+    return {run["_id"]: run async for run in db["runs"].find(these, ["tenant", "plan"])}
+
+
 def _runs_above(run: Document) -> list[str]:
     """A lineage names each run above, and after it the step that called the next."""
     return list(run.get("lineage", ())[::2])
@@ -138,6 +190,10 @@ MIGRATIONS: dict[int, list[Callable[[Database, Progress], Awaitable[None]]]] = {
         note_who_was_asked,
         give_approvals_seats,
         note_where_agents_were_woken,
+        index_runs_by_word,
+        index_actions,
+        index_effects,
+        index_messages_by_plan,
     ],
 }
 """By the format that they lead to. Their names are stored. Every document of format 1 is one of format 2."""

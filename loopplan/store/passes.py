@@ -80,8 +80,9 @@ async def invitations(db: Database, tenant: str, cursor: str | None, limit: int)
     return await db.page("passes", query, "id", Invitation.model_validate, cursor, limit)
 
 
-async def take_invitation(db: Database, tenant: str, invitation_id: str) -> Invitation | None:
-    found = await db["passes"].find_one_and_delete({"tenant": tenant, "id": invitation_id} | _valid(Invitation))
+async def take_invitation(db: Database, tx: Transaction, tenant: str, invitation_id: str) -> Invitation | None:
+    query = {"tenant": tenant, "id": invitation_id} | _valid(Invitation)
+    found = await db["passes"].find_one_and_delete(query, session=tx.session)
     return Invitation.model_validate(found) if found else None
 
 

@@ -8,7 +8,8 @@ from loopplan.base import clock
 from loopplan.base.shapes import Actor, Model, Page
 from loopplan.language.document import Audience
 from loopplan.language.plan import Plan
-from loopplan.store import directory
+from loopplan.model.access import Caller
+from loopplan.store import audit_log, directory
 from loopplan.store.database import Database, Document, Transaction
 
 _HAS_AUDIENCE = {"visibleTo": {"$exists": True}}
@@ -34,8 +35,9 @@ class VersionRecord(VersionSummary):
     compiled: str
 
 
-async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str, by: Actor) -> VersionSummary:
+async def publish(db: Database, by: Caller, name: str, plan: Plan, source: str) -> VersionSummary:
     """Make this content the current version. Content that was published before keeps its number."""
+    tenant = by.tenant
     head, compiled, digest, description = {"_id": f"{tenant}/{name}"}, plan.text(), plan.digest(), plan.description
     earlier_digest, is_whole = plan.digest_in_format_1()
     same = [{"digest": digest}, {"digest": earlier_digest} | ({} if is_whole else {"source": source})]
@@ -52,7 +54,7 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
                 digest=digest,
                 description=description,
                 published_at=clock.now(),
-                published_by=by,
+                published_by=by.actor,
             )
             more = {"_id": f"{tenant}/{name}/{summary.version}", "order": f"{summary.version:010}"}
             record = summary.model_dump() | more | {"tenant": tenant, "source": source, "compiled": compiled}
@@ -61,7 +63,12 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
         if plan.visible_to:
             links["visibleTo"] = plan.visible_to.model_dump_json()
         tx.topics.add(directory.ACCESS_TOPIC)
-        await db["plans"].replace_one(head, summary.model_dump() | links, upsert=True, session=tx.session)
+        old = await db["plans"].find_one_and_replace(
+            head, summary.model_dump() | links, upsert=True, session=tx.session
+        )
+        if not old or old["version"] != summary.version or old.get("retiredAt"):
+            details = {"version": summary.version, "digest": summary.digest, "previousVersion": old and old["version"]}
+            await audit_log.record(db, tx, by, "plan.published", name, details, plan=name)
         return summary
 
     return await db.transact(work)
@@ -70,6 +77,11 @@ async def publish(db: Database, tenant: str, name: str, plan: Plan, source: str,
 async def current(db: Database, tenant: str, name: str) -> VersionSummary | None:
     head = await db.by_id("plans", f"{tenant}/{name}")
     return VersionSummary.model_validate(head) if head else None
+
+
+async def names(db: Database, tenant: str) -> list[str]:
+    """Of every plan that the tenant has ever published."""
+    return await db["plans"].distinct("name", {"tenant": tenant})
 
 
 async def audiences(db: Database, tenant: str) -> dict[str, Audience]:
@@ -84,9 +96,14 @@ async def possible_callers(db: Database, tenant: str, name: str) -> list[str]:
     return [head["name"] async for head in db["plans"].find(query, ["name"], sort=[("name", 1)])]
 
 
-async def retire(db: Database, tenant: str, name: str, by: Actor) -> None:
-    change = {"$set": {"retiredAt": clock.now(), "retiredBy": by.model_dump()}}
-    await db["plans"].update_one({"_id": f"{tenant}/{name}", "retiredAt": None}, change)
+async def retire(db: Database, by: Caller, name: str) -> None:
+    async def work(tx: Transaction) -> None:
+        in_use = {"_id": f"{by.tenant}/{name}", "retiredAt": None}
+        change = {"$set": {"retiredAt": clock.now(), "retiredBy": by.actor.model_dump()}}
+        if head := await db["plans"].find_one_and_update(in_use, change, session=tx.session):
+            await audit_log.record(db, tx, by, "plan.retired", name, {"version": head["version"]}, plan=name)
+
+    await db.transact(work)
 
 
 async def get(db: Database, tenant: str, name: str, version: int) -> VersionRecord | None:

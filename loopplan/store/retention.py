@@ -1,4 +1,4 @@
-"""Deletes finished runs and old state events, if the operator asks for it.
+"""Deletes finished runs, old state events and the audit's old changes, if the operator asks for it.
 
 Any number of workers may do it at once, and may stop at any point.
 """
@@ -22,6 +22,7 @@ from loopplan.store.database import Database, Document, Transaction
 _OWN_INDEXES = {
     "runs": [IndexModel("endedAt", sparse=True)],
     "state_events": [IndexModel("at")],
+    "audit_log": [IndexModel("at")],
     "wakes": [IndexModel("resultEventId")],
     "dialogue_sessions": [IndexModel(f"{field}.eventId", sparse=True) for field in ("submission", "submissions")],
 }
@@ -109,6 +110,10 @@ async def _forget_sessions(db: Database, tx: Transaction, events: Document) -> N
             await db["dialogue_sessions"].delete_one({"_id": found["_id"]}, session=tx.session)
 
 
+async def forget_changes(db: Database, before: datetime) -> None:
+    await db["audit_log"].delete_many({"at": {"$lt": before}})
+
+
 async def _batches(db: Database, collection: str, query: Document) -> AsyncIterator[list[Document]]:
     async with db[collection].find(query, ["tenant"], batch_size=_BATCH) as found:
         while batch := await found.to_list(_BATCH):
@@ -124,12 +129,14 @@ _Days = Annotated[int, Field(ge=1, le=36_500)]
 class RetentionSettings(Section):
     run_retention_days: _Days | None = None
     event_retention_days: _Days | None = None
+    change_retention_days: _Days | None = None
 
 
 async def sweep(db: Database, settings: RetentionSettings) -> None:
     for days, forget in (
         (settings.run_retention_days, forget_runs),
         (settings.event_retention_days, forget_events),
+        (settings.change_retention_days, forget_changes),
     ):
         if days:
             await prepare(db)

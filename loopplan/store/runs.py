@@ -4,21 +4,19 @@ A record is also its own outbox entry. If `due` is set, a worker must still star
 run's end, from that time on. The rest of the record shows which.
 """
 
-import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection
-from datetime import datetime, timedelta
-from typing import get_args
+from datetime import UTC, datetime, timedelta
 
 from pymongo import IndexModel
 from pymongo.errors import DuplicateKeyError
 
 from loopplan.base import clock, jsontext
-from loopplan.base.shapes import Model, Page
-from loopplan.model.messages import Status
+from loopplan.base.shapes import JsonObject, Model
+from loopplan.base.words import words_in
 from loopplan.model.runs import RunHead, RunRecord
-from loopplan.model.visibility import VisibleRuns, readers_of
+from loopplan.model.visibility import readers_of
 from loopplan.store import agent_runs, attempts
 from loopplan.store.database import Database, Document, Transaction
 
@@ -35,6 +33,8 @@ INDEXES = {
         IndexModel(["tenant", "asked", "status", "order"], partialFilterExpression=_HAS_ASKED),
         IndexModel(["tenant", "asked", "plan", "status", "order"], partialFilterExpression=_HAS_ASKED),
         IndexModel(["tenant", "key", "order"], partialFilterExpression={"key": {"$exists": True}}),
+        # Nothing in it changes after the start, and a run without words is not in it.
+        IndexModel(["tenant", "words", "order"], partialFilterExpression={"words": {"$exists": True}}),
         IndexModel("claim", unique=True, sparse=True),
         IndexModel("startKey", unique=True, sparse=True),
         IndexModel("lineage", sparse=True),
@@ -48,9 +48,9 @@ DUE_TOPIC = "runs-due"
 Guard = Callable[[Transaction, RunRecord], Awaitable[None]]
 """Runs in the transaction that stores a new run. If it raises, nothing is stored."""
 _AS_TEXT = ("input", "state", "output", "replyTo")
-_BRIEF = dict.fromkeys(_AS_TEXT, 0)
-_NAMES_A_QUERY = 48
-"""MongoDB merges up to 200 ranges of an index in order, and sorts all that it finds in more. A name takes four."""
+BRIEF = dict.fromkeys((*_AS_TEXT, "words", "keyWords"), 0)
+_WORDS_OF_A_CHILD = 100
+"""One transaction may store hundreds of child runs, and each word is an entry in an index."""
 
 
 def ended_topic(run_id: str) -> str:
@@ -66,6 +66,18 @@ def next_order() -> str:
     return f"{time.time_ns():016x}{secrets.token_hex(3)}"
 
 
+def order_at(moment: datetime) -> str:
+    """It sorts before every order from that time on, and after every earlier one."""
+    nanoseconds = (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+    return f"{min(max(nanoseconds, 0), 16**16 - 1):016x}"
+
+
+def searchable(key: str | None, run_input: JsonObject, *, is_child: bool) -> Document:
+    """The key's words are also kept apart, for those who may read the key and not the input."""
+    words = words_in(key, run_input)[: _WORDS_OF_A_CHILD if is_child else None]
+    return {name: found for name, found in (("words", words), ("keyWords", key and words_in(key))) if found}
+
+
 def to_document(run: RunRecord, due: datetime) -> Document:
     # An empty list would put the run in the indexes on `asked`.
     empty = {name for name in ("asked", "plans_above") if not getattr(run, name)}
@@ -73,6 +85,7 @@ def to_document(run: RunRecord, due: datetime) -> Document:
     texts = zip(_AS_TEXT, (run.input, run.state, run.output, run.reply_to), strict=True)
     readers = readers_of(run.started_by, run.started_via, [*run.plans_above, run.plan])
     own = {"_id": run.run_id, "order": next_order(), "readers": readers, "events": 0, "due": due}
+    own |= searchable(run.key, run.input, is_child=run.parent is not None)
     return document | own | {name: jsontext.dumps(value) for name, value in texts if value is not None}
 
 
@@ -119,56 +132,12 @@ async def _one(db: Database, query: Document) -> RunRecord | None:
 
 
 async def summary(db: Database, tenant: str, run_id: str) -> RunHead | None:
-    found = await db["runs"].find_one({"_id": run_id, "tenant": tenant}, _BRIEF)
+    found = await db["runs"].find_one({"_id": run_id, "tenant": tenant}, BRIEF)
     return RunHead.model_validate(found) if found else None
 
 
 async def summaries(db: Database, run_ids: Collection[str]) -> list[RunHead]:
-    return [RunHead.model_validate(run) async for run in db["runs"].find({"_id": {"$in": list(run_ids)}}, _BRIEF)]
-
-
-async def page(
-    db: Database,
-    visible: VisibleRuns,
-    equal: dict[str, str],
-    among: Collection[str] | None,
-    cursor: str | None,
-    limit: int,
-) -> Page[RunHead]:
-    """Newest first. `equal` may name `plan`, `status` and `key`."""
-    query: Document = {"tenant": visible.tenant, **equal} | ({} if among is None else {"_id": {"$in": list(among)}})
-    names = {"readers": sorted(visible.readers), "asked": sorted(visible.asked)}
-    hint = None
-    if not visible.everything:
-        if among is None and "key" not in equal:
-            return await _merged_page(db, query, names, cursor, limit)
-        query["$or"] = [{field: {"$in": some}} for field, some in names.items()]
-        hint = ["tenant", "key", "order"] if "key" in equal else ["_id"]
-    read = RunHead.model_validate
-    return await db.page("runs", query, "order", read, cursor, limit, descending=True, projection=_BRIEF, hint=hint)
-
-
-async def _merged_page(
-    db: Database, query: Document, names: dict[str, list[str]], cursor: str | None, limit: int
-) -> Page[RunHead]:
-    """Reads a page from each index that leads to visible runs, so that the hidden ones cost nothing."""
-    # With every status named, one index serves both the lists that have a status and those that have none.
-    query = {"status": {"$in": list(get_args(Status))}} | query | ({"order": {"$lt": cursor}} if cursor else {})
-
-    async def newest(field: str, some: list[str]) -> list[Document]:
-        hint = ["tenant", field, *(["plan"] if "plan" in query else []), "status", "order"]
-        only = query | {field: {"$in": some}}
-        return await db["runs"].find(only, _BRIEF, sort=[("order", -1)], limit=limit + 1, hint=hint).to_list()
-
-    reads = [
-        newest(field, some[start : start + _NAMES_A_QUERY])
-        for field, some in names.items()
-        for start in range(0, len(some), _NAMES_A_QUERY)
-    ]
-    found = {run["order"]: run for runs in await asyncio.gather(*reads) for run in runs}
-    orders = sorted(found, reverse=True)
-    items = [RunHead.model_validate(found[order]) for order in orders[:limit]]
-    return Page(items=items, next=orders[limit - 1] if len(orders) > limit else None)
+    return [RunHead.model_validate(run) async for run in db["runs"].find({"_id": {"$in": list(run_ids)}}, BRIEF)]
 
 
 async def still_running(db: Database, run_ids: Collection[str]) -> list[str]:
@@ -188,8 +157,8 @@ class OpenRun(Model):
 
 async def open_runs(db: Database, after: str, started_before: datetime, limit: int) -> list[OpenRun]:
     """Of all tenants, the oldest first."""
-    query = {"status": "running", "order": {"$gt": after, "$lt": f"{int(started_before.timestamp() * 1e9):016x}"}}
-    found = db["runs"].find(query, _BRIEF, sort=[("order", 1)], limit=limit)
+    query = {"status": "running", "order": {"$gt": after, "$lt": order_at(started_before)}}
+    found = db["runs"].find(query, BRIEF, sort=[("order", 1)], limit=limit)
     return [OpenRun.model_validate(document) async for document in found]
 
 
@@ -213,7 +182,7 @@ async def attempts_at(db: Database, run_id: str) -> list[RunHead]:
     """A run, and every other attempt at the same business: those linked to it by reruns, and those with its key."""
     found: dict[str, Document] = {}
     linked: list[Document] = [{"_id": run_id}]
-    while new := [run async for run in db["runs"].find({"$or": linked}, _BRIEF) if run["_id"] not in found]:
+    while new := [run async for run in db["runs"].find({"$or": linked}, BRIEF) if run["_id"] not in found]:
         found |= {run["_id"]: run for run in new}
         earlier = [run["rerunOf"] for run in new if "rerunOf" in run]
         linked = [{"_id": {"$in": earlier}}, {"rerunOf": {"$in": [run["_id"] for run in new]}}]

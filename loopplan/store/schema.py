@@ -14,7 +14,7 @@ from loopplan.store.database import Database
 
 FORMAT = 3
 _MODULES_WITH_INDEXES = """
-    accounts
+    accounts audit audit_log
     agent_runs attempts blobs changes dialogues directory events keys leases metrics passes plans remote_tasks
     run_ends runs schedules state steps subscriptions waits wakes
 """

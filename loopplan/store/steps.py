@@ -13,6 +13,7 @@ from pymongo import IndexModel
 from loopplan.base import jsontext, limits
 from loopplan.base.shapes import Actor, Model, Page
 from loopplan.base.words import words_in, words_of_query
+from loopplan.model.audit import EFFECTS
 from loopplan.model.messages import Vote
 from loopplan.model.runs import MessageRecord, PendingAnswer, StepRecord, WaitingStep, step_digest
 from loopplan.model.step_requests import ApprovalRequest
@@ -67,6 +68,8 @@ def to_document(step: StepRecord, order: str) -> Document:
         document |= seating(step) | searchable(step) | {"inbox": member_inbox(step.tenant, "")}
     elif step.actor and step.actor.type == "agent":
         document["inbox"] = inbox_name(step.tenant, step.actor)
+    if step.request.kind in EFFECTS:
+        document["isEffect"] = True
     own = {"_id": step_digest(step.run_id, step.step_id), "order": order, "kind": step.request.kind}
     return document | own | {"ask": step.request.model_dump_json(), "input": jsontext.dumps(step.input)}
 
@@ -81,12 +84,12 @@ def searchable(step: StepRecord) -> Document:
     return {"words": words_in(step.key, step.approval.text, step.input)}
 
 
-def voted(tenant: str, vote: Vote, order: str) -> Document:
+def voted(tenant: str, vote: Vote, order: str, at: datetime) -> Document:
     """The update that stores a vote."""
     return {
         "$set": {f"seats.{vote.seat}.vote": vote.accepted.model_dump(exclude_none=True), "decidedOrder": order},
         "$pull": {"approvers": member_inbox(tenant, vote.holder)},
-        "$addToSet": {"decidedBy": inbox_name(tenant, vote.accepted.actor)},
+        "$addToSet": {"decidedBy": inbox_name(tenant, vote.accepted.actor), "votedAt": at},
     }
 
 

@@ -81,11 +81,32 @@ async def page(
     cursor: str | None,
     limit: int,
 ) -> Page[Wake]:
-    """Newest first. Where no rule applies, an agent is shown its own wakes."""
-    own = {"subscriber.kind": "agent", "subscriber.id": visible.agent.id} if visible.agent else NOTHING
-    query: Document = {"tenant": tenant, "status": status} | ({"mode": mode} if mode else {})
-    query |= readable(visible, {} if visible.elsewhere else own)
+    """Newest first."""
+    query = {"tenant": tenant, "status": status} | ({"mode": mode} if mode else {}) | _visible(visible)
     return await db.page("wakes", query, "order", Wake.model_validate, cursor, limit, descending=True)
+
+
+async def failed_between(
+    db: Database,
+    tenant: str,
+    visible: VisibleState,
+    since: datetime,
+    until: datetime | None,
+    agent: str | None,
+    cursor: str | None,
+    limit: int,
+) -> Page[Wake]:
+    """Newest first."""
+    query = {"tenant": tenant, "status": "failed", "endedAt": {"$gte": since} | ({"$lt": until} if until else {})}
+    of_agent = {"subscriber.id": agent, "subscriber.kind": "agent"} if agent else {}
+    both = {"$and": [query | of_agent, _visible(visible)]}
+    return await db.page("wakes", both, "order", Wake.model_validate, cursor, limit, descending=True)
+
+
+def _visible(visible: VisibleState) -> Document:
+    """Where no rule applies, an agent is shown its own wakes."""
+    own = {"subscriber.kind": "agent", "subscriber.id": visible.agent.id} if visible.agent else NOTHING
+    return readable(visible, {} if visible.elsewhere else own)
 
 
 async def waiting_lanes(db: Database, after: str, limit: int) -> list[str]:

@@ -49,7 +49,8 @@ _RULED_ENTRY, _OPEN_ENTRY = "tasks/RULED_PATH_/requests/fit", "tasks/OPEN_PATH_/
 
 def _searches():
     filters = [{}, {"plan": "raise"}, {"status": "failed"}, {"plan": "raise", "status": "running"}, {"key": "raise-0"}]
-    return [listing("RUN", query) for query in filters]
+    filters += [{"q": "RAISE 0"}, {"startedBy": "sam"}, {"since": "2020-01-01"}]
+    return [*(listing("RUN", query) for query in filters), listing("RUN", {"q": "input"}, nothing_for=("approver",))]
 
 
 def _waiting_on():
@@ -122,6 +123,7 @@ def routes(scene):
             attempt(("other tenant", "starter"), body={"writes": [{"path": _OPEN_ENTRY, "value": 2}]}, rest=403)
         ],
         "POST /api/state/events/{eventId}/handle": [attempt(STARTER, "RULED_PATH", eventId=scene.intake_event)],
+        "POST /api/state/wakes/redrive": [listing(body={"since": "P1D", "plan": "none"})],
         "POST /api/state/events/{eventId}/dismiss": [attempt(STARTER, "RULED_PATH", eventId=scene.event)],
         "POST /api/state/events/{eventId}/redrive": [attempt((), but={"starter": 409}, eventId=scene.event)],
         "POST /api/runs/{id}/rerun": [attempt(STARTER, but=_REFUSED_THOUGH_SEEN, id=scene.failed)],
@@ -171,6 +173,8 @@ def pages(scene):
         "GET /state/wakes": [listing("OPEN_PATH RULED_PATH")],
         "GET /state/events/{eventId}": [attempt(STARTER, "RULED_VALUE", **ruled)],
         "GET /state/rules": [by_role()],
+        "GET /audit": [by_role()],
+        "GET /audit/export": [by_role()],
         "GET /connections": [by_role()],
         "GET /connections/hooks": [by_role()],
         "GET /dashboard/agent-runtime": [by_role()],
@@ -187,6 +191,7 @@ def pages(scene):
         ],
         "POST /inbox/{id}/{stepId}": [_answer(scene, {"decision": "approved"})],
         "POST /state/events/{eventId}/handle": [attempt(STARTER, eventId=scene.intake_event)],
+        "POST /state/wakes/redrive": [listing(body={"since": "P1D", "plan": "none"})],
         "POST /state/events/{eventId}/dismiss": [attempt(STARTER, **ruled)],
         "POST /state/events/{eventId}/redrive": [attempt(STARTER, **ruled)],
         "POST /runs/{id}/rerun": [attempt(STARTER, but=_REFUSED_THOUGH_SEEN, id=scene.failed)],

@@ -2,6 +2,8 @@
 
 import re
 import threading
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -65,6 +67,29 @@ def count_loads(page):
     loads = []
     page.on("load", lambda _: loads.append(page.url))
     return loads
+
+
+def test_the_list_of_runs_is_searched_by_the_readers_days_and_is_found_again_as_it_was_left(team, visit):
+    team.publish(expense())
+    runs = [team.start(key=f"return:order-{number}", input={"note": "a", "cents": 1}) for number in (7421, 8)]
+    # One of these zones is always on another day than UTC.
+    started = datetime.fromisoformat(team.read(runs[0])["startedAt"])
+    zone = "Pacific/Kiritimati" if started.hour >= 10 else "Pacific/Pago_Pago"
+    local = started.astimezone(ZoneInfo(zone))
+    page = visit(team.admin, "/runs", timezone_id=zone)
+    page.get_by_label("Search runs").fill("7421")
+    for end in ("From", "Through"):
+        page.get_by_label(end).fill(str(local.date()))
+    press(page, "Filter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    filtered = page.url
+    page.locator("tbody a").click()
+    page.wait_for_url(f"**/runs/{runs[0]}")
+    page.locator("a.back").click()
+    expect(page).to_have_url(filtered)
+    page.clock.set_fixed_time((local + timedelta(days=2)).replace(hour=0, minute=0, second=0, microsecond=0))
+    page.reload()
+    expect(page.locator("tbody time")).to_have_text("2 days ago")
 
 
 def test_a_run_is_started_approved_and_seen_to_finish_without_a_reload(team, visit):

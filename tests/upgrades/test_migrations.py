@@ -1,6 +1,8 @@
 """The database of release 0.1.0 gains what the rules on access need."""
 
 import asyncio
+import json
+from collections import Counter
 
 import pytest
 
@@ -28,6 +30,16 @@ async def migrated(deployment):
         return recording.contents(deployment.mongo)
 
 
+def assert_searched_and_audited(team):
+    assert [run["key"] for run in team.all_of("/api/runs", q="7 ORDER")] == ["order-7"]
+    stored, entries = OLDEST["database"], team.all_of("/api/audit")
+    texts = [entry["details"]["text"] for entry in entries if entry["type"] == "approval.decided"]
+    decided = [step for step in stored["steps"] if step["kind"] == "approval" and step.get("answer")]
+    assert sorted(texts) == sorted(json.loads(step["ask"])["text"] for step in decided) != []
+    types = Counter(entry["type"] for entry in entries)
+    assert types["message"] == len(stored["messages"]) and types["run.cancelled"] and types["write_state"]
+
+
 def test_stored_runs_and_entries_are_read_by_those_who_would_read_new_ones(services, tmp_path):
     with recording.served(OLDEST, services, tmp_path) as deployment:
         team = recording.RecordedTeam(deployment.url, OLDEST["keys"])
@@ -40,6 +52,7 @@ def test_stored_runs_and_entries_are_read_by_those_who_would_read_new_ones(servi
         asked = {step["runId"] for step in OLDEST["database"]["steps"] if step["kind"] == "approval"}
         assert seen_by(team.ana).keys() == asked | {child["parent"]["runId"]}
         assert seen_by(vic) == seen_by(team.bot) == {}
+        assert_searched_and_audited(team)
 
         source = team.admin.get("/api/plans/parent").json()["source"]
         team.admin.put("/api/plans/parent", content='{"visibleTo": {"members": ["vic"]},' + source.strip()[1:])

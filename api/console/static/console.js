@@ -135,8 +135,20 @@ function showWhereTheRunIs(canvas, isFirst = true) {
   canvas.scrollBy(isAside ? node.left + node.width / 2 - view.left - view.width / 2 : 0, below);
 }
 
+// A link back to a list leads to the filters and the page that the reader left in this tab.
+function rememberFilters() {
+  for (const zone of document.querySelectorAll(".filters [name=zone]")) zone.value = styles.day.resolvedOptions().timeZone;
+  try {
+    if (document.querySelector("[data-remember]")) sessionStorage.setItem(`list ${location.pathname}`, location.search);
+    for (const link of document.querySelectorAll("a.back")) link.search ||= sessionStorage.getItem(`list ${link.pathname}`) ?? "";
+  } catch {
+    // The browser allows no storage, so the link leads to the whole list.
+  }
+}
+
 function begin() {
   showTimes();
+  rememberFilters();
   document.querySelectorAll(".canvas").forEach((canvas) => showWhereTheRunIs(canvas));
   document.querySelector(".status [role=alert], [aria-invalid]")?.focus();
   follow(main.dataset.pause);
@@ -145,6 +157,8 @@ function begin() {
 // Reloading a refused form would send it again, and be refused again, so a reload opens the form's own page.
 const formPage = document.querySelector("[data-reload]");
 if (formPage) history.replaceState(null, "", formPage.href);
+document.addEventListener("regions-swapped", rememberFilters);
+addEventListener("pageshow", rememberFilters);
 setInterval(showTimes, 30_000);
 document.addEventListener("visibilitychange", () => follow(0));
 begin();

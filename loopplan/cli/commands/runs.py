@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopplan.cli.app import AsJson, app
+from loopplan.cli.app import AsJson, Since, Until, app
 from loopplan.cli.client import connect, run_path, segment
 from loopplan.cli.output import say, say_json, say_result, table
 from loopplan.cli.progress import event_line, follow, show_run
@@ -69,16 +69,20 @@ def _started(client: "Transport", started: dict[str, Any], wait: bool, as_json: 
 
 @app.command("runs", rich_help_panel=PANEL)
 def list_runs(
+    words: Annotated[list[str] | None, typer.Argument(help="A run's id, or words of its key or input.")] = None,
     plan: str | None = None,
     status: str | None = None,
     key: str | None = None,
     waiting_on: Annotated[str | None, typer.Option(help="A member or an agent.")] = None,
+    started_by: Annotated[str | None, typer.Option(help="The starter's id.")] = None,
+    since: Since = None,
+    until: Until = None,
     limit: int = 30,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
-
-    page = connect().get("/api/runs", plan=plan, status=status, key=key, waitingOn=waiting_on, limit=limit)
+    """List or search runs, newest first."""
+    only = {"plan": plan, "status": status, "key": key, "waitingOn": waiting_on, "startedBy": started_by}
+    page = connect().get("/api/runs", **only, q=" ".join(words or ()) or None, since=since, until=until, limit=limit)
     rows = (
         [r["runId"], r["version"], r["status"], (r["error"] or {}).get("code", ""), r["startedAt"][:19], r["key"] or ""]
         for r in page["items"]

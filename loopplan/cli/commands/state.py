@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from loopplan.base.errors import ApiError
-from loopplan.cli.app import AsJson, app
+from loopplan.cli.app import AsJson, Since, Until, app
 from loopplan.cli.client import connect, segment
 from loopplan.cli.output import say, say_json, say_result, table
 from loopplan_client.errors import LoopplanError
@@ -101,11 +101,21 @@ def failed(as_json: AsJson = False) -> None:
 
 @state_app.command("redrive")
 def redrive(
-    event_id: str,
+    event_id: Annotated[str | None, typer.Argument()] = None,
+    since: Since = None,
+    until: Until = None,
+    agent: Annotated[str | None, typer.Option(help="With --since: only this agent's wakes.")] = None,
+    plan: Annotated[str | None, typer.Option(help="With --since: only the wakes that start this plan.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Even if the failed run gave an agent work.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run an event's failed wakes again."""
+    """Run an event's failed wakes again, or all that have failed since some time."""
+    only = {"since": since, "until": until, "agent": agent, "plan": plan}
+    if since and not event_id:
+        _redrive_many(only | {"force": force}, as_json)
+        return
+    if not event_id or any(only.values()):
+        raise ApiError(422, "request.invalid", "give either an event's id, or --since with any other filters")
 
     redriven = connect().call("POST", f"/api/state/events/{segment(event_id)}/redrive", params={"force": force})
     say_result(
@@ -113,6 +123,21 @@ def redrive(
         redriven,
         "\n".join(f"{wake['subscriber']['id']}: attempt {wake['attempt']}" for wake in redriven["items"]),
     )
+
+
+def _redrive_many(wanted: dict[str, Any], as_json: bool) -> None:
+    client, outcomes, cursor = connect(), [], None
+    while True:
+        page = client.call("POST", "/api/state/wakes/redrive", wanted | {"cursor": cursor})
+        outcomes += page["items"]
+        for one in () if as_json else page["items"]:
+            said = "{code}: {message}".format(**one["refusal"]) if one["refusal"] else "redriven"
+            say(f"{one['eventId']}  {one['subscriber']['id']}  {said}")
+        if not (cursor := page["next"]):
+            break
+    left = sum(bool(one["refusal"]) for one in outcomes)
+    say_result(as_json, {"items": outcomes}, f"{len(outcomes) - left} redriven, {left} left as they are")
+    raise typer.Exit(bool(left))
 
 
 @state_app.command("dismiss")

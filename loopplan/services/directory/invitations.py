@@ -12,7 +12,7 @@ from loopplan.services.container import Services
 from loopplan.services.directory.keys import hash_key, issuer_for
 from loopplan.services.directory.operations import locked
 from loopplan.services.directory.sign_in import NewSession, issue_token, open_session
-from loopplan.store import passes
+from loopplan.store import audit_log, passes
 from loopplan.store.database import Transaction
 from loopplan.store.passes import Invitation
 
@@ -37,6 +37,7 @@ async def invite(services: Services, caller: Caller, member_id: str, life: timed
 
     async def work(tx: Transaction) -> str:
         await locked(services, tx, caller.tenant, Member, member_id)
+        await _audit(services, tx, caller, "created", invitation)
         return await issue_token(services, tx, invitation)
 
     url = f"{services.settings.public_url.rstrip('/')}/sign-in?code={await services.db.transact(work)}"
@@ -50,9 +51,14 @@ async def list_unused(services: Services, caller: Caller, cursor: str | None, li
 
 async def revoke(services: Services, caller: Caller, invitation_id: str) -> Invitation:
     caller.require("admin")
-    if invitation := await passes.take_invitation(services.db, caller.tenant, invitation_id):
+
+    async def work(tx: Transaction) -> Invitation:
+        if not (invitation := await passes.take_invitation(services.db, tx, caller.tenant, invitation_id)):
+            raise not_found("unused invitation", invitation_id)
+        await _audit(services, tx, caller, "revoked", invitation)
         return invitation
-    raise not_found("unused invitation", invitation_id)
+
+    return await services.db.transact(work)
 
 
 async def look_at(services: Services, code: str) -> Invitation:
@@ -64,9 +70,15 @@ async def accept(services: Services, code: str) -> NewSession:
     async def work(tx: Transaction) -> NewSession:
         invitation = _unless_spent(await passes.take(services.db, tx, Invitation, hash_key(code)))
         credential = Credential(type="invitation", id=invitation.id, issued_by=invitation.issued_by)
+        invited = Caller(invitation.tenant, Actor(type="member", id=invitation.member), "member", credential)
+        await _audit(services, tx, invited, "accepted", invitation)
         return await open_session(services, tx, invitation.tenant, invitation.member, credential)
 
     return await services.db.transact(work)
+
+
+async def _audit(services: Services, tx: Transaction, by: Caller, verb: str, invitation: Invitation) -> None:
+    await audit_log.record(services.db, tx, by, f"invitation.{verb}", invitation.id, {"member": invitation.member})
 
 
 def _unless_spent(invitation: Invitation | None) -> Invitation:

@@ -42,8 +42,9 @@ async def create_tenant(db: Database, name: str, *, or_new_key: bool = False) ->
         if not await keys.add_tenant(db, tx, name) and not or_new_key:
             raise ApiError(409, "tenant.exists", f'there is already a tenant "{name}"')
         admin = await directory.lock(db, tx, name, Member, FIRST_ADMIN) or Member(id=FIRST_ADMIN)
-        await directory.put(db, tx, name, admin.model_copy(update={"role": "admin"}))
-        return await _issue(db, tx, name, Actor(type="member", id=FIRST_ADMIN), OPERATOR)
+        operator = Caller(name, OPERATOR, "admin")
+        await directory.put(db, tx, operator, admin.model_copy(update={"role": "admin"}))
+        return await _issue(db, tx, operator, Actor(type="member", id=FIRST_ADMIN), OPERATOR)
 
     return await db.transact(work)
 
@@ -54,7 +55,7 @@ async def create_key(services: Services, caller: Caller, holder: Holder) -> NewK
 
     async def work(tx: Transaction) -> NewKey:
         await locked(services, tx, caller.tenant, Member if holder.type == "member" else Agent, holder.id)
-        return await _issue(services.db, tx, caller.tenant, actor, issuer_for(caller, actor))
+        return await _issue(services.db, tx, caller, actor, issuer_for(caller, actor))
 
     return await services.db.transact(work)
 
@@ -84,14 +85,14 @@ async def list_keys(services: Services, caller: Caller, cursor: str | None, limi
 
 async def revoke_key(services: Services, caller: Caller, key_id: str) -> KeyRecord:
     await read_key(services, caller, key_id)
-    await keys.revoke(services.db, key_id)
+    await keys.revoke(services.db, caller, key_id)
     return await read_key(services, caller, key_id)
 
 
-async def _issue(db: Database, tx: Transaction, tenant: str, actor: Actor, issuer: Actor | None) -> NewKey:
+async def _issue(db: Database, tx: Transaction, by: Caller, actor: Actor, issuer: Actor | None) -> NewKey:
     new = NewKey(id=f"key_{secrets.token_hex(8)}", key=KEY_PREFIX + secrets.token_urlsafe(32))
-    record = KeyRecord(id=new.id, tenant=tenant, actor=actor, issued_by=issuer, created_at=clock.now())
-    await keys.add(db, tx, record, hash_key(new.key))
+    record = KeyRecord(id=new.id, tenant=by.tenant, actor=actor, issued_by=issuer, created_at=clock.now())
+    await keys.add(db, tx, by, record, hash_key(new.key))
     return new
 
 

@@ -77,7 +77,7 @@ async def set_away(services: Services, caller: Caller, member_id: str, away: Awa
         if away:
             _check_delegate(member, await directory.lock(services.db, tx, caller.tenant, Member, away.delegate), away)
         changed = member.model_copy(update={"away": away})
-        await directory.put(services.db, tx, caller.tenant, changed)
+        await directory.put(services.db, tx, caller, changed)
         return changed
 
     return await services.db.transact(work)
@@ -97,14 +97,14 @@ async def remove(services: Services, caller: Caller, member_id: str) -> None:
     async def work(tx: Transaction) -> None:
         member = await locked(services, tx, tenant, Member, member_id)
         await _require_still_admin(services, tx, caller)
-        await directory.remove(db, tx, tenant, Member, member_id)
-        await directory.put(db, tx, tenant, FormerMember(id=member_id, name=member.name))
-        await keys.revoke_all(db, tx, tenant, member_id)
+        await directory.remove(db, tx, caller, Member, member_id)
+        await directory.put(db, tx, caller, FormerMember(id=member_id, name=member.name))
+        await keys.revoke_all(db, tx, caller, member_id)
         await accounts.unbind(db, tx, tenant, member_id)
         await passes.end_all(db, tx, tenant, member_id)
         # They have seen those links, and could come back as someone else.
         await passes.end_invitations_from(db, tx, tenant, Actor(type="member", id=member_id))
-        await _drop_references(services, tx, tenant, member_id)
+        await _drop_references(services, tx, caller, member_id)
 
     await db.transact(work)
 
@@ -135,7 +135,7 @@ async def _save(services: Services, tx: Transaction, caller: Caller, old: Member
     holder = new.email and (await directory.with_email(services.db, new.email, tx)).get(caller.tenant)
     if holder and holder.id != new.id:
         raise ApiError(409, "member.email_taken", f'the member "{holder.id}" already has the address {new.email}')
-    await directory.put(services.db, tx, caller.tenant, new)
+    await directory.put(services.db, tx, caller, new)
     return new
 
 
@@ -162,15 +162,16 @@ def _check_delegate(member: Member, delegate: Member | None, away: Away) -> None
         raise _invalid(f'delegate: "{delegate.id}" is a guest, and guests cannot decide approvals')
 
 
-async def _drop_references(services: Services, tx: Transaction, tenant: str, member_id: str) -> None:
+async def _drop_references(services: Services, tx: Transaction, caller: Caller, member_id: str) -> None:
+    tenant = caller.tenant
     for scope in await directory.every(services.db, tenant, Scope, tx):
         if member_id in scope.members:
             others = [name for name in scope.members if name != member_id]
-            await directory.put(services.db, tx, tenant, scope.model_copy(update={"members": others}))
+            await directory.put(services.db, tx, caller, scope.model_copy(update={"members": others}))
     for other in await directory.referring_to(services.db, tx, tenant, member_id):
         away = None if other.away and other.away.delegate == member_id else other.away
         manager = None if other.manager == member_id else other.manager
-        await directory.put(services.db, tx, tenant, other.model_copy(update={"away": away, "manager": manager}))
+        await directory.put(services.db, tx, caller, other.model_copy(update={"away": away, "manager": manager}))
 
 
 def _invalid(message: str) -> ApiError:

@@ -65,7 +65,7 @@ def storable(services: Services, caller: Caller, name: str, document: L) -> L:
 async def put(services: Services, caller: Caller, name: str, document: L) -> L:
     """For any kind but a member, whose rules are in `members.py`."""
     stored = storable(services, caller, name, document)
-    await services.db.transact(lambda tx: directory.put(services.db, tx, caller.tenant, stored))
+    await services.db.transact(lambda tx: directory.put(services.db, tx, caller, stored))
     return stored
 
 
@@ -79,7 +79,7 @@ async def locked(services: Services, tx: Transaction, tenant: str, kind: type[L]
 async def remove(services: Services, caller: Caller, kind: type[L], name: str) -> L:
     caller.require("admin")
     document = await read(services, caller, kind, name)
-    await services.db.transact(lambda tx: directory.remove(services.db, tx, caller.tenant, kind, name))
+    await services.db.transact(lambda tx: directory.remove(services.db, tx, caller, kind, name))
     return document
 
 

@@ -17,7 +17,7 @@ async def add(services: Services, caller: Caller, scope: Scope) -> None:
     async def work(tx: Transaction) -> None:
         if await directory.lock(services.db, tx, caller.tenant, Scope, new.id):
             raise ApiError(409, "scope.exists", f'there is already a scope "{new.id}"')
-        await directory.put(services.db, tx, caller.tenant, new)
+        await directory.put(services.db, tx, caller, new)
 
     await services.db.transact(work)
 
@@ -33,6 +33,6 @@ async def set_membership(services: Services, caller: Caller, scope_id: str, who:
             await locked(services, tx, caller.tenant, Member if who.type == "member" else Agent, who.id)
             names.append(who.id)
         changed = admitted(caller, scope_id, scope.model_copy(update={field: names}))
-        await directory.put(services.db, tx, caller.tenant, changed)
+        await directory.put(services.db, tx, caller, changed)
 
     await services.db.transact(work)

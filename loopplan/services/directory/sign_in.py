@@ -12,7 +12,7 @@ from loopplan.services.container import Services
 from loopplan.services.directory.keys import hash_key
 from loopplan.services.directory.members import require_self_or_admin
 from loopplan.services.directory.operations import locked
-from loopplan.store import passes
+from loopplan.store import audit_log, passes
 from loopplan.store.database import Transaction
 from loopplan.store.passes import ConsoleSession, Pass
 
@@ -76,6 +76,7 @@ async def sign_out_everywhere(services: Services, caller: Caller, member_id: str
     async def work(tx: Transaction) -> Member:
         member = await locked(services, tx, caller.tenant, Member, member_id)
         await passes.end_all(services.db, tx, caller.tenant, member_id)
+        await audit_log.record(services.db, tx, caller, "member.signed_out", member_id)
         return member
 
     return await services.db.transact(work)

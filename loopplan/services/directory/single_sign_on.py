@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
+from loopplan.base.shapes import Actor
 from loopplan.model.access import Account, Caller, Credential
 from loopplan.model.directory import Member
 from loopplan.services.container import Services
@@ -17,7 +18,7 @@ from loopplan.services.directory.keys import hash_key
 from loopplan.services.directory.members import require_self_or_admin
 from loopplan.services.directory.operations import locked
 from loopplan.services.directory.sign_in import NewSession, issue_token, open_session
-from loopplan.store import accounts, directory, passes
+from loopplan.store import accounts, audit_log, directory, passes
 from loopplan.store.accounts import BoundAccount
 from loopplan.store.database import Transaction
 from loopplan.store.passes import PendingSignIn
@@ -73,6 +74,7 @@ async def unbind(services: Services, caller: Caller, member_id: str) -> Member:
         member = await locked(services, tx, caller.tenant, Member, member_id)
         await accounts.unbind(services.db, tx, caller.tenant, member_id)
         await passes.end_all(services.db, tx, caller.tenant, member_id)
+        await audit_log.record(services.db, tx, caller, "account.unlinked", member_id)
         return member
 
     return await services.db.transact(work)
@@ -103,6 +105,8 @@ async def _enter(services: Services, tx: Transaction, membership: Membership) ->
     session = await open_session(services, tx, binding.tenant, binding.member, credential)
     if membership.offered:
         await accounts.bind(services.db, tx, binding)
+        by = Caller(binding.tenant, Actor(type="member", id=binding.member), "member", credential)
+        await audit_log.record(services.db, tx, by, "account.linked", binding.member, binding.account.model_dump())
     return session
 
 

@@ -64,7 +64,7 @@ async def rerun(services: Services, caller: Caller, run_id: str, request: RerunR
     )
     again = RunRequest(plan=run.plan, version=request.version, input=run.input, key=run.key)
     new = await start(services, origin, again, replacement.rerun_guard(services))
-    event = Event(type="run.rerun", actor=caller.actor, message=new.run_id)
+    event = Event(type="run.rerun", actor=caller.actor, credential=caller.credential, message=new.run_id)
     await services.journal.note(run_id, f"rerun {new.run_id}", event)
     return new
 

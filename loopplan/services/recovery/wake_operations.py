@@ -1,7 +1,7 @@
 """Looking at wakes, redriving or dismissing failed ones, and marking intake requests as handled."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +9,7 @@ from loopplan.base import clock
 from loopplan.base.errors import ApiError, forbidden
 from loopplan.base.shapes import Actor, Failure, Model, Page
 from loopplan.model.access import Caller
-from loopplan.model.state import Dispatch, Lag, Mode, Subscriber, Wake, WakeStatus
+from loopplan.model.state import Dispatch, Lag, Mode, StateEvent, Subscriber, Wake, WakeStatus
 from loopplan.services.access import access_of, may_know_of_run
 from loopplan.services.container import Services
 from loopplan.services.state import operations, replacement, results
@@ -124,12 +124,23 @@ async def intake(
 
 
 async def redrive(services: Services, caller: Caller, event_id: str, force: bool = False) -> Redriven:
-    db, tenant = services.db, caller.tenant
     event = await operations.event(services, caller, event_id)
+    again = await queue_again(services, caller, event, force, lambda wake: wake.status in _UNDELIVERED)
+    drained = await services.wake_outbox.dispatch(caller.tenant, {event.namespace: event.seq})
+    return Redriven(
+        event_id=event_id, items=await _views(services, caller, again), dispatch="started" if drained else "pending"
+    )
+
+
+async def queue_again(
+    services: Services, caller: Caller, event: StateEvent, force: bool, is_meant: Callable[[Wake], bool]
+) -> list[Wake]:
+    """Put the next attempts at some of an event's wakes in the outbox."""
+    db, tenant = services.db, caller.tenant
 
     async def work(tx: Transaction) -> list[Wake]:
-        found = await wakes.of_event(db, tenant, event_id, tx)
-        failed = await replacement.still_current(services, tx, event, [w for w in found if w.status in _UNDELIVERED])
+        found = await wakes.of_event(db, tenant, event.event_id, tx)
+        failed = await replacement.still_current(services, tx, event, list(filter(is_meant, found)))
         for run_id in {run_id for wake in failed for run_id in (*wake.run_ids, wake.run_id) if run_id}:
             if await runs.has_handed_out_work(db, run_id):
                 where = run_id if await may_know_of_run(services, caller, run_id) else "a run of this event"
@@ -144,10 +155,7 @@ async def redrive(services: Services, caller: Caller, event_id: str, force: bool
 
     if not (again := await db.transact(work)):
         raise ApiError(409, "wake.not_failed", "no wake of this event has failed, so there is nothing to run again")
-    drained = await services.wake_outbox.dispatch(tenant, {event.namespace: event.seq})
-    return Redriven(
-        event_id=event_id, items=await _views(services, caller, again), dispatch="started" if drained else "pending"
-    )
+    return again
 
 
 def _check_repeat(caller: Caller, starter: Actor, where: str, force: bool) -> None:

@@ -101,7 +101,7 @@ async def publish(services: Services, caller: Caller, name: str, source: bytes) 
     if compiled.name not in (None, name):
         raise ApiError(422, "plan.name_mismatch", f'the plan is named "{compiled.name}", but the URL has "{name}"')
     db, tenant = services.db, caller.tenant
-    summary = await plans.publish(db, tenant, name, compiled.plan, source.decode("utf-8-sig"), caller.actor)
+    summary = await plans.publish(db, caller, name, compiled.plan, source.decode("utf-8-sig"))
     warnings = [*compiled.diagnostics, *await _unknown_names(services, tenant, compiled)]
     return Publication(**dict(summary), warnings=warnings, pinned_by=await _pinned_by(services, tenant, summary))
 
@@ -131,7 +131,7 @@ async def _pinned_by(services: Services, tenant: str, summary: VersionSummary) -
 async def retire(services: Services, caller: Caller, name: str) -> VersionSummary:
     """No run of the plan starts until it is published again. Its open runs go on."""
     caller.require("admin")
-    await plans.retire(services.db, caller.tenant, name, caller.actor)
+    await plans.retire(services.db, caller, name)
     return VersionSummary(**dict((await read_published(services, caller, name)).record))
 
 

@@ -5,15 +5,15 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from loopplan.base.errors import ApiError, not_found
-from loopplan.base.shapes import JsonObject, Model, Page
+from loopplan.base.shapes import JsonObject, Page
 from loopplan.model.access import Caller
 from loopplan.model.directory import Scope
-from loopplan.model.messages import Status
 from loopplan.model.runs import MessageRecord, RunHead, RunListing, StepRecord, StoredEvent, WaitingStep
 from loopplan.services.access import access_of, runs_visible_at, visible_run
 from loopplan.services.container import Services
-from loopplan.store import directory, events, runs, steps
+from loopplan.store import directory, events, run_lists, runs, steps
 from loopplan.store.changes import SWEEP_SECONDS
+from loopplan.store.run_lists import RunFilter
 
 
 class RunView(RunListing):
@@ -21,13 +21,6 @@ class RunView(RunListing):
     state: JsonObject
     output: JsonObject | None
     waiting: list[WaitingStep]
-
-
-class RunFilter(Model):
-    plan: str | None = None
-    status: Status | None = None
-    key: str | None = None
-    waiting_on: str | None = None
 
 
 async def read_summary(services: Services, caller: Caller, run_id: str) -> RunHead:
@@ -80,13 +73,11 @@ async def list_runs(
     services: Services, caller: Caller, only: RunFilter, cursor: str | None, limit: int
 ) -> Page[RunListing]:
     caller.require("member", "agent")
-    equal = {name: value for name, value in only.model_dump(exclude={"waiting_on"}).items() if value}
-    visible, among = (await access_of(services, caller)).runs, None
+    visible = (await access_of(services, caller)).runs
     if only.waiting_on:
-        among = await steps.runs_waiting_on(services.db, caller.tenant, only.waiting_on)
         # A match would tell a limited reader of someone else's step.
         visible = replace(visible, asked=visible.asked & {only.waiting_on})
-    found = await runs.page(services.db, visible, equal, among, cursor, limit)
+    found = await run_lists.page(services.db, visible, only, cursor, limit)
     return Page(items=[visible.listing(run) for run in found.items], next=found.next)
 
 

@@ -13,7 +13,8 @@ from loopplan.model.state import Subscriber, Subscription
 from loopplan.services.container import Services
 from loopplan.services.directory import operations
 from loopplan.services.state import results
-from loopplan.store import directory, subscriptions
+from loopplan.store import audit_log, directory, subscriptions
+from loopplan.store.database import Transaction
 
 
 class ContractChange(Model):
@@ -57,18 +58,25 @@ async def apply(services: Services, caller: Caller, agent_id: str) -> ContractPl
     planned = await _plan(services, tenant, agent)
     if planned.action == "none":
         raise ApiError(422, "contract.missing", f'the agent "{agent_id}" has no `stateContract`')
-    if (contract := agent.state_contract) is None:
-        await db.transact(lambda tx: subscriptions.remove(db, tx, tenant, subscriber))
-    elif planned.action != "unchanged":
-        body = contract.model_dump_json()
-        subscription = Subscription(
-            subscriber=subscriber,
-            pattern=contract.trigger.pattern,
-            when=contract.trigger.when,
-            mode=contract.delivery.mode,
-            snapshot=subscriptions.snapshot_name(tenant, body),
-        )
-        await db.transact(lambda tx: subscriptions.put(db, tx, tenant, subscription, body))
+
+    async def work(tx: Transaction) -> None:
+        if contract := agent.state_contract:
+            body = contract.model_dump_json()
+            subscription = Subscription(
+                subscriber=subscriber,
+                pattern=contract.trigger.pattern,
+                when=contract.trigger.when,
+                mode=contract.delivery.mode,
+                snapshot=subscriptions.snapshot_name(tenant, body),
+            )
+            await subscriptions.put(db, tx, tenant, subscription, body)
+        else:
+            await subscriptions.remove(db, tx, tenant, subscriber)
+        kind = "contract.applied" if contract else "contract.removed"
+        await audit_log.record(db, tx, caller, kind, agent_id, planned.model_dump(mode="json", include={"changes"}))
+
+    if planned.action != "unchanged":
+        await db.transact(work)
     return planned.model_copy(update={"applied": True})
 
 

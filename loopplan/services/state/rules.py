@@ -24,7 +24,7 @@ async def put(services: Services, caller: Caller, name: str, written: StateRule)
             raise ApiError(409, "state.rule_tie", tie)
         if len(others) >= MOST_RULES:
             raise ApiError(422, "limit.state_rules", f"a tenant may have at most {MOST_RULES} state rules")
-        await directory.put(db, tx, tenant, rule)
+        await directory.put(db, tx, caller, rule)
 
     await db.transact(work)
     return rule

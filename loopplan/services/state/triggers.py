@@ -54,7 +54,7 @@ async def put(services: Services, caller: Caller, name: str, written: Trigger) -
         schedule = None
         if trigger.source.cron:
             schedule = await prepare(services, tx, tenant, trigger, subscription.snapshot)
-        await directory.put(db, tx, tenant, trigger)
+        await directory.put(db, tx, caller, trigger)
         await subscriptions.put(db, tx, tenant, subscription, body)
         if schedule:
             await schedules.save(db, tx, schedule)
@@ -70,7 +70,7 @@ async def remove(services: Services, caller: Caller, name: str) -> Trigger:
     trigger = await operations.read(services, caller, Trigger, name)
 
     async def work(tx: Transaction) -> None:
-        await directory.remove(db, tx, tenant, Trigger, name)
+        await directory.remove(db, tx, caller, Trigger, name)
         await subscriptions.remove(db, tx, tenant, Subscriber(kind="trigger", id=name))
 
     await db.transact(work)

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.approvals.support import Office
+
+
+@pytest.fixture
+def office(admin):
+    return Office(admin)
