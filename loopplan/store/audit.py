@@ -177,12 +177,13 @@ class _Reader:
         )
         span = {test: end for test, end in (("$gte", only.since), ("$lt", only.until)) if end}
         tests = [wanted, source.having, {source.time: span} if span else {}]
-        order = [(field, -1 if self.newest_first else 1) for field in (source.time, source.unique)]
         for rest in self._ranges(number):
+            # MongoDB does not merge ranges in order if the sort names a field that has only one value.
+            fields = [source.unique] if source.unique in rest else [source.time, source.unique]
             async with self.db[source.collection].find(
                 {"$and": [*tests, rest]},
                 {"receipt": 0, "turn": 0},
-                sort=order,
+                sort=[(field, -1 if self.newest_first else 1) for field in fields],
                 hint=[*wanted, source.time, source.unique],
                 batch_size=self.batch_size,
             ) as documents:

@@ -47,6 +47,23 @@ _Path = list[_Scan]
 """Scans that together reach every run that the filter wants."""
 
 
+@dataclass(frozen=True)
+class _Share:
+    """The runs that a caller reads in one way: all of them, those with certain `readers`, or with certain `asked`."""
+
+    field: str | None = None
+    names: Collection[str] = ()
+
+    def test(self) -> Document:
+        """Like `_has_words`, it is not to be looked up in an index."""
+        shared = {"$setIntersection": [{"$literal": sorted(self.names)}, {"$ifNull": [f"${self.field}", []]}]}
+        return {"$expr": {"$ne": [shared, []]}} if self.field else {}
+
+    def forms_of(self, word: str) -> list[str]:
+        """Someone who was only asked to decide reads a run's key and not its input, so only the key may match."""
+        return [runs.key_word(word), *([] if self.field == "asked" else [word])]
+
+
 async def page(db: Database, visible: VisibleRuns, only: RunFilter, cursor: str | None, limit: int) -> Page[RunHead]:
     span = {"tenant": visible.tenant} | _span(only, cursor)
     equal = {name: value for name, value in only.model_dump(include={"plan", "status", "key"}).items() if value}
@@ -56,21 +73,30 @@ async def page(db: Database, visible: VisibleRuns, only: RunFilter, cursor: str 
         tests.append({"_id": {"$in": among}})
     if only.started_by:
         tests.append({"startedBy.id": only.started_by})
+    named = await _ids_meant_by(db, visible.tenant, only.q)
 
     async def newest(scan: _Scan, *more: Document) -> list[Document]:
         query = {"$and": [scan.bounds, *tests, *more]}
         return await db["runs"].find(query, runs.BRIEF, sort=_NEWEST_FIRST, limit=limit + 1, hint=scan.index).to_list()
 
-    reads = []
-    if named := await _ids_meant_by(db, visible.tenant, only.q):
-        reads.append(newest(_by_id(named), _readable(visible, [])))
-    if words or not only.q.strip():
-        path = [_by_id(among)] if among is not None else await _narrowest(db, span, _paths(visible, only, equal, words))
-        reads += [newest(scan, _has_words(words, scan), _readable(visible, words)) for scan in path]
-    found = {run["order"]: run for some in await asyncio.gather(*reads) for run in some}
+    async def newest_of(share: _Share) -> list[Document]:
+        reads = [newest(_by_id(named), share.test())] if named else []
+        if words or not only.q.strip():
+            paths = _paths(share, only, equal, words) if among is None else [[_by_id(among)]]
+            for scan in await _narrowest(db, span, paths):
+                reads.append(newest(scan, _has_words(share, words), share.test()))
+        return [run for some in await asyncio.gather(*reads) for run in some]
+
+    found = {run["order"]: run for some in await asyncio.gather(*map(newest_of, _shares(visible))) for run in some}
     orders = sorted(found, reverse=True)
     items = [RunHead.model_validate(found[order]) for order in orders[:limit]]
     return Page(items=items, next=orders[limit - 1] if len(orders) > limit else None)
+
+
+def _shares(visible: VisibleRuns) -> list[_Share]:
+    if visible.everything:
+        return [_Share()]
+    return [_Share(field, names) for field, names in (("readers", visible.readers), ("asked", visible.asked)) if names]
 
 
 def _span(only: RunFilter, cursor: str | None) -> Document:
@@ -79,18 +105,11 @@ def _span(only: RunFilter, cursor: str | None) -> Document:
     return {"order": span} if span else {}
 
 
-def _has_words(words: list[str], scan: _Scan) -> Document:
-    """As an expression, which MongoDB cannot look up in the index in place of the scan's own word."""
-    others = [word for word in words if word != scan.bounds.get("words")]
-    return {"$expr": {"$setIsSubset": [{"$literal": others}, {"$ifNull": ["$words", []]}]}} if others else {}
-
-
-def _readable(visible: VisibleRuns, words: list[str]) -> Document:
-    """Someone who was only asked to decide in a run reads its key and not its input, so only the key may match."""
-    if visible.everything:
-        return {}
-    limited = {"asked": {"$in": sorted(visible.asked)}} | ({"keyWords": {"$all": words}} if words else {})
-    return {"$or": [{"readers": {"$in": sorted(visible.readers)}}, limited]}
+def _has_words(share: _Share, words: list[str]) -> Document:
+    """As an expression, which MongoDB cannot look up in the index in place of the word that was chosen."""
+    stored = {"$ifNull": ["$words", []]}
+    each = [{"$or": [{"$in": [{"$literal": form}, stored]} for form in share.forms_of(word)]} for word in words]
+    return {"$expr": {"$and": each}} if each else {}
 
 
 async def _waiting_on(db: Database, tenant: str, name: str) -> list[str]:
@@ -111,15 +130,15 @@ def _by_id(run_ids: list[str]) -> _Scan:
     return _Scan(["_id"], {"_id": {"$in": run_ids}})
 
 
-def _paths(visible: VisibleRuns, only: RunFilter, equal: Document, words: list[str]) -> list[_Path]:
+def _paths(share: _Share, only: RunFilter, equal: Document, words: list[str]) -> list[_Path]:
     if only.key:
         return [[_Scan(["tenant", "key", "order"], {"key": only.key})]]
     longest = sorted(words, key=len, reverse=True)[:_WORDS_SAMPLED]
-    paths = [[_Scan(["tenant", "words", "order"], {"words": word})] for word in longest]
+    paths = [[_Scan(["tenant", "words", "order"], {"words": {"$in": share.forms_of(word)}})] for word in longest]
     if only.started_by:
         paths.append(_by_name("readers", actors_named(only.started_by), equal))
-    if not visible.everything:
-        paths.append(_by_name("readers", visible.readers, equal) + _by_name("asked", visible.asked, equal))
+    if share.field:
+        paths.append(_by_name(share.field, share.names, equal))
     elif not paths or (equal and not only.started_by):
         paths.append([_Scan(["tenant", *equal, "order"], equal)])
     return paths

@@ -48,7 +48,7 @@ DUE_TOPIC = "runs-due"
 Guard = Callable[[Transaction, RunRecord], Awaitable[None]]
 """Runs in the transaction that stores a new run. If it raises, nothing is stored."""
 _AS_TEXT = ("input", "state", "output", "replyTo")
-BRIEF = dict.fromkeys((*_AS_TEXT, "words", "keyWords"), 0)
+BRIEF = dict.fromkeys((*_AS_TEXT, "words"), 0)
 _WORDS_OF_A_CHILD = 100
 """One transaction may store hundreds of child runs, and each word is an entry in an index."""
 
@@ -73,9 +73,13 @@ def order_at(moment: datetime) -> str:
 
 
 def searchable(key: str | None, run_input: JsonObject, *, is_child: bool) -> Document:
-    """The key's words are also kept apart, for those who may read the key and not the input."""
-    words = words_in(key, run_input)[: _WORDS_OF_A_CHILD if is_child else None]
-    return {name: found for name, found in (("words", words), ("keyWords", key and words_in(key))) if found}
+    words = [*map(key_word, words_in(key)), *words_in(run_input)[: _WORDS_OF_A_CHILD if is_child else None]]
+    return {"words": words} if words else {}
+
+
+def key_word(word: str) -> str:
+    """The key's words are marked, because some may read a run's key and not its input."""
+    return f"#{word}"
 
 
 def to_document(run: RunRecord, due: datetime) -> Document:

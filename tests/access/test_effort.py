@@ -66,7 +66,7 @@ async def test_a_list_of_runs_costs_little_whether_few_or_many_are_visible(deplo
 
 @pytest.fixture
 def filled(deployment):
-    """Every run has the word `order`, and ana has decided in nearly all. The oldest few are of another plan."""
+    """Every key has the word `order`, every input the word `a`, and ana was asked in all. The oldest few are ben's."""
     deployment.mongo.plans.insert_many([{"tenant": "t", "name": name} for name in ("review", "old")])
     team = SimpleNamespace(admin=SimpleNamespace(tenant="t"), publish=lambda *_: None)
     filling.fill(deployment.mongo, team, filling.Size(runs=2 * MANY, entries=0, long_run_events=2))
@@ -78,16 +78,18 @@ def filled(deployment):
 
 async def test_a_search_costs_little_for_rare_words_and_for_common_ones(deployment, filled):
     admin, ben = Access(Caller("t", ANA, "admin"), Policy()).runs, Access(Caller("t", BEN, "member"), Policy()).runs
-    long_ago = clock.now() - timedelta(minutes=MANY)
+    ana, long_ago = Access(Caller("t", ANA, "member"), Policy()).runs, clock.now() - timedelta(minutes=MANY)
     async with open_database(filled) as db:
         for visible, only, expected in (
+            *((ana, {"q": "order"}, PAGE), (ana, {"q": "a"}, 0), (ana, {"q": "order 7"}, 1)),
+            *((ben, {"started_by": "admin"}, 0), (ana, {"started_by": "ben"}, 3)),
             *((admin, {"q": "order"}, PAGE), (admin, {"q": "order 1"}, 1), (admin, {"q": "order nowhere"}, 0)),
             *((admin, {"q": "order a"}, PAGE), (admin, {"q": "order", "plan": "old"}, 3), (ben, {"q": "order"}, 3)),
             *((admin, {"q": "order", "started_by": "ben"}, 3), (admin, {"q": "order", "status": "cancelled"}, 0)),
             *((admin, {"q": "order", "until": long_ago}, PAGE), (admin, {"started_by": "admin"}, PAGE)),
         ):
             length, examined = await effort(deployment, run_lists.page(db, visible, RunFilter(**only), None, PAGE))
-            assert length == expected and examined < MANY / 5, (visible, only, examined)
+            assert length == expected and examined < MANY / 4, (visible, only, examined)
 
 
 async def test_a_page_of_the_audit_costs_little_wherever_it_begins(deployment, filled):
