@@ -139,7 +139,7 @@ def _runs(tenant, size, filled):
 def _approval(run, number):
     token = tokens.mint_spare()
     step = StepRecord(
-        **dict(run, status="waiting"),
+        **dict(run, status="waiting", output=None, error=None),
         step_id="approve",
         node_id="approve",
         request=ApprovalRequest(assignee="ana", text=f"Release order A-{number}?", exclude=[]),

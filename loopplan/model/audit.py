@@ -74,6 +74,7 @@ def of_decision(event: Event, step: StepRecord) -> JsonObject | None:
         "form": asked.model_dump(mode="json", include={"form"}, exclude_none=True).get("form"),
         "initial": asked.initial or None,
         "submitted": vote.form and jsontext.loads(vote.form),
+        "revision": step.revision,
         "quorum": asked.quorum or 1,
         "key": step.key,
         "startedBy": step.started_by and step.started_by.model_dump(),
@@ -91,7 +92,9 @@ def of_effect(step: StepRecord) -> JsonObject:
     subject = next(
         (request[name] for name in ("connection", "tool", "agent", "model", "path") if name in request), None
     )
-    details = {"outcome": step.port or step.status, "request": request}
+    details = {"outcome": step.port or step.status, "request": request} | (
+        {"isUndo": True} if step.undo_execution else {}
+    )
     return _by_run(step.run_id, step.step_id) | {"type": step.request.kind, "subject": subject, "details": details}
 
 

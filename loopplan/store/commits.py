@@ -275,6 +275,7 @@ class _Group:
             "_id": steps.failure_id(step.run_id, step.step_id),
             "turn": turn,
             "heldApproval": fields.get("held_approval"),
+            "isEffect": False,
         }
         self._changes["steps"].append(
             ReplaceOne({"_id": own["_id"]}, steps.to_document(step, order) | own, upsert=True)
@@ -317,7 +318,7 @@ class _Group:
             return self._changes["steps"].append(document)
         if step.seats and step.revision == earlier.get("revision", 1):
             # It is the same approval still, with the same votes.
-            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder") if name in earlier}
+            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder", "votedAt") if name in earlier}
         else:
             self._changes["steps"].append(earlier | {"_id": f"{earlier['_id']} {step.opening - 1}", "replaced": True})
         self._tx.topics.add(steps.step_topic(step.run_id, step.step_id))

@@ -53,16 +53,25 @@ def test_a_decision_has_the_form_as_it_was_shown_and_as_it_was_sent(office):
     assert (details["initial"], details["submitted"]) == ({"amount": 100}, {"amount": 80})
 
 
-def test_a_decision_keeps_its_own_text_once_its_step_has_another_record(office, deployment):
-    run = office.open(showing(assignee="ana"), input={"note": "Acme"})
+def test_a_vote_keeps_the_text_that_it_was_given_for_through_resumes_and_migrations(office):
+    def votes():
+        entries = audit(office, actor="ana")
+        return [(entry["details"]["text"], entry["details"]["revision"]) for entry in entries]
+
+    two = {"candidates": {"scope": "finance"}, "quorum": 2}
+    run = office.open(showing(**two), input={"note": "Acme"})
     ok(office.decide(run))
-    before, stored = audit(office, actor="ana"), deployment.mongo.steps
-    old = stored.find_one({"runId": run})
-    stored.insert_one(old | {"_id": f"{old['_id']} 1", "replaced": True})
-    later = old["closedAt"] + timedelta(seconds=1)
-    anew = {"ask": old["ask"].replace("Acme", "Evil"), "votedAt": [later], "closedAt": later}
-    stored.update_one({"_id": old["_id"]}, {"$set": anew})
-    assert audit(office, actor="ana") == before and before[0]["details"]["text"] == "Pay Acme?"
+    ok(office.admin.post(f"/api/runs/{run}/cancel"))
+    ok(office.admin.post(f"/api/runs/{run}/resume", json={}))
+    office.item(office.ben, run)
+    assert votes() == [("Pay Acme?", 1)]
+    office.publish(showing("Pay {{ input.note }} twice?", **two))
+    ok(office.admin.post(f"/api/runs/{run}/migrate", json={"version": 2}))
+    office.item(office.ana, run)
+    ok(office.decide(run, key="again", revision=2))
+    assert votes() == [("Pay Acme?", 1), ("Pay Acme twice?", 2)]
+    by_admin = [entry["type"] for entry in audit(office, actor="admin", category="action")]
+    assert by_admin == ["run.cancelled", "run.resumed", "run.migrated"]
 
 
 def test_reassignments_cancellations_and_reruns_say_who_made_them(office):
