@@ -37,7 +37,7 @@ from loopplan.model.runs import (
     step_digest,
 )
 from loopplan.model.step_requests import CallbackRequest, ChildRunRequest, NoRequest, Post, UndoChildRequest
-from loopplan.store import attempts, events, run_ends, runs, steps
+from loopplan.store import attempts, events, run_ends, runs, steps, traces
 from loopplan.store.database import Database, Document, Transaction
 
 _OUTPUTS = {"finished": {"__all__": {"result": {"output"}}}}
@@ -125,6 +125,7 @@ class _Group:
         for collection, changes in self._changes.items():
             if changes:
                 await db[collection].bulk_write(_as_one_command(changes), session=session)
+        await traces.steps_closed(db, self._tx, heads, writes, receipts)
         if self._fenced:
             await run_ends.close_descendants(db, self._tx, self._fenced)
         return receipts
@@ -361,7 +362,9 @@ class _Group:
     def _undo_child(self, step: StepRecord, request: UndoChildRequest) -> None:
         """Whether the child has succeeded, is undoing or has been undone, it reports to this step once it has ended."""
         error = RunError(code="run.cancelled", message="it was undone with its parent run").model_dump()
-        begin = run_ends.undoing(0, "cancelled") | {"execution": {"$add": [{"$ifNull": ["$execution", 1]}, 1]}}
+        begin = run_ends.undoing(0, "cancelled", self._at) | {
+            "execution": {"$add": [{"$ifNull": ["$execution", 1]}, 1]}
+        }
         begin |= {"error": {"$literal": error}, "output": "$$REMOVE", "endedAt": "$$REMOVE"}
         report = {"reportsTo": {"stepId": step.step_id, "opening": step.opening}, "due": self._at}
         self._changes["runs"].append(UpdateOne({"_id": request.run_id, "status": "succeeded"}, [{"$set": begin}]))
@@ -397,7 +400,9 @@ class _Group:
             reports_to=reports_to if step.opening > 1 else None,
         )
         lineage = [*run.get("lineage", ()), step.run_id, step_digest(step.run_id, step.step_id)]
-        self._changes["runs"].append(runs.to_document(child, self._at) | {"lineage": lineage})
+        self._changes["runs"].append(
+            runs.to_document(child, self._at) | {"lineage": lineage} | traces.of_child_run(run, step)
+        )
 
 
 def _migrated(migration: Migration) -> Document:

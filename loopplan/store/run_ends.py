@@ -11,7 +11,7 @@ from loopplan.base.shapes import Actor, JsonObject
 from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.messages import Event, RunError, RunResult, Status
 from loopplan.model.runs import Withdrawal, with_revision
-from loopplan.store import events, runs, steps
+from loopplan.store import events, runs, steps, traces
 from loopplan.store.database import Database, Document, Transaction
 
 HEAD = [
@@ -31,6 +31,7 @@ HEAD = [
     "lineage",
     "plansAbove",
     "replyTo",
+    *traces.RUN_FIELDS,
 ]
 """The part of a run's document that writing to it needs."""
 
@@ -53,13 +54,14 @@ def ended(tx: Transaction, run: Document, ending: RunResult, at: datetime, *, ou
         change["$unset"]["claim"] = 1
     if must_undo:
         del change["$set"]["endedAt"]
-        change = {"$set": change["$set"] | undoing(run.get("execution", 1), ending.status), "$unset": {"lease": 1}}
+        change = {"$set": change["$set"] | undoing(run.get("execution", 1), ending.status, at), "$unset": {"lease": 1}}
     if must_undo or was_undoing or outside or "lineage" in run or "replyTo" in run:
         change["$set"] |= {"due": at, "closedOutside": outside}
         tx.topics.add(runs.DUE_TOPIC)
     else:
         change["$unset"]["due"] = 1
     tx.topics.add(runs.ended_topic(run["_id"]))
+    traces.run_ended(tx, run, ending, at)
     return change
 
 
@@ -67,16 +69,16 @@ def _must_undo(run: Document, ending: RunResult) -> bool:
     return bool(ending.error and run.get("hasUndo") and run["status"] == "running" and run["commits"])
 
 
-def undoing(execution: int, ends_as: Status) -> Document:
+def undoing(execution: int, ends_as: Status, at: datetime) -> Document:
     """The fields of a run that has its steps to undo before it ends. It keeps its business key meanwhile."""
-    return {"status": "undoing", "endsAs": ends_as, "execution": execution + 1, "awaitsLaunch": True}
+    return {"status": "undoing", "endsAs": ends_as, "execution": execution + 1, "awaitsLaunch": True, "resumedAt": at}
 
 
 def reopened(version: int, run_input: JsonObject, *, has_undo: bool, is_forced: bool, due: datetime) -> Document:
     """The update that makes an ended run a running one, in a new execution."""
     own = {"version": version, "input": jsontext.dumps(run_input), "hasUndo": has_undo, "isForced": is_forced}
     return {
-        "$set": own | {"status": "running", "awaitsLaunch": True, "due": due},
+        "$set": own | {"status": "running", "awaitsLaunch": True, "resumedAt": clock.now(), "due": due},
         "$unset": dict.fromkeys(("endedAt", "error", "output", "reply", "closedOutside", "endsAs", "lease"), 1),
         "$inc": {"execution": 1},
     }
@@ -126,6 +128,7 @@ async def _close_all(db: Database, tx: Transaction, heads: list[Document], endin
         tx.topics.add(steps.step_topic(step["runId"], step["stepId"]))
     told = ending.error.model_dump(include={"code", "message"}) if ending.error else {}
     withdrawal = Withdrawal(**told, by=by).model_dump() if told else None
+    await traces.steps_fenced(db, tx, heads, at)
     await db["steps"].update_many(waiting, steps.closed("fenced", at, withdrawal=withdrawal), session=tx.session)
     batches, changes = [], []
     for run in heads:

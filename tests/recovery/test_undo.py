@@ -1,0 +1,91 @@
+"""A run that fails or is cancelled reverses its completed steps, from the last to the first."""
+
+import json
+
+from starlette.responses import JSONResponse
+
+from tests.approvals.support import steps
+from tests.recovery.support import ask, post, undone_by
+from tests.support.deployment import eventually, ok, refusal
+
+RESERVE = post("reserve", **undone_by("/release", {"id": "{{ steps.reserve.body.id }}"}))
+PAY = post("pay", **undone_by("/refund"))
+
+
+def reserved(team, *ids):
+    team.service.script("/reserve", *(JSONResponse({"id": one}) for one in ids))
+
+
+def test_a_failed_run_is_undone_in_reverse_and_a_resume_does_those_steps_anew(team):
+    reserved(team, "R1", "R2")
+    team.service.script("/ship", 400)
+    run = team.open(steps(ask(), RESERVE, PAY, post("ship", **undone_by("/never"))))
+    team.approve(run)
+    assert team.ended(run)["error"]["code"] == "http.status"
+    assert team.called() == ["/reserve", "/pay", "/ship", "/refund", "/release"]
+    assert json.loads(team.service.to("/release")[0].body) == {"id": "R1"}
+    assert [event["type"] for event in team.events(run) if event["type"][:4] == "run."][1:] == [
+        "run.undoing",
+        "run.failed",
+    ]
+    told = ok(team.resume(run, by=team.sam))
+    assert (told["reused"], sorted(told["redone"])) == (["approve"], ["pay", "reserve", "ship"])
+    team.output(run)
+    assert len({call.headers["idempotency-key"] for call in team.service.to("/pay")}) == 2
+
+
+def test_a_cancelled_run_holds_its_key_and_takes_no_answer_while_it_is_undoing(team, hold):
+    team.service.script("/refund", hold)
+    run = team.open(steps(PAY, ask()), key="order-7")
+    assert team.cancel(run)["status"] == "undoing"
+    assert refusal(team.decide(run)) == (410, "step.fenced")
+    assert refusal(team.admin.post("/api/runs", json={"plan": "p", "key": "order-7"})) == (409, "run.duplicate")
+    assert refusal(team.resume(run)) == (409, "run.not_resumable")
+    assert ok(team.admin.get(f"/api/runs/{run}?wait=0.5"))["status"] == "undoing"
+    hold.set()
+    assert team.ended(run)["status"] == "cancelled" and team.steps(run)["pay"]["undone"]
+    team.start(key="order-7")
+
+
+def test_a_call_in_flight_is_waited_for_and_then_undone(team, hold):
+    team.service.script("/pay", hold)
+    run = team.start(steps(PAY, post("ship")))
+    team.service.wait_for(1)
+    team.cancel(run)
+    assert ok(team.admin.get(f"/api/runs/{run}?wait=0.5"))["status"] == "undoing" and team.called() == ["/pay"]
+    hold.set()
+    assert team.ended(run)["status"] == "cancelled" and team.called() == ["/pay", "/refund"]
+
+
+def test_an_undo_that_fails_is_named_and_does_not_stop_the_others(team):
+    reserved(team, "R1")
+    team.service.script("/refund", 400)
+    error = team.read(team.failed(steps(RESERVE, PAY, {"fail": "no_stock"})))["error"]
+    assert (error["code"], [cause["stepId"] for cause in error["notUndone"]]) == ("no_stock", ["pay"])
+    assert 'Not undone: "pay"' in error["message"] and team.called()[2:] == ["/refund", "/release"]
+
+
+def test_each_item_of_a_loop_is_undone_with_its_own_item(team):
+    each = {
+        "forEach": ["a", "b"],
+        "sequential": True,
+        "do": [post("book", "/book/{{ item }}", **undone_by("/free/{{ item }}"))],
+    }
+    team.failed(steps(each, {"fail": "no"}))
+    assert team.called() == ["/book/a", "/book/b", "/free/b", "/free/a"]
+
+
+def test_child_runs_are_undone_in_their_place_and_done_anew_by_a_resume(team):
+    team.publish(steps(PAY), "done")
+    team.publish(steps(post("book", **undone_by("/free")), ask()), "waiting")
+    calls = [{"callPlan": {"plan": name}} for name in ("done", "waiting")]
+    run = team.start(steps(post("open", **undone_by("/close")), *calls))
+    [child] = eventually(lambda: team.inbox(team.ana))
+    team.cancel(run)
+    assert team.ended(run)["status"] == "cancelled"
+    assert team.called() == ["/open", "/pay", "/book", "/free", "/refund", "/close"]
+    ok(team.resume(run))
+    eventually(lambda: team.inbox(team.ana))
+    team.approve(child)
+    team.output(run)
+    assert team.called()[6:] == ["/open", "/pay", "/book"]
