@@ -147,6 +147,8 @@ def _approval(run, number):
         actor=_ANA,
         token_hash=hash_token(token),
         spare_token=token,
+        seats=[Seat(holder=_ANA.id, token_hashes=(hash_token(token),))],
+        seat_spares=[token],
     )
     return steps.to_document(step, _order(run))
 
