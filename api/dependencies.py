@@ -57,7 +57,8 @@ class BoundedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         is_list = "GET" in (self.methods or ()) and "items" in getattr(self.response_model, "model_fields", ())
-        parameters = set(_query_parameters(self.dependant))
+        # A client that pages through every list alike sends these two also to a list of fixed length.
+        parameters = {"cursor", "limit", *_query_parameters(self.dependant)}
 
         async def handle_bounded(request: Request) -> Response:
             bounded = BoundedRequest(request.scope, request.receive)
@@ -79,7 +80,7 @@ def _query_parameters(dependant: Dependant) -> Iterator[str]:
 def _refuse_unknown_parameters(request: Request, known: set[str]) -> None:
     """A list that ignored a misspelt filter would seem to say that everything in it matches."""
     if unknown := sorted(request.query_params.keys() - known):
-        message = f"this list has no such parameter; it takes {', '.join(sorted(known)) or 'none'}"
+        message = f"this list has no such parameter; it takes {', '.join(sorted(known))}"
         raise RequestValidationError(
             [{"loc": ("query", name[:100]), "type": "extra_forbidden", "msg": message} for name in unknown]
         )
