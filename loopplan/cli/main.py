@@ -21,6 +21,7 @@ _COMMAND_MODULES = (
     "runs",
     "recovery",
     "answers",
+    "audit",
     "state",
     "usage",
 )

@@ -215,7 +215,7 @@ class _Group:
         self._tx.topics.add(steps.step_topic(run_id, step_id))
 
     def _vote(self, run: Document, vote: Vote, order: str) -> None:
-        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order))
+        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order, self._at))
         self._announce(vote.accepted)
         if vote.accepted.actor.id != vote.holder:
             self._note_asked(run, [vote.accepted.actor.id])
@@ -276,6 +276,7 @@ class _Group:
             "_id": steps.failure_id(step.run_id, step.step_id),
             "turn": turn,
             "heldApproval": fields.get("held_approval"),
+            "isEffect": False,
         }
         self._changes["steps"].append(
             ReplaceOne({"_id": own["_id"]}, steps.to_document(step, order) | own, upsert=True)
@@ -318,7 +319,7 @@ class _Group:
             return self._changes["steps"].append(document)
         if step.seats and step.revision == earlier.get("revision", 1):
             # It is the same approval still, with the same votes.
-            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder") if name in earlier}
+            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder", "votedAt") if name in earlier}
         else:
             self._changes["steps"].append(earlier | {"_id": f"{earlier['_id']} {step.opening - 1}", "replaced": True})
         self._tx.topics.add(steps.step_topic(step.run_id, step.step_id))
@@ -332,6 +333,7 @@ class _Group:
             "_id": identity,
             "clientMessageId": identity,
             "tenant": run["tenant"],
+            "plan": run["plan"],
             "scope": post.scope,
             "order": order,
             "text": post.text,
