@@ -14,7 +14,7 @@ from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, Visit, pag
 from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.model.directory import Member
-from loopplan.model.messages import Decision
+from loopplan.model.messages import DecisionRequest
 from loopplan.model.runs import RunListing, StepRecord
 from loopplan.services.access import approver_of
 from loopplan.services.directory import operations
@@ -72,6 +72,9 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str, back: str
     services, caller = visit.services, visit.caller
     run, step = await _read(visit, id, stepId)
     given: dict[str, Any] = {"decision": form.get("decision"), "comment": form.get("comment", "").strip() or None}
+    given |= {"revision": step.revision, "idempotencyKey": _KEY}
+    if form.get("revision", "1") != str(step.revision):
+        return await _page(visit, run, step, back, answers.changed(step), form)
     if step.approval.form and given["decision"] != "rejected":
         filled = await _filled(visit, step, form)
         if filled.problems:
@@ -79,7 +82,7 @@ async def decide(visit: TheVisit, form: TheForm, id: str, stepId: str, back: str
             return await _page(visit, run, step, back, mistakes, form)
         given["form"] = filled.value
     try:
-        await answers.answer(services, caller, id, stepId, Decision.model_validate(given | {"idempotencyKey": _KEY}))
+        await answers.answer(services, caller, id, stepId, DecisionRequest.model_validate(given))
     except Exception as error:
         # Whatever went wrong, what was typed must not be lost.
         refusal = refusal_of(error)
@@ -134,7 +137,8 @@ async def _page(
 ) -> Response:
     published = await visit.services.plans.get(visit.caller.tenant, run.plan, run.version)
     view, request, form = await _view(visit, step), step.approval, None
-    if request.form and typed is not None:
+    # What was typed over an earlier revision's starting values must not hide the new ones.
+    if request.form and typed is not None and typed.get("revision", "1") == str(step.revision):
         form = await _filled(visit, step, typed)
     elif request.form and view.may_answer:
         form = await forms.prepare(visit, request.form, _FORM, request.initial)

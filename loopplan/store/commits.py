@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pymongo import DeleteOne, ReplaceOne, UpdateOne
+from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 
 from loopplan.base import clock, jsontext
 from loopplan.base.shapes import Actor
@@ -215,7 +215,7 @@ class _Group:
         self._tx.topics.add(steps.step_topic(run_id, step_id))
 
     def _vote(self, run: Document, vote: Vote, order: str) -> None:
-        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order))
+        self._update(run["_id"], vote.step_id, steps.voted(run["tenant"], vote, order, self._at))
         self._announce(vote.accepted)
         if vote.accepted.actor.id != vote.holder:
             self._note_asked(run, [vote.accepted.actor.id])
@@ -276,6 +276,7 @@ class _Group:
             "_id": steps.failure_id(step.run_id, step.step_id),
             "turn": turn,
             "heldApproval": fields.get("held_approval"),
+            "isEffect": False,
         }
         self._changes["steps"].append(
             ReplaceOne({"_id": own["_id"]}, steps.to_document(step, order) | own, upsert=True)
@@ -318,7 +319,7 @@ class _Group:
             return self._changes["steps"].append(document)
         if step.seats and step.revision == earlier.get("revision", 1):
             # It is the same approval still, with the same votes.
-            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder") if name in earlier}
+            document |= {name: earlier[name] for name in ("decidedBy", "decidedOrder", "votedAt") if name in earlier}
         else:
             self._changes["steps"].append(earlier | {"_id": f"{earlier['_id']} {step.opening - 1}", "replaced": True})
         self._tx.topics.add(steps.step_topic(step.run_id, step.step_id))
@@ -332,6 +333,7 @@ class _Group:
             "_id": identity,
             "clientMessageId": identity,
             "tenant": run["tenant"],
+            "plan": run["plan"],
             "scope": post.scope,
             "order": order,
             "text": post.text,
@@ -409,3 +411,25 @@ def _migrated(migration: Migration) -> Document:
         "isForced": migration.is_forced,
         "lastMigration": MigrationOutcome(request_id=migration.request_id).model_dump(),
     }
+
+
+def _as_one_command(changes: list[_Change]) -> list[InsertOne[Document] | ReplaceOne[Document] | UpdateOne | DeleteOne]:
+    """pymongo makes a round trip wherever inserts and updates alternate, so among updates an insert is an upsert."""
+    if all(isinstance(change, dict) for change in changes):
+        return [InsertOne(change) for change in changes if isinstance(change, dict)]
+    return [ReplaceOne({"_id": one["_id"]}, one, upsert=True) if isinstance(one, dict) else one for one in changes]
+
+
+def _batch_id(write: LookedUp | Note) -> str:
+    return events.batch_id(write.run_id, write.key if isinstance(write, Note) else write.commit.number)
+
+
+def _may_repeat(write: LookedUp | Note, run: Document | None) -> bool:
+    return isinstance(write, Note) or (run is not None and write.commit.number < run["commits"])
+
+
+def _course(commit: Commit) -> str:
+    """Tells a repeat of a commit from another with its number, which comes from a reset or a rival stretch."""
+    taken = [(event.type, event.step_id, event.port) for event in commit.events]
+    answers = [closed.answer and closed.answer.fingerprint.digest for closed in commit.closed]
+    return jsontext.digest([taken, answers, *([commit.turn.driver] if commit.turn else [])])

@@ -24,9 +24,17 @@ Document = dict[str, Any]
 _CONFLICT_SECONDS = 1
 _AT_ONCE, _SMALL_AT_ONCE = 32, 256
 _DUPLICATE_KEY = 11000
+MERGED_RANGES = 200
+"""MongoDB merges up to this many ranges of an index in order, and sorts all that it finds in more."""
 
 StoreError = PyMongoError
 """MongoDB did not answer, or not in time. A write that raised this may or may not have happened."""
+
+
+def only_duplicates(error: BulkWriteError) -> bool:
+    """Whether every write is stored, but for those that a unique index refused."""
+    codes = {problem["code"] for problem in error.details["writeErrors"]}
+    return not error.details["writeConcernErrors"] and codes <= {_DUPLICATE_KEY}
 
 
 @dataclass
@@ -87,10 +95,9 @@ class Database:
         try:
             await self[collection].insert_many(documents, ordered=False)
         except BulkWriteError as error:
-            problems = error.details["writeErrors"]
-            if error.details["writeConcernErrors"] or any(problem["code"] != _DUPLICATE_KEY for problem in problems):
+            if not only_duplicates(error):
                 raise
-            refused = {problem["index"] for problem in problems}
+            refused = {problem["index"] for problem in error.details["writeErrors"]}
         return [index not in refused for index in range(len(documents))]
 
     async def transact(self, work: Callable[[Transaction], Awaitable[T]]) -> T:

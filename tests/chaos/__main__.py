@@ -14,6 +14,7 @@ from tests.chaos.faults import schedule
 from tests.chaos.trial import hold_trial
 
 _MOST_SHOWN = 10
+_RECOVERIES = ("run.resumed", "run.migrated", "run.undoing")
 
 
 def tally(values):
@@ -24,6 +25,7 @@ def tally(values):
 def counts(evidence):
     ledger, records = evidence.ledger, evidence.records
     causes = [(run.get("error", {}).get("cause") or {}).get("code") for run in records.runs.values()]
+    kinds = [event["type"] for run_id in records.batches for event in records.events(run_id)]
     return {
         "faults": tally(fault.kind for fault in evidence.faults),
         "processes hit": tally(name.split()[0] for fault in evidence.faults for name in fault.targets),
@@ -33,6 +35,10 @@ def counts(evidence):
         "runs with a model call cut off": causes.count("agent.interrupted"),
         "runs with an HTTP call cut off": causes.count("http.interrupted"),
         "answers": tally(answer.outcomes[0] for answer in ledger.answers if answer.outcomes),
+        "votes in groups": tally(str(vote.outcome) for vote in ledger.votes),
+        "changes of seats": tally(kind for kind in kinds if kind.startswith("approval.")),
+        "runs to resume": tally(run["status"] for run in records.shipments.values()),
+        "resumes, migrations and undos": tally(kind for kind in kinds if kind in _RECOVERIES),
         "messages": sum(map(len, records.messages.values())),
         "acknowledged writes": len(ledger.writes),
         "wakes": tally(wake["status"] for wake in records.wakes),

@@ -28,13 +28,16 @@ class Call:
 class Bank:
     def __init__(self, seed):
         self._chance = Random(f"{seed} bank")
-        self.calls, self.gate = [], Gate()
+        self.calls, self.gate, self._refused = [], Gate(), set()
 
     def app(self, url):
         return Starlette(routes=[Route("/{connection}/{run}/{step}", self._take, methods=["POST"])])
 
     async def _take(self, request):
         place, luck = request.path_params, self._chance.random()
+        if place["step"] == "dispatch" and place["run"] not in self._refused:
+            self._refused.add(place["run"])
+            return Response(status_code=400)
         receipt = None if luck < _BUSY else len(self.calls)
         key = request.headers.get("idempotency-key")
         self.calls.append(Call(place["run"], place["step"], key, datetime.now(UTC), receipt))

@@ -14,9 +14,10 @@ from tests.chaos.board import Board
 from tests.chaos.client import Client
 from tests.chaos.errands import LEASE_SECONDS, Errands
 from tests.chaos.ledger import Ledger
+from tests.chaos.shipments import Shipments
 
 AT_ONCE = 80
-_EVERY_SO_MANY_RUNS = {"write": 8, "count": 20, "chat": 20, "pay": 10}
+_EVERY_SO_MANY_RUNS = {"write": 8, "count": 20, "chat": 20, "pay": 10, "ship": 10}
 _CLAIMERS = 3
 
 
@@ -48,9 +49,9 @@ class Load(threading.Thread):
         timeout, unlimited = aiohttp.ClientTimeout(total=30), aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(timeout=timeout, connector=unlimited) as session:
             team = self._team
-            admin, ana, bot, packer, sender = (
+            admin, ana, bot, packer, shipper, sender = (
                 Client(session, self._urls, key, self.ledger, Random(self._seed))
-                for key in (team.admin.key, team.ana.key, team.bot.key, team.packer.key, None)
+                for key in (team.admin.key, team.ana.key, team.bot.key, team.packer.key, team.shipper.key, None)
             )
             voters = {
                 name: Client(session, self._urls, user.key, self.ledger, Random(self._seed))
@@ -58,6 +59,7 @@ class Load(threading.Thread):
             }
             temporal = await Temporal.connect(self._address)
             errands = Errands(admin, sender, team.admin.tenant, temporal, self.ledger, Board(voters, self.ledger))
+            errands.ship = Shipments(admin, shipper, self.ledger).ship
             work = [self._hand_out(errands), *(self._attend(errands, user) for user in (ana, bot))]
             work += [self._claim(errands, packer, number) for number in range(_CLAIMERS)]
             tasks = [asyncio.create_task(self._noting(part)) for part in work]

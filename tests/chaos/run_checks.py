@@ -61,6 +61,8 @@ def every_acknowledged_answer_is_there(evidence):
                 yield f"{answer.run_id} {answer.step_id} holds something else than {answer.body}"
         else:
             fitting = {"step.conflict" if accepted else "step.fenced"}
+            # A rival to an answer that was waiting for a worker conflicts, even if that one then comes too late.
+            fitting |= {"step.conflict"} if step.get("pending") else set()
         told = set(answer.outcomes) - {"pending"}
         if not told or not told <= fitting:
             yield f"{answer.run_id} {answer.step_id} is {step.get('status')}, but an answer got {answer.outcomes}"

@@ -36,7 +36,7 @@ def test_the_promises_hold_through_a_few_faults(evidence):
     ledger = evidence.ledger
     assert (len(evidence.faults), len(ledger.starts)) == (5, 40)
     assert ledger.answers and ledger.writes and ledger.turns and evidence.prompts
-    assert ledger.deliveries and ledger.claims and evidence.calls
+    assert ledger.deliveries and ledger.claims and evidence.calls and ledger.votes and evidence.shipment_calls
 
 
 def test_the_replay_sees_the_commits_that_a_stretch_makes(evidence):
@@ -191,9 +191,37 @@ def store_another_port_in_a_stretch(evidence):
     next(batch for batch in ended if "turn" in batch and batch["items"])["items"][0]["port"] = "another"
 
 
+def a_counted_vote(evidence):
+    batches = (batch["items"] for vote in evidence.ledger.votes for batch in evidence.records.batches[vote.run_id])
+    return next((events, event) for events in batches for event in events if event["type"] == "answer.applied")
+
+
+def count_a_vote_twice(evidence):
+    events, vote = a_counted_vote(evidence)
+    events.append(vote)
+
+
+def count_a_refused_vote(evidence):
+    _, counted = a_counted_vote(evidence)
+    next(vote for vote in evidence.ledger.votes if vote.comment == counted["message"]).outcome = "forbidden"
+
+
+def skip_a_refund(evidence):
+    evidence.shipment_calls = [call for call in evidence.shipment_calls if call.step_id != "refund"]
+
+
+def leave_a_shipment_failed(evidence):
+    evidence.records.with_unknown_calls.clear()
+    next(iter(evidence.records.shipments.values()))["status"] = "failed"
+
+
 @pytest.mark.parametrize(
     ("damage", "check"),
     [
+        (count_a_vote_twice, "nobody_is_counted_twice_or_without_a_seat"),
+        (count_a_refused_vote, "every_vote_counts_as_its_sender_was_told"),
+        (skip_a_refund, "resumed_and_undone_effects_add_up"),
+        (leave_a_shipment_failed, "resumed_runs_end_with_their_one_approval"),
         (repeat_an_unsafe_call, "no_unsafe_call_is_repeated"),
         (repeat_a_safe_call_under_another_key, "no_unsafe_call_is_repeated"),
         (lose_a_call, "no_call_is_lost"),
