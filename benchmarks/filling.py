@@ -133,32 +133,35 @@ def _runs(tenant, size, filled):
         )
         filled.runs[status] = run.run_id
         yield from _run(run, histories[status])
-        yield "steps", _approval(run, number)
+        yield "steps", _approval(run, number) if status == "running" else _decided(run, number)
 
 
 def _approval(run, number):
-    """Waiting for ana, or decided by her if the run has ended."""
-    token, order = tokens.mint_spare(), _order(run)
+    token = tokens.mint_spare()
     step = StepRecord(
-        **dict(run, status="waiting"),
+        **dict(run, status="waiting", output=None, error=None),
         step_id="approve",
         node_id="approve",
         request=ApprovalRequest(assignee="ana", text=f"Release order A-{number}?", exclude=[]),
         created_at=run.started_at,
         actor=_ANA,
+        token_hash=hash_token(token),
+        spare_token=token,
         seats=[Seat(holder=_ANA.id, token_hashes=(hash_token(token),))],
         seat_spares=[token],
-        barred=[_ADMIN.id],
     )
-    if run.status == "running":
-        return steps.to_document(step, order)
+    return steps.to_document(step, _order(run))
+
+
+def _decided(run, number):
+    """Its vote is in the run's second commit."""
     decision = Decision(decision="approved" if run.status == "succeeded" else "rejected", idempotency_key="k")
     vote = Accepted(actor=_ANA, fingerprint=fingerprint(decision), decision=decision.decision)
-    settled = {"status": "settled", "port": vote.decision, "answer": vote, "closed_at": run.ended_at}
-    seats = [step.seats[0].model_copy(update={"vote": vote})]
-    document = steps.to_document(step.model_copy(update=settled | {"seats": seats}), order)
-    del document["inbox"], document["approvers"]
-    return document | {"decidedBy": [steps.inbox_name(run.tenant, _ANA)], "decidedOrder": order}
+    at, step = run.started_at + timedelta(seconds=1), _approval(run, number)
+    del step["inbox"], step["approvers"]
+    seats = [Seat(holder=_ANA.id, vote=vote).model_dump()]
+    step |= {"decidedBy": [steps.inbox_name(run.tenant, _ANA)], "decidedOrder": _order(run), "answer": seats[0]["vote"]}
+    return step | {"status": "settled", "port": vote.decision, "closedAt": at, "votedAt": [at], "seats": seats}
 
 
 def _counting():

@@ -8,6 +8,7 @@ from fastapi import Query, Response
 
 from api.console import graph
 from api.console.names import Someone, names_of
+from api.console.days import TheDays
 from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheVisit, page_router, redirect
 from api.dependencies import Cursor
@@ -19,11 +20,13 @@ from loopplan.replay.recount import recounted
 from loopplan.services.access import approver_of, visible_run
 from loopplan.services.recovery import cancel as recovery
 from loopplan.services.runs import overview, plans, queries
-from loopplan.services.runs.queries import RunFilter
+from loopplan.services.usage import reports
+from loopplan.store.run_lists import RunFilter
 
 router = page_router()
 _CHILDREN_SECONDS = 3
 """A run has no event for what happens in its children, so a page that shows them is read again this often."""
+_CALLS_SHOWN = 10
 _Seq = Annotated[int | None, Query(ge=0, lt=2**53)]
 
 
@@ -35,16 +38,22 @@ def _in_temporal(settings: Settings, workflow_id: str) -> str | None:
 @router.get("/runs")
 async def list_runs(
     visit: TheVisit,
+    days: TheDays,
+    q: Annotated[str, Query(max_length=256)] = "",
     plan: str = "",
     status: Status | Literal[""] = "",
     key: str = "",
     waiting_on: Annotated[str, Query(alias="waitingOn")] = "",
+    started_by: Annotated[str, Query(alias="startedBy")] = "",
     cursor: Cursor = None,
 ) -> Response:
-    only = RunFilter(plan=plan.strip(), status=status or None, key=key, waiting_on=waiting_on.strip())
-    runs = await queries.list_runs(visit.services, visit.caller, only, cursor, ROWS)
+    names = {"plan": plan.strip(), "waitingOn": waiting_on.strip(), "startedBy": started_by.strip()}
+    only = names | {"q": q, "key": key, "status": status or None}
+    runs = await queries.list_runs(
+        visit.services, visit.caller, RunFilter.model_validate(only | days.span()), cursor, ROWS
+    )
     known = await plans.list_plans(visit.services, visit.caller, None, 200)
-    return await visit.page("runs", runs=runs, only=only.model_dump(), plans=known.items, cursor=cursor)
+    return await visit.page("runs", runs=runs, only=only | days.query(), plans=known.items, cursor=cursor)
 
 
 @router.get("/runs/{id}")
@@ -63,8 +72,11 @@ async def show_run(
     view = await recounted(services, await overview.read_overview(services, caller, id, through))
     below = await overview.waiting_in_children(services, caller, view)
     published = await plans.read_published(services, caller, view.run.plan, view.run.version)
+    used, calls = await reports.of_run(services, caller, id, _CALLS_SHOWN)
     return await visit.page(
         "run",
+        used=used,
+        calls=calls,
         view=view,
         below=below,
         failures=await overview.first_failures(services, caller, view),

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from api.console import (
+    audit,
     chat,
     connections,
     credentials,
@@ -35,5 +36,6 @@ for module in (
     members,
     scopes,
     credentials,
+    audit,
 ):
     router.include_router(module.router)

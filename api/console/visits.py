@@ -193,7 +193,7 @@ def _unsent(request: Request) -> list[tuple[str, str]]:
     form: dict[str, str] = getattr(request.state, "form", {})
     if "keep" not in form or not _from_own_page(request):
         return []
-    typed = (pair for pair in form.items() if pair[0] not in ("csrf", "keep", "once", "current"))
+    typed = (pair for pair in form.items() if pair[0] not in ("csrf", "keep", "once", "current", "revision"))
     return list(typed)[:_MOST_FIELDS_SHOWN]
 
 

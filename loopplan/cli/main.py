@@ -21,7 +21,9 @@ _COMMAND_MODULES = (
     "runs",
     "recovery",
     "answers",
+    "audit",
     "state",
+    "usage",
 )
 """Importing one registers its commands. They are imported in `main`, once the garbage collector is set up."""
 

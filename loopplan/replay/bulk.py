@@ -13,7 +13,7 @@ from loopplan.model.runs import RunListing
 from loopplan.replay.resume import Continued
 from loopplan.services.container import Services
 from loopplan.services.runs import queries
-from loopplan.services.runs.queries import RunFilter
+from loopplan.store.run_lists import RunFilter
 
 MOST_RUNS = 50
 _MOST_PAGES = 20

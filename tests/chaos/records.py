@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tests.chaos import shipments
+
 
 @dataclass
 class Records:
@@ -18,6 +20,9 @@ class Records:
     wakes: list[dict]
     turns: dict[str, list[dict]]
     held: list[str]
+    shipments: dict[str, dict]
+    """The runs that are resumed. They have checks of their own, and are not among `runs`."""
+    with_unknown_calls: set[str]
 
     def events(self, run_id):
         return [event for batch in self.batches[run_id] for event in batch["items"]]
@@ -29,9 +34,13 @@ def read_records(db):
         batches[batch["runId"]].append(batch)
     for message in db.messages.find():
         messages[message["runId"]].append(message)
+    runs = {run["_id"]: run for run in _decoded(db.runs.find(), "output", "state")}
+    unknown = {"ifInterrupted": {"$exists": True}, "$or": [{"result": None}, {"result": {"$regex": "interrupted"}}]}
     return Records(
-        runs={run["_id"]: run for run in _decoded(db.runs.find(), "output", "state")},
-        steps={(step["runId"], step["stepId"]): step for step in db.steps.find()},
+        shipments={name: run for name, run in runs.items() if run["plan"] == shipments.PLAN},
+        with_unknown_calls=set(db.attempts.distinct("job.runId", unknown)),
+        runs={name: run for name, run in runs.items() if run["plan"] != shipments.PLAN},
+        steps={(step["runId"], step["stepId"]): step for step in db.steps.find({"replaced": None})},
         batches=batches,
         messages=messages,
         state_events={event["_id"]: event for event in _decoded(db.state_events.find(), "value")},

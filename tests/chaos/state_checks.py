@@ -58,7 +58,10 @@ def each_wake_ends_once(evidence):
             )
         if not sound:
             yield f"the wake {wake['_id']} is {wake['status']} ({code}), with the entries {ends[wake['eventId']]}"
-    yield from (f"the workflow {name} has no record" for name in histories.keys() - workflows - records.runs.keys())
+    others = histories.keys() - workflows - records.runs.keys()
+    yield from (
+        f"the workflow {name} has no record" for name in others if name.partition("/")[0] not in records.shipments
+    )
 
 
 def every_acknowledged_turn_is_there(evidence):

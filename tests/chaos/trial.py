@@ -42,4 +42,5 @@ def hold_trial(folder, seed, runs, faults, seconds, launcher=LOOPPLAN, say=print
         say("reading the records and replaying the histories")
         records = read_records(db)
         histories = run_async(read_histories(address, cluster.deployment.env["LOOPPLAN_MONGO_URI"], records.runs))
-        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider), bank.calls)
+        calls = ([call for call in bank.calls if (call.run_id in records.shipments) == side] for side in (False, True))
+        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider), *calls)

@@ -63,7 +63,7 @@ def resume(
     if bool(run_id) == bool(plan) or bool(plan) != bool(since):
         raise ApiError(422, "request.invalid", "give either a run, or both --plan and --since")
     if since:
-        start = _moment(since)
+        start = _time_in_the_past(since)
         failed = (run for run in client.items("/api/runs", plan=plan, status="failed") if not run["parent"])
         run_ids = [run["runId"] for run in failed if datetime.fromisoformat(run["endedAt"]) >= start]
         return _finish(list(_for_each(run_ids, "resume", body, as_json)), as_json)
@@ -96,11 +96,14 @@ def migrate(
     _finish(results, as_json)
 
 
-def _moment(text: str) -> datetime:
+def _time_in_the_past(text: str) -> datetime:
+    from loopplan.base import clock
+    from loopplan.language.times import parse_past
+
     try:
-        return datetime.fromisoformat(text).astimezone()
-    except ValueError:
-        raise ApiError(422, "request.invalid", "--since takes a time such as 2030-01-31T09:00") from None
+        return parse_past(text, clock.now())
+    except ValueError as error:
+        raise ApiError(422, "request.invalid", f"--since: {error}") from None
 
 
 def _for_each(run_ids: list[str], action: str, body: dict[str, Any], as_json: bool) -> Iterator[dict[str, Any]]:

@@ -126,7 +126,7 @@ async def read_approval(
 
 def mark_of(step: StepRecord) -> str:
     """Changes when an approval closes, or its seats, votes or pending answers change."""
-    counts = (len(step.seats), len(step.undecided), len(step.pending), len(step.refusals))
+    counts = (step.revision, len(step.seats), len(step.undecided), len(step.pending), len(step.refusals))
     return "-".join([step.status, *map(str, counts)])
 
 

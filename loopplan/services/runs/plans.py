@@ -11,7 +11,7 @@ from loopplan.base.shapes import Model, Page
 from loopplan.language.comparison import DiffLine, diff
 from loopplan.language.compiler import Compiled, compile_plan, warn_of_unknown_names
 from loopplan.language.diagnostics import Diagnostic
-from loopplan.language.document import Audience, Starters
+from loopplan.language.document import Audience, PlanBudget, Starters
 from loopplan.language.fields import Fields
 from loopplan.language.plan import Callee, Plan
 from loopplan.language.signatures import Signatures
@@ -34,6 +34,7 @@ class PlanView(VersionSummary):
     output: Fields
     startable_by: Starters | None = None
     visible_to: Audience | None = None
+    budget: PlanBudget | None = None
     source: str
 
 
@@ -102,7 +103,7 @@ async def publish(services: Services, caller: Caller, name: str, source: bytes) 
     if compiled.name not in (None, name):
         raise ApiError(422, "plan.name_mismatch", f'the plan is named "{compiled.name}", but the URL has "{name}"')
     db, tenant = services.db, caller.tenant
-    summary = await plans.publish(db, tenant, name, compiled.plan, source.decode("utf-8-sig"), caller.actor)
+    summary = await plans.publish(db, caller, name, compiled.plan, source.decode("utf-8-sig"))
     warnings = [*compiled.diagnostics, *await _unknown_names(services, tenant, compiled)]
     return Publication(**dict(summary), warnings=warnings, pinned_by=await _pinned_by(services, tenant, summary))
 
@@ -132,7 +133,7 @@ async def _pinned_by(services: Services, tenant: str, summary: VersionSummary) -
 async def retire(services: Services, caller: Caller, name: str) -> VersionSummary:
     """No run of the plan starts until it is published again. Its open runs go on."""
     caller.require("admin")
-    await plans.retire(services.db, caller.tenant, name, caller.actor)
+    await plans.retire(services.db, caller, name)
     return VersionSummary(**dict((await read_published(services, caller, name)).record))
 
 
@@ -145,7 +146,7 @@ async def read_plan(services: Services, caller: Caller, name: str, version: int 
     found = await read_published(services, caller, name, version)
     plan = found.plan
     who = {"startable_by": plan.startable_by, "visible_to": plan.visible_to}
-    return PlanView.model_validate(dict(found.record, input=plan.input, output=plan.output, **who))
+    return PlanView.model_validate(dict(found.record, input=plan.input, output=plan.output, budget=plan.budget, **who))
 
 
 async def list_plans(services: Services, caller: Caller, cursor: str | None, limit: int) -> Page[VersionSummary]:
