@@ -45,6 +45,7 @@ def _prepare(stack, services, folder, size):
     deployment.start_api(deployment.port)
     team = Team(deployment.new_tenant())
     filled = filling.fill(deployment.mongo, team, size)
+    team.publish(long_plan(190), "long")
     team.publish(long_plan(197), "long")
     add_facade(team.admin)
     ok(team.admin.put("/api/members/ana", json={"role": "admin"}))
@@ -67,6 +68,14 @@ def _prepare(stack, services, folder, size):
         "audit": "/audit",
         "run": f"/runs/{filled.runs['succeeded']}",
         "long run": f"/runs/{filled.long_run}",
+        "steps": f"/runs/{filled.runs['running']}/steps",
+        "step": f"/runs/{filled.runs['running']}/steps/approve",
+        "resume": f"/runs/{filled.runs['failed']}/resume",
+        "run again": f"/runs/{filled.runs['failed']}/rerun",
+        "migrate": f"/runs/{filled.runs['running']}/migrate",
+        "resume failed runs": f"/plans/{filling.PLAN}/resume",
+        "migrate running runs": f"/plans/{filling.PLAN}/migrate",
+        "versions compared": "/plans/long/compare",
         "plans": "/plans",
         "plan": f"/plans/{filling.PLAN}",
         "plan of 200 nodes": "/plans/long",

@@ -115,6 +115,11 @@ class Site:
         for query in ("q=96", "q=none", "plan=p", "status=decided", "status=decided&q=50", "status=decided&plan=p"):
             self.time("GET /api/inbox", params=f"{query}&limit=5", by=team.ana, note=query)
         self.time("GET /api/runs/{id}", run)
+        self.time("GET /api/runs/{id}/steps", run)
+        self.time("POST /api/runs/{id}/cancel", run)
+        self.time("POST /api/runs/{id}/resume", run, json={})
+        team.item(team.ana, run)
+        self.time("POST /api/runs/{id}/migrate", run, json={"version": team.read(run)["version"]})
         steps, key = "POST /api/runs/{id}/steps/{stepId}", {"idempotencyKey": "k"}
         self.time(f"{steps}/reassign", run, "approve", json={"to": "x"})
         self.time("POST /api/members/{id}/reassign", "x", json={"to": "ana"})

@@ -11,6 +11,7 @@ from loopplan.base.errors import not_found
 from loopplan.replay.recount import recounted
 from loopplan.services.runs import overview, plans, queries, step_views
 from loopplan.services.runs.step_views import StepView
+from loopplan.services.usage import reports
 from loopplan.store.step_lists import StepFilter, StepStatus
 
 router = page_router()
@@ -63,4 +64,5 @@ async def show_step(visit: TheVisit, id: str, stepId: str) -> Response:
 async def _step_page(visit: Visit, run_id: str, step: StepView) -> Response:
     run = await queries.read_summary(visit.services, visit.caller, run_id)
     plan = (await plans.read_published(visit.services, visit.caller, run.plan, run.version)).plan
-    return await visit.page("step", run=run, step=step, node=plan.nodes.get(step.node_id))
+    calls = await reports.calls_of_step(visit.services, visit.caller, run_id, step.step_id) if step.usage else []
+    return await visit.page("step", run=run, step=step, calls=calls, node=plan.nodes.get(step.node_id))

@@ -70,6 +70,9 @@ def lay_out(value: Any, fields: Fields | None = None) -> Shown:
 def input_fields(published: Published, node_id: str) -> Fields:
     """What is known of a node's input. In a list of steps, that is the types of the expressions in its `with`."""
     plan, signatures = published.plan, published.signatures
+    if node_id not in plan.nodes:
+        # The run has moved to a version without this node.
+        return {}
     if plan.steps is None:
         return signatures.takes(plan.nodes[node_id]) or {}
     found: Fields = {}

@@ -43,6 +43,7 @@ def by_role(allowed=(), **more):
 
 GUEST = {"guest": 403}
 _REFUSED_THOUGH_SEEN = {"approver": 403, "viewer": 403}
+_FOR_ADMINS = dict.fromkeys(IN_THE_RUN, 403)
 _STATE = "OPEN_PATH OPEN_VALUE RULED_PATH RULED_VALUE"
 _RULED_ENTRY, _OPEN_ENTRY = "tasks/RULED_PATH_/requests/fit", "tasks/OPEN_PATH_/requests/fit"
 
@@ -115,6 +116,28 @@ def _team_pages():
     }
 
 
+def _recovery_pages(scene):
+    failed, running, plan = {"id": scene.failed}, {"id": scene.running}, {"name": "raise"}
+    chosen = {f"run:{scene.failed}": "yes"}
+    return {
+        "GET /runs/{id}/steps": [
+            attempt(READERS, "RUN", **running),
+            attempt(READERS, "OTHER_STEP ERROR", {"nodeId": "countersign"}, **failed),
+        ],
+        "GET /runs/{id}/steps/{stepId}": [attempt(READERS, "OWN_STEP", **running, stepId="approve")],
+        "GET /runs/{id}/resume": [attempt(STARTER, "RUN", but=_REFUSED_THOUGH_SEEN, **failed)],
+        "GET /runs/{id}/rerun": [attempt(STARTER, "RUN", but=_REFUSED_THOUGH_SEEN, **failed)],
+        "GET /runs/{id}/migrate": [attempt((), but=_FOR_ADMINS, **running)],
+        "GET /plans/{name}/compare": [by_role(MEMBERS, **plan)],
+        "GET /plans/{name}/resume": [by_role(MEMBERS, shows="RUN", nothing_for=("approver",), **plan)],
+        "GET /plans/{name}/migrate": [by_role(**plan)],
+        "POST /runs/{id}/resume": [attempt((), but=_REFUSED_THOUGH_SEEN | {"starter": 409}, **failed)],
+        "POST /runs/{id}/migrate": [attempt((), but=_FOR_ADMINS, **running)],
+        "POST /plans/{name}/resume": [by_role(MEMBERS, body=chosen, **plan)],
+        "POST /plans/{name}/migrate": [by_role(body=chosen, **plan)],
+    }
+
+
 def routes(scene):
     """In order, with those that change something last. Any other route must show nobody a marker."""
     steps, sessions = "/api/runs/{id}/steps/{stepId}", "/api/gateway/dialogue/sessions/{id}"
@@ -123,6 +146,10 @@ def routes(scene):
         "GET /api/runs": [*_searches(), *_waiting_on()],
         "GET /api/runs/{id}": _runs(scene),
         "GET /api/runs/{id}/events": [attempt(READERS, "ERROR", id=scene.failed)],
+        "GET /api/runs/{id}/steps": [
+            attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP", id=scene.running),
+            attempt(IN_THE_RUN, "OTHER_STEP ERROR", {"nodeId": "countersign"}, id=scene.failed),
+        ],
         "GET /api/inbox": _inbox(scene),
         "GET /api/scopes/{id}/messages": [attempt(("viewer",), "MESSAGE", id="payroll")],
         "GET /api/state/entries": [listing(_STATE), listing("RULED_VALUE", {"prefix": f"/{_RULED_ENTRY}"})],
@@ -162,6 +189,11 @@ def routes(scene):
         "POST /api/state/wakes/redrive": [listing(body={"since": "P1D", "plan": "none"})],
         "POST /api/state/events/{eventId}/dismiss": [attempt(STARTER, "RULED_PATH", eventId=scene.event)],
         "POST /api/state/events/{eventId}/redrive": [attempt((), but={"starter": 409}, eventId=scene.event)],
+        # The run was rejected, so there is nothing to resume.
+        "POST /api/runs/{id}/resume": [
+            attempt((), body={}, but=_REFUSED_THOUGH_SEEN | {"starter": 409}, id=scene.failed)
+        ],
+        "POST /api/runs/{id}/migrate": [attempt((), body={"version": 1}, but=_FOR_ADMINS, id=scene.running)],
         "POST /api/runs/{id}/rerun": [attempt(STARTER, but=_REFUSED_THOUGH_SEEN, id=scene.failed)],
         "POST /api/runs/{id}/cancel": [attempt(STARTER, "INPUT", but=_REFUSED_THOUGH_SEEN, id=scene.running)],
         f"DELETE {sessions}": [attempt(STARTER, "SESSION", but=not_theirs, id=scene.session)],
@@ -197,6 +229,7 @@ def pages(scene):
         "GET /sign-in/teams": [attempt((), rest=403)],
         "POST /sign-in/teams": [attempt((), body={"tenant": scene.tenant}, rest=403)],
         **_team_pages(),
+        **_recovery_pages(scene),
         "GET /inbox": _inbox(scene),
         "GET /inbox/{id}/{stepId}/reassign": [
             attempt(IN_THE_RUN, "OWN_STEP", **run, stepId="approve"),

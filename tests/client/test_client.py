@@ -61,6 +61,19 @@ def test_a_cancelled_run_can_be_run_again(team, client_of):
     assert (again.rerun_of, again.input) == (run, {"order": "o-7"})
 
 
+def test_a_run_is_inspected_resumed_and_migrated(team, client_of):
+    admin, run = client_of(team.admin), team.start(review())
+    team.item(team.ana, run)
+    admin.cancel_run(run)
+    [step] = admin.steps(run, status="fenced", node_id="approve")
+    assert (step.step_id, step.request["text"], step.error.code) == ("approve", "May we?", "run.cancelled")
+    assert admin.resume(run, dry_run=True).status == "cancelled" and admin.resume(run).redone == ["approve"]
+    team.item(team.ana, run)
+    team.publish(review("PT1S"))
+    assert admin.migrate(run, 2, dry_run=True).outcome is None
+    assert (admin.migrate(run, 2).outcome, admin.get_run(run).version) == ("applied", 2)
+
+
 def test_a_list_follows_its_pages(team, client_of):
     team.publish(one_step())
     ana = client_of(team.ana)

@@ -128,6 +128,7 @@ def test_an_open_form_gives_way_when_its_run_is_cancelled(team, visit):
     expect(page.get_by_text("Cancel this run?")).to_be_visible()
     press(page, "Cancel run")
     expect(form.get_by_text("No decision is needed any more")).to_be_visible()
+    page.get_by_role("link", name="Run again…").click()
     press(page, "Run again")
     expect(page.get_by_role("link", name="Earlier run")).to_be_visible()
 

@@ -70,7 +70,7 @@ def test_lists_are_filtered_and_a_long_run_is_read_a_part_at_a_time(team, deploy
     assert "Next page" in ana.read("/state?prefix=tasks/0/")
     assert "catching up: 10,000 of 15,005" in boss.read(f"/runs/{filled.long_run}")
     caught_up = boss.read(f"/runs/{filled.long_run}?seen=10000")
-    assert "catching up" not in caught_up and "add Completed · ×7.5k" in caught_up
+    assert "catching up" not in caught_up and "add 7,500 done" in caught_up
     assert "again.0.keep completed" in boss.read(f"/runs/{filled.long_run}?through=4")
 
 

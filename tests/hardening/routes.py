@@ -104,6 +104,23 @@ def expectations(things):
         "GET /api/runs/{id}/events": route(admins, statuses=hidden | private, id=things.running),
         "POST /api/runs/{id}/cancel": route(admins, statuses=hidden, id=things.running),
         "POST /api/runs/{id}/rerun": route(admins, {"force": False}, statuses=hidden, id=things.failed),
+        "GET /api/runs/{id}/steps": route(
+            members, query={"status": "failed", "nodeId": "approve"}, statuses=hidden, id=things.running
+        ),
+        "POST /api/runs/{id}/resume": route(
+            admins,
+            {"version": 1, "dryRun": False, "force": False},
+            statuses=hidden | {"admin": 409},
+            sound=(200, 409),
+            id=things.succeeded,
+        ),
+        "POST /api/runs/{id}/migrate": route(
+            admins,
+            {"version": 1, "dryRun": False, "force": False},
+            statuses=hidden | {"admin": 409},
+            sound=(200, 409),
+            id=things.succeeded,
+        ),
         "GET /api/inbox": route(workers),
         "POST /api/inbox/claim": route(("agent",), {"limit": 1}, statuses={"stranger": 403, "admin": 403}),
         "POST /api/runs/{id}/steps/{stepId}/heartbeat": route(

@@ -34,3 +34,9 @@ async def of_run(services: Services, caller: Caller, run_id: str, most: int) -> 
     await read_summary(services, caller, run_id)
     used = await usage.of_run(services.db, run_id)
     return used, await usage.calls_of(services.db, run_id, limit=most) if used.calls else []
+
+
+async def calls_of_step(services: Services, caller: Caller, run_id: str, step_id: str) -> list[ModelCallRecord]:
+    """Its latest model calls, with those of its child run."""
+    await read_summary(services, caller, run_id)
+    return await usage.calls_of(services.db, run_id, step_id)
