@@ -146,7 +146,8 @@ async def _rerun_page(
     run = view.run
     versions = await _versions(visit, run.plan)
     plan = (await plans.read_published(services, caller, run.plan, version)).plan
-    done = ((plan.nodes.get(name), seen) for name, seen in view.progress.nodes.items())
+    undos = set(map(plan.undo_of, plan.nodes)) if plan.steps else set()
+    done = ((plan.nodes.get(name), seen) for name, seen in view.progress.nodes.items() if name not in undos)
     repeated = [
         (node, count)
         for node, seen in done
@@ -159,12 +160,8 @@ async def _rerun_page(
 
 @router.get("/plans/{name}/resume")
 async def show_failed_runs(visit: TheVisit, name: str, version: _Version = None, cursor: Cursor = None) -> Response:
-    query = dict(visit.request.query_params)
-    if "failed.since" in query:
-        form = await forms.read(visit, _SINCE, "failed", query)
-    else:
-        yesterday = clock.now().replace(second=0, microsecond=0) - timedelta(days=1)
-        form = await forms.prepare(visit, _SINCE, "failed", {"since": format_timestamp(yesterday)})
+    yesterday = (clock.now() - timedelta(days=1)).strftime("%Y-%m-%dT%H:%M")
+    form = await forms.read(visit, _SINCE, "failed", {"failed.since": yesterday, **visit.request.query_params})
     found = Page[RunListing](items=[], next=None)
     if not form.problems:
         since = parse_timestamp(form.value["since"])

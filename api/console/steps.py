@@ -45,6 +45,7 @@ async def list_steps(
         node_id=node_id,
         seen=seen,
         has_body=has_body,
+        is_counted=view.progress.seq >= view.events,
         steps=found,
         unrecorded=list(islice(unrecorded, ROWS)),
         status=status,

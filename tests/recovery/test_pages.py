@@ -11,6 +11,7 @@ from tests.console.support import MARKUP, node_states, signed_in, text_of
 from tests.recovery.support import ask, post, undone_by
 from tests.support.deployment import eventually, ok
 from tests.support.plans import compiled
+from datetime import UTC, datetime
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def boss(team):
 
 
 def batch(count):
-    items = [{"sku": f"S-{number}", "note": MARKUP} for number in range(count)]
+    items = [{"sku": f"S-{number}", "note": "<img src=x>"} for number in range(count)]
     return {"id": "each", "forEach": items, "do": [post("send", "/item/{{ item.sku }}")]}
 
 
@@ -36,7 +37,7 @@ def test_a_batch_shows_true_counts_and_its_failed_items_before_and_after_a_resum
     assert "each.17.send Failed sku S-17" in text_of(page) and "<img src=x" not in page.text
     assert re.findall(r"S-\d+ ", boss.read(f"/runs/{run}/steps?nodeId=each&status=failed")) == ["S-3 ", "S-17 "]
     step = boss.read(f"/runs/{run}/steps/each.3.send")
-    assert all(part in step for part in (MARKUP, "path /item/S-3", "Attempt 1 Failed http.status"))
+    assert re.search("note <img src=x> .* path /item/S-3 .* Attempt 1 Failed http.status", step)
 
     sam = signed_in(team.sam)
     assert re.search("Kept 18 .* Done anew 2 each.3.send each.17.send", sam.read(f"/runs/{run}/resume"))
@@ -81,6 +82,22 @@ def test_force_names_its_steps_and_is_for_admins(team, boss):
     assert team.called() == ["/pay", "/ship", "/pay2", "/ship"]
 
 
+def test_force_is_offered_if_the_need_showed_only_after_the_run_had_gone_on(team, boss):
+    def written(path):
+        return steps(post("reserve", **undone_by("/release")), post("pay", path), post("ship"))
+
+    team.service.script("/ship", 400)
+    run = team.failed(written("/pay"))
+    team.publish(written("/pay2"))
+    boss.submit(f"/runs/{run}/resume?version=2")
+    assert team.ended(run)["error"]["code"] == "run.force_required"
+    assert re.search("pay.* Force it", boss.read(f"/runs/{run}/resume"))
+    assert "undo_reserve" not in boss.read(f"/runs/{run}/rerun")
+    boss.submit(f"/runs/{run}/resume", force="yes")
+    team.output(run)
+    assert states(boss, run) == dict.fromkeys(("reserve", "pay", "ship"), "completed")
+
+
 def test_a_rejected_run_is_offered_a_rerun_which_says_what_it_repeats(team, boss):
     run = team.open(steps(post("pay"), ask()))
     ok(team.decide(run, decision="rejected"))
@@ -98,12 +115,13 @@ def chosen_on(visitor, address):
     return dict.fromkeys(re.findall(r'name="(run:[^"]+)"[^>]* checked', visitor.get(address).text), "yes")
 
 
-def test_the_runs_that_failed_since_a_time_are_resumed_together(team, boss):
+def test_the_runs_that_failed_since_a_time_are_resumed_together(team, boss, deployment):
     team.service.script("/ship", 400, 400, 400)
     early, *later = (team.failed(steps(post("ship"))) for _ in range(3))
-    assert len(chosen_on(boss, "/plans/p/resume")) == 3
-    since = team.read(later[0])["endedAt"].removesuffix("Z")
-    chosen = chosen_on(boss, f"/plans/p/resume?failed.since={since}&version=")
+    deployment.mongo["runs"].update_one({"_id": early}, {"$set": {"endedAt": datetime(2020, 1, 1, 12, tzinfo=UTC)}})
+    in_china = "/plans/p/resume?version=&failed:zone=Asia/Shanghai&failed.since=2020-01-01T"
+    assert [len(chosen_on(boss, in_china + time)) for time in ("19:59", "20:01")] == [3, 2]
+    chosen = chosen_on(boss, "/plans/p/resume")
     assert chosen.keys() == {f"run:{run}" for run in later}
     assert "Resumed: 2 of 3" in text_of(boss.submit("/plans/p/resume", **chosen, **{"run:none": "yes"}))
     assert [team.ended(run)["status"] for run in (early, *later)] == ["failed", "succeeded", "succeeded"]
