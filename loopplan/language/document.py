@@ -96,6 +96,9 @@ class Header(StrictModel):
     @field_validator("startable_by", mode="before", json_schema_input_type=list[Name] | Starters | None)
     @classmethod
     def _a_list_names_both_kinds(cls, written: Any) -> Any:
+        if written is None:
+            # Taking it for left out would let anyone start the plan.
+            raise ValueError("it has no value: name who may start the plan, or remove the key")
         return {"members": written, "agents": written} if isinstance(written, list) else written
 
 

@@ -80,8 +80,6 @@ class StepListCompiler:
         """The parts of the plan that do not come from its header, and the names that it uses."""
         source = self._draft.source
         source.reword = partial(reword, source.value, self._written_ids)
-        # Left empty, it would let anyone start the plan.
-        report_empty_keys({"startableBy": source.value.get("startableBy", [])}, self._draft, ())
         self._list(self._draft.steps or [], ("steps",), _Context())
         if self._exits:
             self._end_of_the_list()
