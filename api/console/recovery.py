@@ -16,7 +16,7 @@ from loopplan.base.errors import ApiError
 from loopplan.base.shapes import Page
 from loopplan.language.fields import Field
 from loopplan.language.steps.base import EffectNode
-from loopplan.language.times import format_timestamp, parse_timestamp
+from loopplan.language.times import parse_timestamp
 from loopplan.model.runs import RunListing
 from loopplan.replay import bulk
 from loopplan.replay.migrate import Migrated, MigrateRequest, migrate

@@ -1,17 +1,17 @@
 """The operator's pages, by HTTP."""
 
 import re
+from datetime import UTC, datetime
 
 import pytest
 
 from loopplan.language.comparison import diff
 from loopplan.language.mermaid import flowchart
 from tests.approvals.support import steps
-from tests.console.support import MARKUP, node_states, signed_in, text_of
+from tests.console.support import node_states, signed_in, text_of
 from tests.recovery.support import ask, post, undone_by
 from tests.support.deployment import eventually, ok
 from tests.support.plans import compiled
-from datetime import UTC, datetime
 
 
 @pytest.fixture
