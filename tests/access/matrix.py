@@ -147,7 +147,7 @@ def routes(scene):
         "GET /api/runs/{id}": _runs(scene),
         "GET /api/runs/{id}/events": [attempt(READERS, "ERROR", id=scene.failed)],
         "GET /api/runs/{id}/steps": [
-            attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP", id=scene.running),
+            attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP MESSAGE", id=scene.running),
             attempt(IN_THE_RUN, "OTHER_STEP ERROR", {"nodeId": "countersign"}, id=scene.failed),
         ],
         "GET /api/inbox": _inbox(scene),

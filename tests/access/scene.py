@@ -91,5 +91,6 @@ MAY_SEE = {
     "stranger": _OPEN,
     "approver": {*_OPEN, "RUN", "OWN_STEP"},
     "viewer": {*_OPEN, *_OF_A_RUN, "RUN", "MESSAGE"},
-    "starter": {*_OPEN, *_RULED, *_OF_A_RUN, "RUN", "SESSION"},
+    # The starter is not in the message's scope, but reads the step that sent it.
+    "starter": {*_OPEN, *_RULED, *_OF_A_RUN, "RUN", "SESSION", "MESSAGE"},
 }

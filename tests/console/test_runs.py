@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from benchmarks import filling
@@ -28,7 +30,7 @@ def test_a_list_of_steps_shows_what_was_skipped_and_where_its_branches_join(team
 def test_a_fan_out_is_counted_and_nothing_stays_open_after_a_cancellation(team, boss):
     run = team.start(fan_out(approval("ask"), 30, "approved"), input={"items": list(range(30))})
     team.approve(run)
-    assert "Waiting · 1/30" in boss.read(f"/runs/{run}")
+    assert re.search("Running · 30 items.* 1 done, 29 waiting", boss.read(f"/runs/{run}"))
     assert node_states(boss.submit(f"/runs/{run}/cancel"))["each"] == "fenced"
     assert "Cancelled" in text_of(boss.submit(f"/runs/{run}/cancel"))
 
