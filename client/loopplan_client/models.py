@@ -129,6 +129,8 @@ class RunStep(Resource):
     revision: int
     undone: bool
     child_run_id: str | None = None
+    usage: Usage | None = None
+    tool_calls: list[JsonObject] = []
     started_at: datetime
     ended_at: datetime | None = None
 

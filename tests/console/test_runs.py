@@ -32,7 +32,10 @@ def test_a_fan_out_is_counted_and_nothing_stays_open_after_a_cancellation(team, 
     team.approve(run)
     assert re.search("Running · 30 items.* 1 done, 29 waiting", boss.read(f"/runs/{run}"))
     assert node_states(boss.submit(f"/runs/{run}/cancel"))["each"] == "fenced"
-    assert "Cancelled" in text_of(boss.submit(f"/runs/{run}/cancel"))
+    assert re.search("Cancelled.* 1 done, 29 withdrawn", text_of(boss.submit(f"/runs/{run}/cancel")))
+    boss.submit(f"/runs/{run}/resume")
+    team.item(team.ana, run)
+    assert re.search("Running · 30 items.* 1 done, 29 waiting", boss.read(f"/runs/{run}"))
 
 
 def test_a_failed_run_shows_its_cause_and_its_workflow(team, ana, deployment):

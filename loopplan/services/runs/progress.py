@@ -78,7 +78,7 @@ class RunProgress:
             self._fence_all()
         has_completed = event.type == "step.completed"
         state = _BY_PORT.get(event.port, "completed") if has_completed else _BY_EVENT.get(event.type)
-        # The undoing of a child run is a step of the node that called it, but it is not another call.
+        # A step that serves another, such as the undoing of a child run, has that step's node but does not count in it.
         if not (state and event.step_id and event.node_id and event.step_id.rpartition(".")[2] == event.node_id):
             return
         node = self.nodes.get(event.node_id) or self.nodes.setdefault(event.node_id, NodeProgress())
