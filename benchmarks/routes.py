@@ -108,7 +108,11 @@ class Site:
         team, long_run = self.team, self.filled.long_run
         first = self.time("POST /api/runs", json={"plan": "p", "key": f"k{next(_numbers)}"})["runId"]
         team.item(team.ana, first)
+        self.time("GET /api/runs/{id}/steps", first)
+        version = team.read(first)["version"]
+        self.time("POST /api/runs/{id}/migrate", first, json={"version": version, "dryRun": True})
         self.time("POST /api/runs/{id}/cancel", first)
+        self.time("POST /api/runs/{id}/resume", first, json={"dryRun": True})
         run = self.time("POST /api/runs/{id}/rerun", first)["runId"]
         team.item(team.ana, run)
         self.time("GET /api/inbox", by=team.ana)

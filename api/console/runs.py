@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import Query, Response
 
 from api.console import graph
-from api.console.names import Someone, names_of
 from api.console.days import TheDays
+from api.console.names import Someone, names_of
 from api.console.pages import url
 from api.console.visits import LIVE_SECONDS, ROWS, TheForm, TheVisit, page_router, redirect
 from api.dependencies import Cursor

@@ -1,6 +1,6 @@
 """What each caller gets from every route, tool and page that can reach something private."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tests.access.scene import MAY_SEE
@@ -23,6 +23,8 @@ class Try:
     body: Any = None
     nothing_for: tuple[str, ...] = ()
     """Those who may know of the runs, but must not learn that they match this search."""
+    also_shows: dict[str, set[str]] = field(default_factory=dict)
+    """What a caller may see here and nowhere else."""
 
 
 def attempt(allowed, shows="", query=None, body=None, rest=404, but=None, nothing_for=(), **at):
@@ -81,6 +83,12 @@ def _answer(scene, body):
     return attempt((), body=body, rest=NOT_THEIR_STEP, but=but, id=scene.running, stepId="countersign")
 
 
+def _steps(run):
+    """The text of a message is part of the step that sent it, so the starter reads it without being in its scope."""
+    tried = attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP", id=run)
+    return replace(tried, also_shows={"starter": {"MESSAGE"}})
+
+
 def _inbox(scene):
     """The approver's steps are waiting in one run and decided in another."""
     own = ({}, {"runId": scene.running}, {"q": "own"}, {"plan": "raise"}, {"status": "decided"})
@@ -123,6 +131,13 @@ def routes(scene):
         "GET /api/runs": [*_searches(), *_waiting_on()],
         "GET /api/runs/{id}": _runs(scene),
         "GET /api/runs/{id}/events": [attempt(READERS, "ERROR", id=scene.failed)],
+        "GET /api/runs/{id}/steps": [_steps(scene.running), _steps(scene.failed)],
+        "POST /api/runs/{id}/resume": [
+            attempt((), body={"dryRun": True}, but=_REFUSED_THOUGH_SEEN | {"starter": 409}, id=scene.failed)
+        ],
+        "POST /api/runs/{id}/migrate": [
+            attempt((), body={"version": 1, "dryRun": True}, but=dict.fromkeys(IN_THE_RUN, 403), id=scene.running)
+        ],
         "GET /api/inbox": _inbox(scene),
         "GET /api/scopes/{id}/messages": [attempt(("viewer",), "MESSAGE", id="payroll")],
         "GET /api/state/entries": [listing(_STATE), listing("RULED_VALUE", {"prefix": f"/{_RULED_ENTRY}"})],

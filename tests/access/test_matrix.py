@@ -34,7 +34,11 @@ def faults(scene, name, attempt, caller, status, text):
     about = f"{name} {attempt.at or ''}{attempt.query or ''} by the {caller}"
     if status not in (expected if isinstance(expected, tuple) else (expected,)):
         yield f"{about}: {status}, not {expected}"
-    if leaked := told - (set() if caller in attempt.nothing_for else MAY_SEE[caller]):
+    if (
+        leaked := told
+        - attempt.also_shows.get(caller, set())
+        - (set() if caller in attempt.nothing_for else MAY_SEE[caller])
+    ):
         yield f"{about} leaks {sorted(leaked)}"
     if missing := attempt.shows.get(caller, set()) - found:
         yield f"{about} lacks {sorted(missing)}"

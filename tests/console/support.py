@@ -116,7 +116,7 @@ def two_branches():
     """Ana is asked in one branch, after a step that is skipped, and the other waits for a day."""
     asking = [
         {"if": "run.startedBy == 'ana'", "fail": "own_request"},
-        {"requestApproval": {"assignee": "ana", "summary": "May we?"}, "on": {"rejected": [{"return": {}}]}},
+        {"requestApproval": {"assignee": "ana", "summary": "May we?"}, "on": {"rejected": [{"fail": "refused"}]}},
     ]
     return {
         "apiVersion": "loop.plan/v1",

@@ -111,6 +111,18 @@ def test_only_an_admin_reassigns_a_seat_in_a_group(team, ana, boss):
     assert "ben Reassigned to dee May still decide Ana Silva, cy, dee" in text_of(moved)
 
 
+def test_a_page_that_was_open_during_a_migration_decides_nothing_until_it_is_read_again(team, ana):
+    run = team.open(purchase())
+    stale = ana.hidden(page_of(run)) | {"decision": "approved", "form.cents": "12950", "comment": "Keep me"}
+    team.publish(purchase(summary="Pay for two desks?", initial={"cents": 25900}))
+    ok(team.admin.post(f"/api/runs/{run}/migrate", json={"version": 2}))
+    told = ana.post(page_of(run), data=stale)
+    assert told.status_code == 409 and "has changed since you opened it" in text_of(told)
+    assert "two desks" in told.text and 'value="25900"' in told.text and ">Keep me<" in told.text
+    ana.post(page_of(run), data=stale | ana.hidden(page_of(run)) | {"form.cents": "25900"})
+    assert team.output(run) == {"form": {"cents": 25900}}
+
+
 def test_a_withdrawal_says_why_and_by_whom(team, ana):
     cancelled = team.open(asking(assignee="ana"))
     ok(team.sam.post(f"/api/runs/{cancelled}/cancel"))

@@ -104,6 +104,14 @@ def expectations(things):
         "GET /api/runs/{id}/events": route(admins, statuses=hidden | private, id=things.running),
         "POST /api/runs/{id}/cancel": route(admins, statuses=hidden, id=things.running),
         "POST /api/runs/{id}/rerun": route(admins, {"force": False}, statuses=hidden, id=things.failed),
+        "GET /api/runs/{id}/steps": route(members, statuses=hidden, id=things.running),
+        # An earlier release started these runs.
+        "POST /api/runs/{id}/resume": route(
+            admins, {"dryRun": True}, statuses=hidden | {"admin": 409}, sound=(409,), id=things.failed
+        ),
+        "POST /api/runs/{id}/migrate": route(
+            admins, {"version": 1, "dryRun": True}, statuses=hidden | {"admin": 409}, sound=(409,), id=things.running
+        ),
         "GET /api/inbox": route(workers),
         "POST /api/inbox/claim": route(("agent",), {"limit": 1}, statuses={"stranger": 403, "admin": 403}),
         "POST /api/runs/{id}/steps/{stepId}/heartbeat": route(
