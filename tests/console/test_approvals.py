@@ -116,6 +116,7 @@ def test_a_page_that_was_open_during_a_migration_decides_nothing_until_it_is_rea
     stale = ana.hidden(page_of(run)) | {"decision": "approved", "form.cents": "12950", "comment": "Keep me"}
     team.publish(purchase(summary="Pay for two desks?", initial={"cents": 25900}))
     ok(team.admin.post(f"/api/runs/{run}/migrate", json={"version": 2}))
+    eventually(lambda: "two desks" in ana.read(page_of(run)))
     told = ana.post(page_of(run), data=stale)
     assert told.status_code == 409 and "has changed since you opened it" in text_of(told)
     assert "two desks" in told.text and 'value="25900"' in told.text and ">Keep me<" in told.text

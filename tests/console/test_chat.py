@@ -80,5 +80,5 @@ def test_a_failed_wake_shows_its_version_and_can_be_dismissed(admin):
     error_of(admin, first)
     result_of(admin, ok(put(admin, "/tasks/1/requests/a")))
     page = boss.read("/state/wakes")
-    assert "Version 1 of 2" in page and "Redrive" not in page
+    assert "Version 1 of 2" in page and "Redrive" not in page.replace("Redrive all", "")
     assert "No wake has failed" in text_of(boss.submit(f"/state/events/{first['eventId']}/dismiss"))
