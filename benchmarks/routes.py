@@ -108,18 +108,17 @@ class Site:
         team, long_run = self.team, self.filled.long_run
         first = self.time("POST /api/runs", json={"plan": "p", "key": f"k{next(_numbers)}"})["runId"]
         team.item(team.ana, first)
+        self.time("GET /api/runs/{id}/steps", first)
+        version = team.read(first)["version"]
+        self.time("POST /api/runs/{id}/migrate", first, json={"version": version, "dryRun": True})
         self.time("POST /api/runs/{id}/cancel", first)
+        self.time("POST /api/runs/{id}/resume", first, json={"dryRun": True})
         run = self.time("POST /api/runs/{id}/rerun", first)["runId"]
         team.item(team.ana, run)
         self.time("GET /api/inbox", by=team.ana)
         for query in ("q=96", "q=none", "plan=p", "status=decided", "status=decided&q=50", "status=decided&plan=p"):
             self.time("GET /api/inbox", params=f"{query}&limit=5", by=team.ana, note=query)
         self.time("GET /api/runs/{id}", run)
-        self.time("GET /api/runs/{id}/steps", run)
-        self.time("POST /api/runs/{id}/cancel", run)
-        self.time("POST /api/runs/{id}/resume", run, json={})
-        team.item(team.ana, run)
-        self.time("POST /api/runs/{id}/migrate", run, json={"version": team.read(run)["version"]})
         steps, key = "POST /api/runs/{id}/steps/{stepId}", {"idempotencyKey": "k"}
         self.time(f"{steps}/reassign", run, "approve", json={"to": "x"})
         self.time("POST /api/members/{id}/reassign", "x", json={"to": "ana"})

@@ -77,7 +77,7 @@ def test_the_graph_follows_the_run_and_the_timeline_keeps_its_place(team, visit)
 def test_an_approval_that_changes_while_its_page_is_open_must_be_read_again(team, visit):
     run = team.open(steps(ask(summary="Pay 10?")))
     page, overview = visit(team.ana, f"/inbox/{run}/approve"), visit(team.admin, f"/runs/{run}")
-    # Or the page would see the approval withdrawn, for the moment before it is asked anew.
+    # A tab in the background is not updated.
     page.evaluate("following.abort()")
     team.publish(steps(post("check"), ask(summary="Pay 10,000?")))
     ok(team.migrate(run))
