@@ -1,6 +1,8 @@
 """Continues a run that has failed or was cancelled, under its own id, and repeats nothing that it had completed."""
 
 import logging
+from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -50,8 +52,8 @@ async def resume(services: Services, caller: Caller, run_id: str, request: Resum
     await _check_resumable(services, caller, run, request)
     changes = {"status": "running", "execution": run.execution + 1, "awaits_launch": True, "is_forced": request.force}
     dry = await dry_run(services, await on_version(services, run.model_copy(update=changes), request.version))
-    has_work = await check_with_children(services, dry)
-    if not has_work:
+    await check_with_children(services, dry)
+    if not await _has_work(services, dry):
         message = "the run would end as it did, with no step to try again: a rejection or a deadline is an answer"
         raise ApiError(409, "run.nothing_to_resume", message)
     continued = Continued(run_id=run_id, status=run.status, reused=dry.reused, redone=redone_by(dry))
@@ -78,28 +80,46 @@ def redone_by(dry: DryRun, kept: frozenset[str] = frozenset()) -> list[str]:
     return [step_id for step_id in dict.fromkeys([*dry.deferred, *later]) if step_id not in kept]
 
 
-async def check_with_children(services: Services, dry: DryRun, kept: frozenset[str] = frozenset()) -> bool:
-    """Refuse what needs force, here or in a child run that would be resumed. Says whether there is work to do."""
+async def check_with_children(services: Services, dry: DryRun, kept: frozenset[str] = frozenset()) -> None:
+    """Refuse what needs force, here or in a child run that would be resumed."""
     needing_force: list[str] = []
 
-    async def look_into(dry: DryRun, above: str, kept: frozenset[str]) -> bool:
+    async def look_into(dry: DryRun, above: str, kept: frozenset[str]) -> None:
         needing_force.extend(above + step_id for step_id in dry.needing_force() if step_id not in kept)
-        children = {step_id: child for step_id, child in dry.children().items() if step_id not in kept}
-        ending = dry.kernel.state.ending
-        has_work = ending.status == "succeeded" if ending else len(dry.deferred) > len(children)
-        for step_id, (child_id, request) in children.items():
-            if child := await runs.get(services.db, child_id):
-                require_records(child)
-                changes = {"version": request.version, "input": request.input, "is_forced": dry.run.is_forced}
-                below = await dry_run(services, child.model_copy(update=changes))
-                has_work |= await look_into(below, f"{above}{step_id}/", frozenset()) or not dry.past[step_id].is_blamed
-        return has_work
+        async for step_id, below in _children(services, dry, kept):
+            await look_into(below, f"{above}{step_id}/", frozenset())
 
-    has_work = await look_into(dry, "", kept)
+    await look_into(dry, "", kept)
     if needing_force:
         failure = force_required(needing_force).failure
         raise ApiError(409, failure.code, failure.message, {"steps": needing_force[:1000]})
-    return has_work
+
+
+async def _has_work(services: Services, dry: DryRun) -> bool:
+    """Undone steps do not count, because doing them again would only lead to the same end and another undo."""
+    if any(step.is_undone for step in dry.past.values()):
+        past = {step_id: replace(step, is_undone=False) for step_id, step in dry.past.items()}
+        dry = await dry_run(services, dry.run.model_copy(update={"is_forced": True}), past)
+    if ending := dry.kernel.state.ending:
+        return ending.status == "succeeded"
+    failed_children = {step_id for step_id in dry.children() if dry.past[step_id].is_blamed}
+    if dry.deferred.keys() - failed_children:
+        return True
+    async for _, below in _children(services, dry):
+        if await _has_work(services, below):
+            return True
+    return False
+
+
+async def _children(
+    services: Services, dry: DryRun, kept: frozenset[str] = frozenset()
+) -> AsyncIterator[tuple[str, DryRun]]:
+    """The dry run of each child that would be resumed, with the id of the step that calls it."""
+    for step_id, (child_id, request) in dry.children().items():
+        if step_id not in kept and (child := await runs.get(services.db, child_id)):
+            require_records(child)
+            changes = {"version": request.version, "input": request.input, "is_forced": dry.run.is_forced}
+            yield step_id, await dry_run(services, child.model_copy(update=changes))
 
 
 async def _check_resumable(services: Services, caller: Caller, run: RunRecord, request: ResumeRequest) -> None:

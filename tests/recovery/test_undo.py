@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from starlette.responses import JSONResponse
 
 from tests.approvals.support import steps
@@ -89,3 +90,12 @@ def test_child_runs_are_undone_in_their_place_and_done_anew_by_a_resume(team):
     team.approve(child)
     team.output(run)
     assert team.called()[6:] == ["/open", "/pay", "/book"]
+
+
+@pytest.mark.parametrize("where", ["here", "in a child"])
+def test_a_rejection_cannot_be_resumed_only_because_steps_were_undone(team, where):
+    team.publish(steps(PAY, ask()), "child")
+    run = team.start(steps(PAY, ask()) if where == "here" else steps({"callPlan": {"plan": "child"}}))
+    ok(team.decide(eventually(lambda: team.inbox(team.ana))[0], decision="rejected"))
+    team.ended(run)
+    assert refusal(team.resume(run)) == (409, "run.nothing_to_resume")
