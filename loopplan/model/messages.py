@@ -343,6 +343,8 @@ class Commit(Model):
     blamed: dict[str, bool] = {}
     """By a failed step's id: whether that is why its item, branch or run failed. A resume redoes those."""
     undone: list[str] = []
+    reversed: list[str] = []
+    """Those of them that their own `undo` has reversed, as opposed to the undos in a child run."""
     migration: Migration | None = None
     votes: list[Vote] = []
     seat_request: SeatRequest | None = None

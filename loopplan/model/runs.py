@@ -193,6 +193,10 @@ class StepRecord(Model):
     opening: int = 1
     """It goes up whenever a resume opens the step again."""
     undone: bool = False
+    reversed: bool = False
+    """It was undone by its own `undo`, and not only by those in its child run."""
+    child_opening: int = 1
+    """The opening that began its child run. Later ones resume that run, until the call has been reversed."""
     undo_execution: int | None = None
     """Set if the step is an undo, which is part of that execution."""
 

@@ -257,7 +257,8 @@ class _Group:
             for identity in (step_digest(run_id, step_id), steps.failure_id(run_id, step_id)):
                 self._changes["steps"].append(UpdateOne({"_id": identity}, {"$set": {"blamed": is_blamed}}))
         for step_id in commit.undone:
-            self._changes["steps"].append(UpdateOne({"_id": step_digest(run_id, step_id)}, {"$set": {"undone": True}}))
+            marks = {"undone": True} | ({"reversed": True} if step_id in commit.reversed else {})
+            self._changes["steps"].append(UpdateOne({"_id": step_digest(run_id, step_id)}, {"$set": marks}))
             self._changes["messages"].append(
                 UpdateOne({"_id": message_id(run_id, step_id)}, {"$set": {"undone": True}})
             )

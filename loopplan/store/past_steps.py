@@ -14,7 +14,7 @@ from loopplan.store.database import Database, Document
 
 _FIELDS = [
     *("tenant", "runId", "stepId", "kind", "ask", "input", "status", "port", "output", "error", "answer", "actor"),
-    *("turn", "closedAt", "withdrawal", "opening", "blamed", "heldApproval", "undone"),
+    *("turn", "closedAt", "withdrawal", "opening", "blamed", "heldApproval", "undone", "reversed"),
 ]
 _OUTCOME_UNKNOWN = ("step.fenced", "http.output_invalid", "tool.output_invalid", "internal")
 _LAST = 2**31
@@ -55,6 +55,7 @@ def _of_step(step: Document, tries: list[Document], agents_mark: Document | None
     result = _result(step, last)
     is_answer = step["kind"] == "approval" or step.get("heldApproval", False)
     has_failed = result is not None and (result.port == "failed" or (result.port == "timed_out" and not is_answer))
+    has_child = step["kind"] == "call_plan" and "actor" in step and not step.get("reversed")
     return PastStep(
         step["stepId"],
         step["kind"],
@@ -66,7 +67,7 @@ def _of_step(step: Document, tries: list[Document], agents_mark: Document | None
         is_waiting=step["status"] == "waiting",
         is_in_flight=bool(tries and not last and tries[-1]["heldUntil"] > clock.now()),
         effect="none" if step.get("undone") else _effect(step, tries, last, agents_mark),
-        child=step["actor"]["id"] if step["kind"] == "call_plan" and "actor" in step else None,
+        child=step["actor"]["id"] if has_child else None,
         late_output=result.output if result and result.port == "completed" else last.output if last else None,
     )
 

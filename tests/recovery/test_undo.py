@@ -99,3 +99,13 @@ def test_a_rejection_cannot_be_resumed_only_because_steps_were_undone(team, wher
     ok(team.decide(eventually(lambda: team.inbox(team.ana))[0], decision="rejected"))
     team.ended(run)
     assert refusal(team.resume(run)) == (409, "run.nothing_to_resume")
+
+
+def test_a_call_that_another_plan_has_reversed_is_made_and_reversed_anew(team):
+    team.publish(steps(post("book")), "book")
+    team.publish(steps(post("free")), "free")
+    team.service.script("/ship", 400, 400)
+    run = team.failed(steps({"callPlan": {"plan": "book"}, "undo": {"callPlan": {"plan": "free"}}}, post("ship")))
+    ok(team.resume(run))
+    team.ended(run)
+    assert team.called() == ["/book", "/ship", "/free"] * 2

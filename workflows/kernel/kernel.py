@@ -165,6 +165,7 @@ class Kernel:
             unopened=batch.unopened,
             blamed=batch.blamed,
             undone=batch.undone,
+            reversed=batch.reversed,
             migration=batch.migration,
             votes=batch.votes,
             seat_request=batch.seat_request,

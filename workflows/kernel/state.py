@@ -172,6 +172,7 @@ class Batch:
     unopened: list[StepFailedUnopened] = field(default_factory=list)
     blamed: dict[str, bool] = field(default_factory=dict)
     undone: list[str] = field(default_factory=list)
+    reversed: list[str] = field(default_factory=list)
     migration: Migration | None = None
     variables_changed: bool = False
     effort: int = 0

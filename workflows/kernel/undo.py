@@ -91,6 +91,8 @@ def finish(machine: Machine, undoing: Undoing, leave: Leave) -> None:
     # A child run may have undone some of its steps though not all, so a resume must look into it either way.
     if undo.has_completed and (leave.port == "completed" or undo.child):
         machine.state.batch.undone.append(undo.step.id)
+        if not undo.child:
+            machine.state.batch.reversed.append(undo.step.id)
     if leave.port not in ("completed", "skipped"):
         error = leave.output.get("error", {"code": leave.port, "message": "its time ran out"})
         undoing.failures.append(

@@ -1,9 +1,9 @@
 """What a commit needs to know of a run's earlier executions, and of the child runs that it starts or resumes."""
 
 from loopplan.base import jsontext, limits
-from loopplan.base.shapes import Failure
+from loopplan.base.shapes import Actor, Failure
 from loopplan.model.messages import Commit, Lookup, Recorded, StepOpened
-from loopplan.model.runs import StepRecord
+from loopplan.model.runs import StepRecord, child_run_id, with_revision
 from loopplan.model.step_requests import ChildRunRequest, request_digest
 from loopplan.services.container import Services
 from loopplan.services.runs.lookups import Directory, can_be_asked
@@ -55,6 +55,12 @@ def reopen(earlier: StepRecord, opened: StepOpened, lookup: Lookup, known: Direc
         barred = [*earlier.barred, earlier.started_by.id if earlier.started_by else None]
         nudges = known.nudges_for_seats(open_seats, barred, f"opening{earlier.opening + 1}-")
         lookup = Lookup(seats=earlier.seats, nudges=nudges)
+    # Resuming the child of a call that has been reversed would reuse all its steps, and so do nothing.
+    needs_new_child = earlier.reversed or (earlier.undo_execution and earlier.port == "completed")
+    record["child_opening"] = earlier.opening + 1 if needs_new_child else earlier.child_opening
+    if isinstance(opened.request, ChildRunRequest):
+        call = with_revision(opened.step_id, record["child_opening"])
+        lookup = Lookup(actor=Actor(type="run", id=child_run_id(opened.request.plan, earlier.run_id, call)))
     return lookup.model_copy(update={"opening": earlier.opening + 1})
 
 
