@@ -114,6 +114,13 @@ async def dry_run(
         await pacer.pause_if_due()
 
 
+async def undos_in_doubt(services: Services, run: RunRecord) -> list[str]:
+    """The undos that failed and may have acted even so. A resume would take their steps to be still in effect."""
+    if run.is_forced or not run.ends_as:
+        return []
+    return list(await _unsafe_steps(services, run, await past_steps.unfinished_undos(services.db, run.run_id)))
+
+
 async def _unsafe_steps(services: Services, run: RunRecord, past: dict[str, PastStep]) -> dict[str, str | None]:
     acted = await runs.acted_below(services.db, run.run_id) if any(step.child for step in past.values()) else set()
     return {

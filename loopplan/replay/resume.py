@@ -14,7 +14,7 @@ from loopplan.base.shapes import Model, StrictModel
 from loopplan.model.access import Caller
 from loopplan.model.messages import Status
 from loopplan.model.runs import RunRecord
-from loopplan.replay.dry_run import DryRun, dry_run, require_records
+from loopplan.replay.dry_run import DryRun, dry_run, require_records, undos_in_doubt
 from loopplan.replay.launch import launch_resumed
 from loopplan.services.access import duplicate
 from loopplan.services.container import Services
@@ -85,7 +85,8 @@ async def check_with_children(services: Services, dry: DryRun, kept: frozenset[s
     needing_force: list[str] = []
 
     async def look_into(dry: DryRun, above: str, kept: frozenset[str]) -> None:
-        needing_force.extend(above + step_id for step_id in dry.needing_force() if step_id not in kept)
+        unsafe = [*await undos_in_doubt(services, dry.run), *dry.needing_force()]
+        needing_force.extend(above + step_id for step_id in unsafe if step_id not in kept)
         async for step_id, below in _children(services, dry, kept):
             await look_into(below, f"{above}{step_id}/", frozenset())
 

@@ -32,11 +32,24 @@ async def load(db: Database, run_id: str, only: Collection[str] | None = None) -
     # The attempts are read last, so that none can have begun for a step that is seen as closed, and be missed.
     messages = await db["messages"].find(of_messages | {"turn": {"$exists": True}}).to_list()
     documents = await db["steps"].find(of_steps | {"replaced": None, "undoExecution": None}, _FIELDS).to_list()
+    return {message["stepId"]: _of_message(message) for message in messages} | await _of_steps(
+        db, documents, of_attempts
+    )
+
+
+async def unfinished_undos(db: Database, run_id: str) -> dict[str, PastStep]:
+    query = {"runId": run_id, "replaced": None, "undoExecution": {"$exists": True}, "port": {"$ne": "completed"}}
+    documents = await db["steps"].find(query, _FIELDS).to_list()
+    of_attempts = attempts.of_steps(run_id, {document["stepId"] for document in documents})
+    return await _of_steps(db, documents, of_attempts) if documents else {}
+
+
+async def _of_steps(db: Database, documents: list[Document], of_attempts: Document) -> dict[str, PastStep]:
     tries: dict[tuple[str, int], list[Document]] = defaultdict(list)
     async for attempt in db["attempts"].find(of_attempts | {"job.kind": {"$nin": NOTICE_JOBS}}, {"holder": 0}):
         tries[attempt["job"]["stepId"], attempt["job"].get("opening", 1)].append(attempt)
     marks = await _marks_of_agents(db, documents, tries)
-    past = {message["stepId"]: _of_message(message) for message in messages}
+    past: dict[str, PastStep] = {}
     # A step may have failed to open in one execution and been opened in another. What was opened counts.
     for document in sorted(documents, key=lambda one: not one["_id"].endswith(" unopened")):
         if document["kind"] != "none" or document.get("port") == "timed_out":

@@ -109,3 +109,14 @@ def test_a_call_that_another_plan_has_reversed_is_made_and_reversed_anew(team):
     ok(team.resume(run))
     team.ended(run)
     assert team.called() == ["/book", "/ship", "/free"] * 2
+
+
+def test_an_undo_that_was_cut_off_needs_force_and_is_tried_again_under_its_key(team):
+    team.service.script("/refund", 504)
+    team.service.script("/ship", 400, 400)
+    run = team.failed(steps(PAY, post("ship")))
+    assert team.resume(run).json()["details"] == {"steps": ["undo_pay"]}
+    ok(team.resume(run, force=True))
+    team.ended(run)
+    first, second = team.service.to("/refund")
+    assert first.headers["idempotency-key"] == second.headers["idempotency-key"]

@@ -42,7 +42,9 @@ def reopen(earlier: StepRecord, opened: StepOpened, lookup: Lookup, known: Direc
     `record` is given what the step's new record must hold.
     """
     is_same = request_digest(earlier.request, earlier.input) == request_digest(opened.request, opened.input)
-    is_same &= not (earlier.undone or earlier.undo_execution)
+    # An undo that has completed now has another effect to reverse. One that has not is still owed for the same one.
+    is_spent_undo = bool(earlier.undo_execution) and earlier.port == "completed"
+    is_same &= not (earlier.undone or is_spent_undo)
     if is_same and earlier.seats:
         holders = list(map(known.member, earlier.undecided))
         is_same = earlier.status == "fenced" and all(holder and can_be_asked(holder) for holder in holders)
@@ -56,8 +58,7 @@ def reopen(earlier: StepRecord, opened: StepOpened, lookup: Lookup, known: Direc
         nudges = known.nudges_for_seats(open_seats, barred, f"opening{earlier.opening + 1}-")
         lookup = Lookup(seats=earlier.seats, nudges=nudges)
     # Resuming the child of a call that has been reversed would reuse all its steps, and so do nothing.
-    needs_new_child = earlier.reversed or (earlier.undo_execution and earlier.port == "completed")
-    record["child_opening"] = earlier.opening + 1 if needs_new_child else earlier.child_opening
+    record["child_opening"] = earlier.opening + 1 if earlier.reversed or is_spent_undo else earlier.child_opening
     if isinstance(opened.request, ChildRunRequest):
         call = with_revision(opened.step_id, record["child_opening"])
         lookup = Lookup(actor=Actor(type="run", id=child_run_id(opened.request.plan, earlier.run_id, call)))
