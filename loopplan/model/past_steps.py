@@ -31,6 +31,8 @@ class PastStep:
     is_waiting: bool = False
     is_in_flight: bool = False
     effect: Effect = "none"
+    acted_before: bool = False
+    """It has had an effect with another request, before it was forced to make this one."""
     child: str | None = None
     late_output: JsonObject | None = None
     """What its call gave, though the run may have stopped waiting for it, or gone on to ask for something else."""
@@ -64,7 +66,7 @@ class PastStep:
         """What `reopening_of` must give for the step to be opened again without force, if anything will do."""
         if self.child and isinstance(request := self.request, ChildRunRequest):
             return request.plan
-        return self.digest if self.effect == "repeatable" else None
+        return self.digest if self.effect in ("none", "repeatable") else None
 
 
 def reopening_of(opened: StepOpened) -> str:

@@ -126,5 +126,5 @@ async def _unsafe_steps(services: Services, run: RunRecord, past: dict[str, Past
     return {
         step_id: step.may_reopen_as
         for step_id, step in past.items()
-        if step.effect != "none" or (step.child in acted and not step.is_undone)
+        if step.effect != "none" or step.acted_before or (step.child in acted and not step.is_undone)
     }

@@ -31,7 +31,7 @@ async def load(db: Database, run_id: str, only: Collection[str] | None = None) -
         of_attempts = attempts.of_steps(run_id, only)
     # The attempts are read last, so that none can have begun for a step that is seen as closed, and be missed.
     messages = await db["messages"].find(of_messages | {"turn": {"$exists": True}}).to_list()
-    documents = await db["steps"].find(of_steps | {"replaced": None, "undoExecution": None}, _FIELDS).to_list()
+    documents = await db["steps"].find(of_steps | {"undoExecution": None}, _FIELDS).to_list()
     return {message["stepId"]: _of_message(message) for message in messages} | await _of_steps(
         db, documents, of_attempts
     )
@@ -51,10 +51,14 @@ async def _of_steps(db: Database, documents: list[Document], of_attempts: Docume
     marks = await _marks_of_agents(db, documents, tries)
     past: dict[str, PastStep] = {}
     # A step may have failed to open in one execution and been opened in another. What was opened counts.
-    for document in sorted(documents, key=lambda one: not one["_id"].endswith(" unopened")):
+    for document in sorted(documents, key=lambda one: (not one["_id"].endswith(" unopened"), one.get("opening", 1))):
         if document["kind"] != "none" or document.get("port") == "timed_out":
-            own = sorted(tries[document["stepId"], document.get("opening", 1)], key=lambda one: one["job"]["attempt"])
-            past[document["stepId"]] = _of_step(document, own, marks.get(document["stepId"]))
+            opening = document["stepId"], document.get("opening", 1)
+            own = sorted(tries[opening], key=lambda one: one["job"]["attempt"])
+            step = _of_step(document, own, marks.get(opening))
+            if before := past.get(step.step_id):
+                step.acted_before = before.acted_before or (before.effect != "none" and before.digest != step.digest)
+            past[step.step_id] = step
     return past
 
 
@@ -134,14 +138,14 @@ def _effect_of_facade(mark: Document, last: JobResult | None) -> Effect:
 
 async def _marks_of_agents(
     db: Database, documents: list[Document], tries: dict[tuple[str, int], list[Document]]
-) -> dict[str, Document]:
-    """By the step's id: the record of the facade's run, if one has begun."""
+) -> dict[tuple[str, int], Document]:
+    """By the step's id and opening: the record of the facade's run, if one has begun."""
     step_ids = {}
     for step in documents:
         opening = step.get("opening", 1)
         if any(one["job"]["kind"] == "run_agent" for one in tries.get((step["stepId"], opening), ())):
             key = step_digest(step["runId"], with_revision(step["stepId"], opening))
-            step_ids[f"{step['tenant']}/step:{key}"] = step["stepId"]
+            step_ids[f"{step['tenant']}/step:{key}"] = step["stepId"], opening
     found = db["agent_runs"].find({"_id": {"$in": list(step_ids)}}, ["holder", "calledTool"])
     return {step_ids[mark["_id"]]: mark async for mark in found} if step_ids else {}
 

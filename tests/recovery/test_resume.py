@@ -241,3 +241,14 @@ def test_an_approver_reads_only_their_own_steps(team):
     assert list(team.steps(run, by=team.ana)) == ["approve"]
     ship = team.steps(run, by=team.sam)["ship"]
     assert (ship["status"], ship["attempts"], ship["request"]["json"]) == ("failed", 1, {"salary": 1})
+
+
+def test_an_effect_of_an_earlier_version_is_not_forgotten_when_its_step_has_failed_since(team):
+    team.service.script("/ship", 400)
+    team.service.script("/pay-more", 400, 400)
+    run = team.failed(steps(post("pay"), post("ship")))
+    team.publish(steps(post("pay", "/pay-more"), post("ship")))
+    for how in ({"version": 2, "force": True}, {}):
+        ok(team.resume(run, **how))
+        team.ended(run)
+    assert refusal(team.resume(run, version=1)) == NEEDS_FORCE
