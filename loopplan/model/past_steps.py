@@ -38,6 +38,10 @@ class PastStep:
     """What its call gave, though the run may have stopped waiting for it, or gone on to ask for something else."""
 
     @property
+    def node_id(self) -> str:
+        return self.step_id.rpartition(".")[2]
+
+    @property
     def request(self) -> StepRequest:
         return _REQUEST.validate_json(self.request_text, extra="ignore", context="stored")
 

@@ -4,7 +4,9 @@ from contextlib import suppress
 
 from temporalio.service import RPCError
 
+from loopplan.language.plan import Plan
 from loopplan.model.messages import ENGINE, Cause, RunResult, RunStart
+from loopplan.model.past_steps import PastStep
 from loopplan.model.runs import RunRecord
 from loopplan.replay.dry_run import DryRun, dry_run
 from loopplan.services.container import Services
@@ -51,7 +53,7 @@ async def launch_resumed(services: Services, dry: DryRun) -> None:
 
 
 def _undoing(dry: DryRun) -> Undoing | None:
-    run, past, log, in_doubt = dry.run, dry.past, dry.undo_log, []
+    run, past, log, not_undone = dry.run, dry.past, dry.undo_log, []
     assert log is not None and run.ends_as is not None
     for step in (past[step_id] for step_id in log.unfinished() if step_id in past):
         if step.is_in_flight:
@@ -59,9 +61,23 @@ def _undoing(dry: DryRun) -> Undoing | None:
         if step.late_output is not None:
             log.completed_late(step.step_id, step.late_output)
         elif step.effect in ("in_doubt", "repeatable"):
-            about = {"node_id": step.step_id.rpartition(".")[2], "step_id": step.step_id}
-            in_doubt.append(Cause(**about, code="undo.in_doubt", message="it is not known whether it took effect"))
+            not_undone.append(_cause(step, "undo.in_doubt", "it is not known whether it took effect"))
+    for step in past.values():
+        if not log.has_reached(step.step_id) and _is_owed_an_undo(dry.kernel.plan, step):
+            not_undone.append(_cause(step, "undo.not_reached", "the run had not come to it again"))
     queue = log.queue(
         lambda one: past[one].child if one in past else None, lambda one: one in past and past[one].is_undone
     )
-    return Undoing(RunResult(status=run.ends_as, error=run.error, reply=run.reply), queue, failures=in_doubt)
+    return Undoing(RunResult(status=run.ends_as, error=run.error, reply=run.reply), queue, failures=not_undone)
+
+
+def _is_owed_an_undo(plan: Plan, step: PastStep) -> bool:
+    has_completed = step.result is not None and step.result.port == "completed"
+    if step.is_undone or step.node_id not in plan.nodes or not (has_completed or step.effect != "none"):
+        return False
+    callee = plan.callees.get(step.node_id)
+    return bool(plan.undo_of(step.node_id) or (callee and callee.has_undo))
+
+
+def _cause(step: PastStep, code: str, message: str) -> Cause:
+    return Cause(node_id=step.node_id, step_id=step.step_id, code=code, message=message)

@@ -120,3 +120,13 @@ def test_an_undo_that_was_cut_off_needs_force_and_is_tried_again_under_its_key(t
     team.ended(run)
     first, second = team.service.to("/refund")
     assert first.headers["idempotency-key"] == second.headers["idempotency-key"]
+
+
+def test_a_step_that_the_new_version_had_yet_to_reach_is_named_as_not_undone(team):
+    run = team.open(steps(PAY, ask()))
+    team.publish(steps(ask("first", assignee="ben"), PAY, ask()))
+    ok(team.migrate(run))
+    team.cancel(run)
+    assert [(one["stepId"], one["code"]) for one in team.ended(run)["error"]["notUndone"]] == [
+        ("pay", "undo.not_reached")
+    ]

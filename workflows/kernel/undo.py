@@ -47,6 +47,9 @@ class UndoLog:
         """The steps with something to undo that began, and did not complete."""
         return [step_id for step_id in self._began if step_id not in self._outputs]
 
+    def has_reached(self, step_id: str) -> bool:
+        return step_id in self._began
+
     def completed_late(self, step_id: str, output: JsonObject) -> None:
         self._outputs[step_id] = output
 
