@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.infra.fairness import Pacer
-from loopplan.model.messages import Event, Receipt, StepOpened
+from loopplan.model.messages import Event, Receipt, StepFailedUnopened, StepOpened
 from loopplan.model.past_steps import PastStep
 from loopplan.model.runs import RunRecord
 from loopplan.model.step_requests import ChildRunRequest
@@ -18,6 +18,7 @@ from workflows.kernel.undo import UndoLog
 from workflows.kernel.unsafe_effects import FORCE_REQUIRED
 
 _SECONDS_PER_EFFORT = 15e-6
+_FAILURES_A_COMMIT = 500
 
 
 @dataclass
@@ -30,6 +31,9 @@ class DryRun:
     kernel: Kernel
     undo_log: UndoLog | None = None
     reused: list[str] = field(default_factory=list)
+    blamed: dict[str, bool] = field(default_factory=dict)
+    unopened: list[StepFailedUnopened] = field(default_factory=list)
+    """The failures that it has come to. On another version, they may be new or have other consequences."""
 
     @property
     def deferred(self) -> dict[str, StepOpened]:
@@ -75,7 +79,9 @@ class DryRun:
             events += (
                 [] if step.id in already_open else [Event(type="step.started", step_id=step.id, node_id=step.node)]
             )
-        state.batch = Batch(events, variables_changed=True, effort=1)
+        blamed = {step_id: True for step_id, is_blamed in self.blamed.items() if is_blamed}
+        unopened = self.unopened[-_FAILURES_A_COMMIT:]
+        state.batch = Batch(events, unopened=unopened, blamed=blamed, variables_changed=True, effort=1)
         state.commits = self.run.commits
         return state
 
@@ -105,6 +111,8 @@ async def dry_run(
         kernel.advance()
         batch = kernel.state.batch
         dry.reused += (event.step_id for event in batch.events if event.type == "step.reused" and event.step_id)
+        dry.blamed |= batch.blamed
+        dry.unopened += batch.unopened
         if kernel.state.ending or not (batch.sought or kernel.state.agenda or replay.results):
             return dry
         recorded = {step_id: past[step_id].result_for(sought) for step_id, sought in batch.sought.items()}

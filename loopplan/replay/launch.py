@@ -48,7 +48,7 @@ async def launch_resumed(services: Services, dry: DryRun) -> None:
             await handle.terminate(reason="the run has been resumed", rpc_timeout=RPC_TIMEOUT)
     now = await runs.get(services.db, run.run_id)
     if now and now.awaits_launch and now.execution == run.execution:
-        await resumes.forget_failures(services.db, run.run_id)
+        await resumes.forget_failures(services.db, run.run_id, [one.step_id for one in dry.unopened])
         await start_workflow(services, run, start_from(dry, dry.state_to_begin_from()))
 
 

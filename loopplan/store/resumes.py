@@ -39,7 +39,11 @@ async def reopen(
         return False
 
 
-async def forget_failures(db: Database, run_id: str) -> None:
-    """Remove the records of the failures to open a step that the new execution will try again, or come to again."""
+async def forget_failures(db: Database, run_id: str, standing: list[str]) -> None:
+    """Remove the records of the failures to open a step that the new execution will try again, or come to again.
+
+    `standing` are those that its dry run has come to already.
+    """
     again = [{"blamed": True, "heldApproval": {"$ne": True}}, {"kind": "none", "port": "failed"}]
-    await db["steps"].delete_many({"runId": run_id, "status": "settled", "_id": {"$regex": " unopened$"}, "$or": again})
+    unopened = {"runId": run_id, "status": "settled", "_id": {"$regex": " unopened$"}}
+    await db["steps"].delete_many(unopened | {"stepId": {"$nin": standing}, "$or": again})

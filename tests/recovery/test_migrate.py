@@ -102,3 +102,12 @@ def test_the_command_says_what_would_happen_and_then_moves_those_that_can_be(tea
     done = team.admin.cli("migrate", "p", "--to", 2)
     assert done.returncode == 1 and "Moving 1 of 2 runs to version 2" in done.stdout
     assert (team.read(free)["version"], team.read(paid)["version"]) == (2, 1)
+
+
+def test_a_failure_that_the_new_version_does_not_get_over_can_be_resumed(team):
+    team.service.script("/card", 400)
+    run = team.open(steps(post("card", on={"failed": [{"continue": True}]}), ask()))
+    team.publish(steps(post("card"), ask()))
+    ok(team.migrate(run))
+    assert team.ended(run)["status"] == "failed" and team.inbox(team.ana) == []
+    assert ok(team.resume(run))["redone"] == ["card"]

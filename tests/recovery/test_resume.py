@@ -252,3 +252,13 @@ def test_an_effect_of_an_earlier_version_is_not_forgotten_when_its_step_has_fail
         ok(team.resume(run, **how))
         team.ended(run)
     assert refusal(team.resume(run, version=1)) == NEEDS_FORCE
+
+
+def test_collected_failures_stand_and_stay_in_the_list_of_steps(team):
+    team.service.script("/ship", 400)
+    team.service.script("/i/2", 400)
+    each = {"id": "each", "forEach": [0, 1, 2], "collectFailures": True, "do": [post("send", "/i/{{ 2 / item }}")]}
+    run = team.failed(steps(each, post("ship"), {"return": {"n": "{{ size(steps.each.failures) }}"}}))
+    assert ok(team.resume(run))["redone"] == ["ship"]
+    assert team.output(run) == {"n": 2}
+    assert sorted(team.steps(run, status="failed")) == ["each.0.send", "each.1.send"]
