@@ -2,10 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from loopplan.base import clock
+from loopplan.base.shapes import Actor
+from loopplan.model.jobs import FENCED
+from loopplan.model.messages import Lookup, Receipt, RunFacts
 from tests.approvals.support import steps
 from tests.recovery.support import ask, post
 from tests.support.deployment import eventually, ok, refusal
+from tests.support.plans import compiled
 from tests.support.temporal import send_signal
+from workflows.kernel.kernel import Kernel
+from workflows.kernel.machine import Program
 
 
 def test_an_unchanged_approval_stays_open_with_its_token_and_deadline(team, deployment):
@@ -111,3 +118,15 @@ def test_a_failure_that_the_new_version_does_not_get_over_can_be_resumed(team):
     ok(team.migrate(run))
     assert team.ended(run)["status"] == "failed" and team.inbox(team.ana) == []
     assert ok(team.resume(run))["redone"] == ["card"]
+
+
+def test_the_result_of_a_replaced_call_is_not_taken_for_that_of_the_new_one():
+    """The result has to arrive during the move itself, which only a test of the kernel can arrange."""
+    facts = RunFacts(id="r", tenant="t", key=None, plan="p", version=2, started_by=Actor(type="member", id="sam"))
+    kernel = Kernel(Program(compiled(steps(post("pay"), name="p")).plan), facts, {})
+    kernel.advance()
+    kernel.take_commit()
+    kernel.committed(Receipt(at=clock.now(), lookups={"pay": Lookup(work="http_request", opening=2)}))
+    [job] = kernel.state.jobs.values()
+    assert not kernel.job_done(job.model_copy(update={"opening": 1}), FENCED, clock.now())
+    assert kernel.job_done(job, FENCED, clock.now())

@@ -247,8 +247,10 @@ class Kernel:
     def job_done(self, job: Job, result: JobResult, now: datetime) -> bool:
         """Whether a step was waiting for the result."""
         machine, state = self._machine, self.state
-        if state.jobs.pop(job.key, None) is None:
+        # A result can arrive while a migration replaces its step, and the new opening's job has the same key.
+        if job.key not in state.jobs or state.jobs[job.key].opening != job.opening:
             return False
+        del state.jobs[job.key]
         waiting = None if job.key in state.detached else state.waiting[job.step_id]
         retry = self._retry(waiting.step.node if waiting else state.detached[job.key], job)
         pause = None

@@ -406,6 +406,9 @@ class Machine:
         self.state.jobs[job.key] = job
         if detached:
             self.state.detached[job.key] = step.node
+        else:
+            # It takes the place of a delivery that an earlier opening has left running.
+            self.state.detached.pop(job.key, None)
 
     def _drop_jobs(self, waiting: Waiting, *, fenced: bool, answered: bool) -> None:
         step = waiting.step
