@@ -9,6 +9,7 @@ from datetime import datetime
 from pymongo import IndexModel
 
 from loopplan.base.shapes import Model
+from loopplan.model.messages import OPEN_STATUSES
 from loopplan.model.state import Subscriber
 from loopplan.store import wakes
 from loopplan.store.database import Database, Document, Transaction
@@ -73,8 +74,10 @@ async def has_pending_start(db: Database, tx: Transaction, schedule: Schedule, n
 async def open_run(db: Database, tx: Transaction, schedule: Schedule, plan: str) -> str | None:
     """The id of a run of the plan that this trigger started and that has not ended."""
     query = _OPEN_RUN | {"tenant": schedule.tenant, "plan": plan, "startedBy.id": schedule.subscriber.id}
-    found = await db["runs"].find_one(query, ["_id"], session=tx.session)
-    return found["_id"] if found else None
+    for status in OPEN_STATUSES:
+        if found := await db["runs"].find_one(query | {"status": status}, ["_id"], session=tx.session):
+            return str(found["_id"])
+    return None
 
 
 def _place(tenant: str, trigger_id: str) -> Document:

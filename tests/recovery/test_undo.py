@@ -130,3 +130,15 @@ def test_a_step_that_the_new_version_had_yet_to_reach_is_named_as_not_undone(tea
     assert [(one["stepId"], one["code"]) for one in team.ended(run)["error"]["notUndone"]] == [
         ("pay", "undo.not_reached")
     ]
+
+
+def test_a_schedule_skips_its_ticks_while_its_run_is_undoing(team, hold):
+    team.service.script("/refund", hold)
+    team.publish(steps(PAY, {"fail": "no"}))
+    ok(team.admin.put("/api/triggers/t", json={"plan": "p", "source": {"cron": "@every 1s"}}))
+    try:
+        eventually(lambda: team.service.to("/refund"))
+        eventually(lambda: team.admin.get("/api/state/entries/schedules/t/skipped").is_success, seconds=10)
+        assert [run["status"] for run in team.all_of("/api/runs")] == ["undoing"]
+    finally:
+        team.admin.delete("/api/triggers/t")
