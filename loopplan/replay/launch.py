@@ -23,6 +23,7 @@ async def relaunch(services: Services, run: RunRecord) -> bool:
         await launch_resumed(services, await dry_run(services, run))
         return True
     dry = await dry_run(services, run, as_it_was=True)
+    await _note_children_that_succeeded(services, dry)
     if not (undoing := _undoing(dry)):
         return False
     state = RunState({}, 0, begun=True, commits=run.commits, undoing=undoing, batch=Batch(effort=1))
@@ -50,6 +51,15 @@ async def launch_resumed(services: Services, dry: DryRun) -> None:
     if now and now.awaits_launch and now.execution == run.execution:
         await resumes.forget_failures(services.db, run.run_id, [one.step_id for one in dry.unopened])
         await start_workflow(services, run, start_from(dry, dry.state_to_begin_from()))
+
+
+async def _note_children_that_succeeded(services: Services, dry: DryRun) -> None:
+    """A child may have succeeded just as its parent ended, and then its step has an effect to undo and no result."""
+    assert dry.undo_log is not None
+    for step_id in dry.undo_log.unfinished():
+        if (step := dry.past.get(step_id)) and step.child and dry.kernel.plan.undo_of(step.node_id):
+            child = await runs.get(services.db, step.child)
+            step.late_output = (child.output or {}) if child and child.status == "succeeded" else step.late_output
 
 
 def _undoing(dry: DryRun) -> Undoing | None:

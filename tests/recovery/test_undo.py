@@ -142,3 +142,15 @@ def test_a_schedule_skips_its_ticks_while_its_run_is_undoing(team, hold):
         assert [run["status"] for run in team.all_of("/api/runs")] == ["undoing"]
     finally:
         team.admin.delete("/api/triggers/t")
+
+
+def test_a_child_that_succeeded_just_as_its_parent_was_cancelled_is_reversed(team, deployment):
+    team.publish(steps(post("book"), {"return": {"id": "B1"}}), "book")
+    run = team.open(
+        steps({"id": "call", "callPlan": {"plan": "book"}, **undone_by("/free/{{ steps.call.id }}")}, ask())
+    )
+    # The record as it is while the child's report is on its way.
+    deployment.mongo.steps.update_one({"runId": run, "stepId": "call"}, {"$set": {"status": "waiting"}})
+    team.cancel(run)
+    team.ended(run)
+    assert team.called() == ["/book", "/free/B1"]
