@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse
 
 from tests.approvals.support import steps
 from tests.recovery.support import ask, post, undone_by
+from tests.state.support import with_temporal
 from tests.support.deployment import eventually, ok, refusal
 
 RESERVE = post("reserve", **undone_by("/release", {"id": "{{ steps.reserve.body.id }}"}))
@@ -154,3 +155,14 @@ def test_a_child_that_succeeded_just_as_its_parent_was_cancelled_is_reversed(tea
     team.cancel(run)
     team.ended(run)
     assert team.called() == ["/book", "/free/B1"]
+
+
+def test_a_run_ends_if_its_undo_is_terminated_before_a_worker_has_begun_it(team, deployment):
+    run = team.open(steps(PAY, ask()))
+
+    async def start_and_terminate(client):
+        await (await client.start_workflow("PlanRun", id=f"{run}/undo-2", task_queue="no-worker")).terminate()
+
+    with_temporal(deployment, start_and_terminate)
+    team.cancel(run)
+    assert "undoing was stopped" in team.ended(run)["error"]["message"]

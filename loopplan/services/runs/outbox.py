@@ -61,8 +61,8 @@ class RunOutbox:
 
     async def _tend_undo(self, run: RunRecord) -> float:
         """Gives the seconds after which the run should be looked at again."""
+        await reconcile.close_if_lost(self._services, run.run_id)
         if not run.awaits_launch:
-            await reconcile.close_if_lost(self._services, run.run_id)
             return _UNDO_CHECKED_EVERY_SECONDS
         if run.closed_outside:
             await self._cancel_workflow(run)

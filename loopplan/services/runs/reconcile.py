@@ -107,9 +107,10 @@ async def close_if_behind(services: Services, run_id: str, commits: int) -> bool
 async def close_if_lost(services: Services, run_id: str) -> None:
     # The record is read first. If the run is resumed after that, the old execution is no longer there to be closed.
     run = await runs.get(services.db, run_id)
-    if run and run.is_open and not run.awaits_launch:
+    # Until a resume's workflow has begun, its id leads to the earlier one. An undo's id is its own, and is used once.
+    if run and (run.status == "undoing" or (run.status == "running" and not run.awaits_launch)):
         described = await describe(services, run.workflow_id)
-        if described is None or described.status not in ALIVE:
+        if (described.status not in ALIVE) if described else not run.awaits_launch:
             await _close(services, run_id, run.execution, described)
 
 
