@@ -97,7 +97,9 @@ async def dry_run(
 ) -> DryRun:
     """With `as_it_was`, failures are replayed too, so that the run goes exactly where it went, and undos are logged."""
     compiled = (await services.plans.get(run.tenant, run.plan, run.version)).record.compiled
-    past = await past_steps.load(services.db, run.run_id) if past is None else past
+    if past is None:
+        # Undoing is an execution of its own, and replays the one before it.
+        past = await past_steps.load(services.db, run.run_id, execution=run.execution - as_it_was)
     kernel = Kernel(load_program(compiled), run.facts(), run.input)
     dry = DryRun(run, compiled, past, kernel, kernel.keep_undo_log() if as_it_was else None)
     reusable = dict.fromkeys(

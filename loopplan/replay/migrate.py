@@ -64,7 +64,7 @@ async def _work_out(
     services: Services, run: RunRecord, version: int, force: bool, old: RunState | None = None
 ) -> tuple[DryRun, frozenset[str]]:
     """The dry run on the new version, and the open steps that stay open."""
-    past = await past_steps.load(services.db, run.run_id)
+    past = await past_steps.load(services.db, run.run_id, execution=run.execution)
     for job in old.jobs.values() if old else ():
         if job.kind in EFFECT_TYPES and job.step_id in past:
             _assume_begun(past[job.step_id])

@@ -120,6 +120,7 @@ async def _children(
         if step_id not in kept and (child := await runs.get(services.db, child_id)):
             require_records(child)
             changes = {"version": request.version, "input": request.input, "is_forced": dry.run.is_forced}
+            changes["execution"] = child.execution + 1
             yield step_id, await dry_run(services, child.model_copy(update=changes))
 
 

@@ -14,15 +14,20 @@ from loopplan.store.database import Database, Document
 
 _FIELDS = [
     *("tenant", "runId", "stepId", "kind", "ask", "input", "status", "port", "output", "error", "answer", "actor"),
-    *("turn", "closedAt", "withdrawal", "opening", "blamed", "heldApproval", "undone", "reversed"),
+    *("turn", "closedAt", "withdrawal", "opening", "blamed", "blamedIn", "heldApproval", "undone", "reversed"),
 ]
 _OUTCOME_UNKNOWN = ("step.fenced", "http.output_invalid", "tool.output_invalid", "internal")
 _LAST = 2**31
 """The place of a result that came after its step had been fenced."""
 
 
-async def load(db: Database, run_id: str, only: Collection[str] | None = None) -> dict[str, PastStep]:
-    """By the step's id. The steps of an undo are left out."""
+async def load(
+    db: Database, run_id: str, only: Collection[str] | None = None, *, execution: int
+) -> dict[str, PastStep]:
+    """By the step's id, as this execution is to see them. The steps of an undo are left out.
+
+    Only a later execution tries a failed step again, so to its own a failure is a result like any other.
+    """
     of_steps: Document = {"runId": run_id}
     of_messages, of_attempts = of_steps, attempts.of_runs([run_id])
     if only is not None:
@@ -32,6 +37,9 @@ async def load(db: Database, run_id: str, only: Collection[str] | None = None) -
     # The attempts are read last, so that none can have begun for a step that is seen as closed, and be missed.
     messages = await db["messages"].find(of_messages | {"turn": {"$exists": True}}).to_list()
     documents = await db["steps"].find(of_steps | {"undoExecution": None}, _FIELDS).to_list()
+    for document in documents:
+        if document.get("blamedIn") == execution:
+            document["blamed"] = False
     return {message["stepId"]: _of_message(message) for message in messages} | await _of_steps(
         db, documents, of_attempts
     )

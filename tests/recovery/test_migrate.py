@@ -130,3 +130,16 @@ def test_the_result_of_a_replaced_call_is_not_taken_for_that_of_the_new_one():
     [job] = kernel.state.jobs.values()
     assert not kernel.job_done(job.model_copy(update={"opening": 1}), FENCED, clock.now())
     assert kernel.job_done(job, FENCED, clock.now())
+
+
+def test_a_migration_keeps_the_failed_items_and_the_calls_in_flight_of_a_batch(team, hold):
+    team.service.script("/item/0", 400)
+    team.service.script("/item/1", hold)
+    each = {"id": "each", "forEach": [0, 1], "maxConcurrency": 1, "collectFailures": True}
+    each["do"] = [post("send", "/item/{{ item }}")]
+    run = team.start(steps(each))
+    team.service.wait_for(2)
+    team.publish(steps(each, {"return": {"failed": "{{ size(steps.each.failures) }}"}}))
+    assert ok(team.migrate(run))["redone"] == []
+    hold.set()
+    assert team.output(run) == {"failed": 1} and team.called() == ["/item/0", "/item/1"]

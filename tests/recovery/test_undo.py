@@ -166,3 +166,13 @@ def test_a_run_ends_if_its_undo_is_terminated_before_a_worker_has_begun_it(team,
     with_temporal(deployment, start_and_terminate)
     team.cancel(run)
     assert "undoing was stopped" in team.ended(run)["error"]["message"]
+
+
+def test_a_handlers_steps_are_undone_though_the_call_that_timed_out_has_finished_since(team, hold):
+    team.service.script("/slow", hold)
+    handler = [PAY, {"waitForState": {"path": "/go/on"}}, {"fail": "too_late"}]
+    run = team.start(steps(post("slow", timeout="PT0.5S", on={"timed_out": handler}, **undone_by("/unslow"))))
+    eventually(lambda: team.service.to("/pay"))
+    hold.set()
+    ok(team.admin.put("/api/state/entries/go/on", json={"value": {}}))
+    assert "notUndone" not in team.ended(run)["error"] and team.service.to("/refund")

@@ -25,7 +25,8 @@ async def earlier_records(services: Services, commit: Commit) -> dict[str, Docum
 
 
 async def recorded_results(services: Services, commit: Commit) -> dict[str, Recorded | None]:
-    past = await past_steps.load(services.db, commit.run_id, [sought.step_id for sought in commit.sought])
+    step_ids = [sought.step_id for sought in commit.sought]
+    past = await past_steps.load(services.db, commit.run_id, step_ids, execution=commit.execution)
     results: dict[str, Recorded | None] = {}
     size = 0
     for sought in commit.sought:
