@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.infra.fairness import Pacer
+from loopplan.language.steps.registry import EFFECT_TYPES
 from loopplan.model.messages import Event, Receipt, StepFailedUnopened, StepOpened
 from loopplan.model.past_steps import PastStep
 from loopplan.model.runs import RunRecord
@@ -102,8 +103,11 @@ async def dry_run(
         past = await past_steps.load(services.db, run.run_id, execution=run.execution - as_it_was)
     kernel = Kernel(load_program(compiled), run.facts(), run.input)
     dry = DryRun(run, compiled, past, kernel, kernel.keep_undo_log() if as_it_was else None)
+    # A call that a migration fences in flight may have a result by the time that the run comes to it again.
     reusable = dict.fromkeys(
-        step_id for step_id, step in past.items() if (step.result if as_it_was else step.is_reusable)
+        step_id
+        for step_id, step in past.items()
+        if (step.result if as_it_was else step.is_reusable or (step.is_waiting and step.kind in EFFECT_TYPES))
     )
     replay = kernel.state.replay = Replay(reusable, is_dry_run=True)
     if not (as_it_was or run.is_forced):

@@ -143,3 +143,16 @@ def test_a_migration_keeps_the_failed_items_and_the_calls_in_flight_of_a_batch(t
     assert ok(team.migrate(run))["redone"] == []
     hold.set()
     assert team.output(run) == {"failed": 1} and team.called() == ["/item/0", "/item/1"]
+
+
+def test_a_call_in_flight_is_reused_when_the_new_version_comes_to_it_later(team, hold):
+    team.service.script("/pay", hold)
+    run = team.start(steps(post("pay")))
+    team.service.wait_for(1)
+    team.publish(steps(ask(), post("pay")))
+    ok(team.migrate(run))
+    hold.set()
+    eventually(lambda: team.steps(run)["pay"]["output"])
+    team.approve(run)
+    team.output(run)
+    assert team.called() == ["/pay"]
