@@ -9,6 +9,7 @@ from loopplan.model.messages import ENGINE, Cause, RunResult, RunStart
 from loopplan.model.past_steps import PastStep
 from loopplan.model.runs import RunRecord
 from loopplan.replay.dry_run import DryRun, dry_run
+from loopplan.services.a2a.tasks import abandon_tasks
 from loopplan.services.container import Services
 from loopplan.services.runs import reconcile
 from loopplan.services.runs.start import RPC_TIMEOUT, start_workflow
@@ -22,6 +23,7 @@ async def relaunch(services: Services, run: RunRecord) -> bool:
     if run.status == "running":
         await launch_resumed(services, await dry_run(services, run))
         return True
+    await abandon_tasks(services, run)
     dry = await dry_run(services, run, as_it_was=True)
     await _note_children_that_succeeded(services, dry)
     if not (undoing := _undoing(dry)):
@@ -49,6 +51,8 @@ async def launch_resumed(services: Services, dry: DryRun) -> None:
             await handle.terminate(reason="the run has been resumed", rpc_timeout=RPC_TIMEOUT)
     now = await runs.get(services.db, run.run_id)
     if now and now.awaits_launch and now.execution == run.execution:
+        # The resume may have come before the outbox had dealt with the run's end.
+        await abandon_tasks(services, run)
         await resumes.forget_failures(services.db, run.run_id, [one.step_id for one in dry.unopened])
         await start_workflow(services, run, start_from(dry, dry.state_to_begin_from()))
 

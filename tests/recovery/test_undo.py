@@ -6,9 +6,11 @@ import pytest
 from starlette.responses import JSONResponse
 
 from tests.approvals.support import steps
+from tests.channels.test_a2a_callbacks import attach, taken
 from tests.recovery.support import ask, post, undone_by
 from tests.state.support import with_temporal
 from tests.support.deployment import eventually, ok, refusal
+from tests.support.outside import Supplier, completes, serving
 
 RESERVE = post("reserve", **undone_by("/release", {"id": "{{ steps.reserve.body.id }}"}))
 PAY = post("pay", **undone_by("/refund"))
@@ -176,3 +178,21 @@ def test_a_handlers_steps_are_undone_though_the_call_that_timed_out_has_finished
     hold.set()
     ok(team.admin.put("/api/state/entries/go/on", json={"value": {}}))
     assert "notUndone" not in team.ended(run)["error"] and team.service.to("/refund")
+
+
+def test_an_outside_agents_task_is_cancelled_before_the_undos_run(team, hold):
+    supplier = Supplier()
+    supplier.behave = completes({"result": "late"}, once=hold)
+    team.service.script("/refund", hold)
+    with serving(supplier.app):
+        team.admin.agent("bot")
+        attach(team, supplier, "polled")
+        ok(team.admin.put("/api/scopes/ops", json={"agents": ["bot"]}))
+        work = {"scope": "ops", "workScope": "ops", "text": "Check", "responder": "bot", "completion": "callback"}
+        work["callbackOutput"] = {"result": "string"}
+        run = team.start(steps(PAY, {"sendMessage": work}))
+        taken(team, run)
+        team.cancel(run)
+        eventually(lambda: supplier.cancelled, seconds=10)
+        assert team.read(run)["status"] == "undoing"
+        hold.set()
