@@ -35,6 +35,7 @@ HEAD = [
 ]
 """The part of a run's document that writing to it needs."""
 
+UNDO_STOPPED = "undo.stopped"
 _ORPHANED = RunResult(
     status="cancelled", error=RunError(code="run.cancelled", message="its parent run is no longer waiting for it")
 )
@@ -102,7 +103,7 @@ async def close_in(
     if not run or execution not in (None, run.get("execution", 1)):
         return False, None
     if run["status"] == "undoing" and execution and ending.error:
-        error = RunError(code=ending.error.code, message=f"undoing was stopped halfway: {ending.error.message}")
+        error = RunError(code=UNDO_STOPPED, message=f"undoing was stopped halfway: {ending.error.message}")
         ending = RunResult(status=run["endsAs"], error=error)
     elif run["status"] != "running":
         return False, run["status"]

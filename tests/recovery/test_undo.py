@@ -196,3 +196,13 @@ def test_an_outside_agents_task_is_cancelled_before_the_undos_run(team, hold):
         eventually(lambda: supplier.cancelled, seconds=10)
         assert team.read(run)["status"] == "undoing"
         hold.set()
+
+
+def test_a_child_whose_undoing_was_stopped_is_named_by_its_parent(team, hold, deployment):
+    team.service.script("/refund", hold)
+    team.publish(steps(PAY), "child")
+    run = team.start(steps({"id": "call", "callPlan": {"plan": "child"}}, {"fail": "no"}))
+    eventually(lambda: team.service.to("/refund"))
+    child = team.steps(run)["call"]["childRunId"]
+    with_temporal(deployment, lambda client: client.get_workflow_handle(f"{child}/undo-2").cancel())
+    assert [cause["stepId"] for cause in team.ended(run)["error"]["notUndone"]] == ["call"]

@@ -15,6 +15,7 @@ from loopplan.services.container import Services
 from loopplan.services.runs import answers, reconcile
 from loopplan.services.runs.start import RPC_TIMEOUT, launch
 from loopplan.store import runs, steps
+from loopplan.store.run_ends import UNDO_STOPPED
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +104,7 @@ class RunOutbox:
         if not step or step.opening != target.opening:
             return
         failure = run.error
-        if step.request.kind == "undo_plan" and not (failure and failure.not_undone):
+        if step.request.kind == "undo_plan" and not (failure and (failure.not_undone or failure.code == UNDO_STOPPED)):
             failure = None
         error = ReportedError(code=failure.code, message=failure.message[:10_000]) if failure else None
         output = None if error else run.output or {}
