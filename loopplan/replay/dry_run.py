@@ -89,7 +89,10 @@ class DryRun:
 
 def require_records(run: RunRecord) -> None:
     if run.commits and not run.keeps_records:
-        message = "an earlier release started this run, and did not record its steps' results: it can only be rerun"
+        message = (
+            "an earlier release started this run and did not record its steps' results, or retention is deleting them: "
+            "it can only be rerun"
+        )
         raise ApiError(409, "run.not_resumable", message)
 
 

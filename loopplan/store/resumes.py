@@ -9,7 +9,7 @@ from loopplan.base.shapes import Actor
 from loopplan.model.messages import Event
 from loopplan.model.runs import RunRecord
 from loopplan.store import events, run_ends, runs
-from loopplan.store.database import Database, Transaction
+from loopplan.store.database import Database, Document, Transaction
 
 
 async def reopen(
@@ -18,7 +18,8 @@ async def reopen(
     """`run` is the record as it is to be. False if another run holds the claim, and None if the record has changed."""
 
     async def work(tx: Transaction) -> bool | None:
-        as_it_was = {"_id": run.run_id, "status": {"$in": ["failed", "cancelled"]}}
+        as_it_was: Document = {"_id": run.run_id, "status": {"$in": ["failed", "cancelled"]}}
+        as_it_was["keepsRecords"] = {"$ne": False}
         head = await db["runs"].find_one(as_it_was, run_ends.HEAD, session=tx.session)
         if not head or head.get("execution", 1) != run.execution - 1:
             return None

@@ -51,6 +51,9 @@ async def forget_runs(db: Database, before: datetime) -> None:
         names = [top["_id"] for top in tops]
         busy = {"lineage": {"$in": names}, "due": {"$exists": True}}
         going = list(set(names) - set(await db["runs"].distinct("lineage", busy)))
+        # A resume that found only some of a run's steps would do the others again. One that came first keeps its run.
+        await db["runs"].update_many(ended | {"_id": {"$in": going}}, {"$set": {"keepsRecords": False}})
+        going = await db["runs"].distinct("_id", ended | {"_id": {"$in": going}, "keepsRecords": False})
         below: Document = {"lineage": {"$in": going}}
         # A redrive asks whether any run of the family handed out work, and by then only the stub can tell.
         async for family in _batches(db, "runs", {"$or": [{"_id": {"$in": going}}, below]}):

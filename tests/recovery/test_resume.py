@@ -1,12 +1,16 @@
 """Resuming a run repeats nothing that it had completed, and nothing unsafe without force."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
+from loopplan.base import clock
+from loopplan.store import retention
+from loopplan.store.schema import open_database
 from tests.approvals.support import steps
 from tests.recovery.support import ask, post
-from tests.support.deployment import eventually, ok, refusal
+from tests.support.deployment import eventually, ok, refusal, run_async
 from tests.support.plans import approval, message, plan, race
 from tests.support.temporal import send_signal
 
@@ -262,3 +266,20 @@ def test_collected_failures_stand_and_stay_in_the_list_of_steps(team):
     assert ok(team.resume(run))["redone"] == ["ship"]
     assert team.output(run) == {"n": 2}
     assert sorted(team.steps(run, status="failed")) == ["each.0.send", "each.1.send"]
+
+
+def test_a_run_that_retention_has_begun_to_delete_cannot_be_resumed(team, deployment, monkeypatch):
+    team.service.script("/ship", 400)
+    run = team.failed(steps(post("pay"), post("ship")))
+    deployment.mongo.runs.update_one({"_id": run}, {"$set": {"endedAt": clock.now() - timedelta(days=1000)}})
+
+    async def stop_halfway(db, _):
+        await db["steps"].delete_many({"runId": run})
+
+    async def sweep():
+        async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
+            await retention.sweep(db, retention.RetentionSettings(run_retention_days=999))
+
+    monkeypatch.setattr(retention, "_forget", stop_halfway)
+    run_async(sweep())
+    assert refusal(team.resume(run)) == (409, "run.not_resumable")
