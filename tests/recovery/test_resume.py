@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from starlette.responses import JSONResponse
 
 from loopplan.base import clock
 from loopplan.store import retention
@@ -283,3 +284,28 @@ def test_a_run_that_retention_has_begun_to_delete_cannot_be_resumed(team, deploy
     monkeypatch.setattr(retention, "_forget", stop_halfway)
     run_async(sweep())
     assert refusal(team.resume(run)) == (409, "run.not_resumable")
+
+
+def test_pages_of_steps_have_messages_and_records_in_order(team):
+    tell = {"id": "tell", "sendMessage": {"scope": "finance", "text": "Hello"}}
+    each = {"id": "each", "forEach": [0, 1, 2], "sequential": True, "do": [tell, tell | {"id": "again"}, post("send")]}
+    team.output(run := team.start(steps(each)))
+    for limit in (1, 2, 4):
+        listed, query = [], {"limit": limit}
+        while query.get("cursor", True):
+            page = ok(team.admin.get(f"/api/runs/{run}/steps", params=query))
+            listed += [step["stepId"] for step in page["items"]]
+            query["cursor"] = page["next"]
+        assert listed == [f"each.{item}.{name}" for item in range(3) for name in ("tell", "again", "send")]
+
+
+def test_large_results_are_reused_after_a_step_that_is_new(team):
+    team.service.default = JSONResponse({"t": "x" * 200_000})
+    team.service.script("/ship", 400)
+    each = {"id": "each", "forEach": list(range(40)), "do": [post("send", "/item/{{ item }}")]}
+    run = team.failed(steps(each, post("ship")))
+    team.publish(steps(ask(), each, post("ship")))
+    ok(team.resume(run, version=2))
+    team.approve(run)
+    team.output(run)
+    assert len(team.called()) == 42

@@ -206,3 +206,61 @@ def test_a_child_whose_undoing_was_stopped_is_named_by_its_parent(team, hold, de
     child = team.steps(run)["call"]["childRunId"]
     with_temporal(deployment, lambda client: client.get_workflow_handle(f"{child}/undo-2").cancel())
     assert [cause["stepId"] for cause in team.ended(run)["error"]["notUndone"]] == ["call"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "terminate"])
+def test_a_resumed_run_that_is_stopped_through_temporal_is_undone_and_can_be_resumed(team, deployment, how):
+    team.service.script("/ship", 400)
+    run = team.failed(steps(PAY, post("ship"), ask()))
+    ok(team.resume(run))
+    team.item(team.ana, run)
+    with_temporal(deployment, lambda client: getattr(client.get_workflow_handle(run), how)())
+    if how == "terminate":
+        team.decide(run)
+    assert team.ended(run)["status"] == "cancelled"
+    ok(team.resume(run))
+    team.approve(run)
+    team.output(run)
+    assert team.called() == ["/pay", "/ship", "/refund"] * 2 + ["/pay"]
+
+
+def test_an_undo_that_a_migration_has_added_reverses_the_earlier_step(team):
+    reserved(team, "R1", "R2")
+    run = team.open(steps(post("reserve"), ask()))
+    team.publish(steps(RESERVE, ask(beside={"timeout": "PT1H"}), post("ship")))
+    team.service.script("/ship", 400)
+    ok(team.migrate(run))
+    team.approve(run)
+    team.ended(run)
+    ok(team.resume(run))
+    team.output(run)
+    assert team.called() == ["/reserve", "/ship", "/release", "/reserve", "/ship"]
+
+
+def test_an_outside_agent_undoes_its_work_and_is_asked_anew_by_a_resume(team):
+    bot = team.admin.agent("bot")
+    ok(team.admin.put("/api/scopes/ops", json={"members": ["ana"], "agents": ["bot"]}))
+
+    def cb(t):
+        return {
+            "sendMessage": {
+                "scope": "ops",
+                "text": t,
+                "responder": "bot",
+                "completion": "callback",
+                "workScope": "ops",
+                "callbackOutput": {"result": "string"},
+            }
+        }
+
+    team.bot = bot
+    team.service.script("/ship", 400)
+    run = team.start(steps({"id": "a", **cb("do"), "undo": cb("undo {{ steps.a.result }}")}, post("ship")))
+    team.work(run)
+    assert team.item(bot, run)["text"] == "undo fine"
+    team.work(run)
+    team.ended(run)
+    ok(team.resume(run))
+    team.work(run)
+    team.output(run)
+    assert len(team.messages()) == 3
