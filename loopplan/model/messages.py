@@ -295,6 +295,8 @@ class Migration(Model):
     input: JsonObject
     has_undo: bool
     is_forced: bool
+    callee_versions: dict[str, int] = {}
+    """By the step's id: the version that the new plan would call, where an open child run stays on another."""
 
 
 class PendingRetry(Model):

@@ -137,6 +137,7 @@ async def prepare(services: Services, request: MigrationRequest) -> RunStart | N
             raise
         await _refuse(services, run, signal, error)
         return None
+    callee_versions = _callee_versions(dry, kept)
     new = dry.state_to_begin_from(kept | old.frames.keys())
     carry_over(old, new, dry.kernel.plan, kept)
     message = f"from version {run.version} to {signal.version}" + (", with force" if signal.force else "")
@@ -147,8 +148,14 @@ async def prepare(services: Services, request: MigrationRequest) -> RunStart | N
         input=dry.run.input,
         has_undo=dry.run.has_undo,
         is_forced=signal.force,
+        callee_versions=callee_versions,
     )
     return start_from(dry, new)
+
+
+def _callee_versions(dry: DryRun, kept: frozenset[str]) -> dict[str, int]:
+    calls = ((step_id, request) for step_id, (_, request) in dry.children().items() if step_id in kept)
+    return {step_id: request.version for step_id, request in calls if request != dry.past[step_id].request}
 
 
 async def _refuse(services: Services, run: RunRecord, signal: MigrateSignal, error: ApiError) -> None:

@@ -251,12 +251,15 @@ class _Group:
         return batch
 
     def _mark(self, commit: Commit) -> None:
-        """Note on steps that have ended what a resume must know of them."""
+        """Note on steps what a resume must know of them."""
         run_id = commit.run_id
         for step_id, is_blamed in commit.blamed.items():
             blame = {"blamed": is_blamed, "blamedIn": commit.execution}
             for identity in (step_digest(run_id, step_id), steps.failure_id(run_id, step_id)):
                 self._changes["steps"].append(UpdateOne({"_id": identity}, {"$set": blame}))
+        for step_id, version in commit.migration.callee_versions.items() if commit.migration else ():
+            stands_for = {"$set": {"standsForVersion": version}}
+            self._changes["steps"].append(UpdateOne({"_id": step_digest(run_id, step_id)}, stands_for))
         for step_id in commit.undone:
             marks = {"undone": True} | ({"reversed": True} if step_id in commit.reversed else {})
             self._changes["steps"].append(UpdateOne({"_id": step_digest(run_id, step_id)}, {"$set": marks}))

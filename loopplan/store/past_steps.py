@@ -14,7 +14,18 @@ from loopplan.store.database import Database, Document
 
 _FIELDS = [
     *("tenant", "runId", "stepId", "kind", "ask", "input", "status", "port", "output", "error", "answer", "actor"),
-    *("turn", "closedAt", "withdrawal", "opening", "blamed", "blamedIn", "heldApproval", "undone", "reversed"),
+    *(
+        "turn",
+        "closedAt",
+        "withdrawal",
+        "opening",
+        "blamed",
+        "blamedIn",
+        "heldApproval",
+        "undone",
+        "reversed",
+        "standsForVersion",
+    ),
 ]
 _OUTCOME_UNKNOWN = ("step.fenced", "http.output_invalid", "tool.output_invalid", "internal")
 _LAST = 2**31
@@ -84,7 +95,7 @@ def _of_step(step: Document, tries: list[Document], agents_mark: Document | None
     return PastStep(
         step["stepId"],
         step["kind"],
-        step["ask"],
+        _request_text(step),
         step["input"],
         result,
         is_blamed=has_failed and step.get("blamed", False),
@@ -95,6 +106,12 @@ def _of_step(step: Document, tries: list[Document], agents_mark: Document | None
         child=step["actor"]["id"] if has_child else None,
         late_output=result.output if result and result.port == "completed" else last.output if last else None,
     )
+
+
+def _request_text(step: Document) -> str:
+    """A child run that stayed on its version when its parent was migrated counts as a call of the new one."""
+    version = step.get("standsForVersion")
+    return jsontext.dumps(jsontext.loads(step["ask"]) | {"version": version}) if version else str(step["ask"])
 
 
 def _result(step: Document, last: JobResult | None) -> Recorded | None:

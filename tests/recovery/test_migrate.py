@@ -7,7 +7,7 @@ from loopplan.base.shapes import Actor
 from loopplan.model.jobs import FENCED
 from loopplan.model.messages import Lookup, Receipt, RunFacts
 from tests.approvals.support import steps
-from tests.recovery.support import ask, post
+from tests.recovery.support import ask, post, undone_by
 from tests.support.deployment import eventually, ok, refusal
 from tests.support.plans import compiled
 from tests.support.temporal import send_signal
@@ -156,3 +156,18 @@ def test_a_call_in_flight_is_reused_when_the_new_version_comes_to_it_later(team,
     team.approve(run)
     team.output(run)
     assert team.called() == ["/pay"]
+
+
+def test_a_child_that_stayed_on_its_version_counts_as_done_for_an_undo_and_a_resume(team):
+    team.service.script("/ship", 400)
+    parent = steps({"id": "call", "callPlan": {"plan": "child"}}, post("pay", **undone_by("/refund")), post("ship"))
+    team.publish(steps(ask()), "child")
+    run = team.start(parent)
+    [child] = eventually(lambda: team.inbox(team.ana))
+    team.publish(steps(ask(summary="Other words")), "child")
+    team.publish(parent)
+    ok(team.migrate(run))
+    team.approve(child)
+    team.ended(run)
+    assert team.called() == ["/pay", "/ship", "/refund"]
+    assert ok(team.resume(run))["reused"] == ["call"]
