@@ -72,8 +72,21 @@ async def _work_out(
         services, await on_version(services, run.model_copy(update={"is_forced": force}), version), past
     )
     kept = frozenset(dry.kept())
+    await _check_no_child_must_undo(services, dry, kept)
     await check_with_children(services, dry, kept)
     return dry, kept
+
+
+async def _check_no_child_must_undo(services: Services, dry: DryRun, kept: frozenset[str]) -> None:
+    """A child whose call has changed is cancelled and resumed at once, and it cannot be resumed while it is undoing."""
+    for step_id, (child_id, _) in dry.children().items():
+        child = None if step_id in kept else await runs.get(services.db, child_id)
+        if child and child.is_open and child.has_undo:
+            message = (
+                f'the call in "{step_id}" has changed, and its child run has steps to undo first: '
+                "wait for that run to end, or cancel this one and resume it on the new version"
+            )
+            raise ApiError(409, "run.busy", message)
 
 
 def _assume_begun(step: PastStep) -> None:

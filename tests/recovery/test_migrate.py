@@ -171,3 +171,11 @@ def test_a_child_that_stayed_on_its_version_counts_as_done_for_an_undo_and_a_res
     team.ended(run)
     assert team.called() == ["/pay", "/ship", "/refund"]
     assert ok(team.resume(run))["reused"] == ["call"]
+
+
+def test_a_move_that_changes_the_call_of_an_open_child_with_undos_is_refused(team):
+    team.publish(steps(post("pay", **undone_by("/refund")), ask(), input={"n": "integer"}), "child")
+    run = team.start(steps({"callPlan": {"plan": "child"}, "with": {"n": 1}}))
+    eventually(lambda: team.inbox(team.ana))
+    team.publish(steps({"callPlan": {"plan": "child"}, "with": {"n": 2}}))
+    assert refusal(team.migrate(run)) == (409, "run.busy")
