@@ -144,6 +144,8 @@ async def prepare(services: Services, request: MigrationRequest) -> RunStart | N
     try:
         if run.version != signal.from_version:
             raise ApiError(409, "run.version_changed", f"the run has meanwhile been moved to version {run.version}")
+        # The API could not tell, if the run had stored nothing yet.
+        require_records(run)
         dry, kept = await _work_out(services, run, signal.version, signal.force, old)
     except ApiError as error:
         if error.status >= 500:

@@ -69,6 +69,18 @@ def test_a_rerun_of_a_cancelled_delivery_brings_the_result_after_all(admin, team
     assert [(wake["status"], wake["runId"]) for wake in wakes_of(admin, receipt)] == [("ready", second)]
 
 
+def test_a_resumed_delivery_brings_the_result_after_all(admin, team):
+    receipt = ok(put(admin, "/tasks/1/requests/a"))
+    team.approve(run_id := next_run(team.ana))
+    team.item(team.bot, run_id)
+    ok(admin.post(f"/api/runs/{run_id}/cancel"))
+    assert error_of(admin, receipt)["code"] == "run.cancelled"
+    ok(admin.post(f"/api/runs/{run_id}/resume", json={}))
+    team.work(run_id)
+    assert result_of(admin, receipt)["data"] == {"result": "fine"}
+    assert [(wake["status"], wake["runId"]) for wake in wakes_of(admin, receipt)] == [("ready", run_id)]
+
+
 def test_the_run_of_an_entry_that_has_a_later_version_cannot_be_run_again(admin, team):
     receipt = ok(put(admin, "/tasks/1/requests/a"))
     ok(admin.post(f"/api/runs/{(first := next_run(team.ana))}/cancel"))

@@ -169,6 +169,14 @@ def test_the_api_says_of_the_stored_database_what_it_said_then(recorded, team):
         assert within(then, ok(getattr(team, user).get(path))) == then, path
 
 
+@pytest.mark.parametrize("recorded", RECORDINGS[:1], indirect=True, ids=lambda path: path.name)
+def test_a_run_of_the_first_release_can_only_be_rerun(deployment, team):
+    for how, status in (("migrate", "running"), ("resume", "cancelled")):
+        run = deployment.mongo.runs.find_one({"status": status, "commits": {"$gt": 0}, "parent": None})["_id"]
+        refused = team.admin.post(f"/api/runs/{run}/{how}", json={"version": 1})
+        assert refusal(refused) == (409, "run.not_resumable") and "can only be rerun" in refused.text
+
+
 def test_old_keys_still_hold_and_what_was_owed_is_done(recorded, deployment, team):
     [run] = [run["runId"] for run in team.all_of("/api/runs", key="order-7")]
     body = {"plan": "review", "key": "order-7"}
