@@ -85,11 +85,21 @@ class RunSummary(Resource):
     """You were only asked to decide in the run, so all but its status and your own steps is left out."""
 
 
+class Usage(Resource):
+    calls: int
+    prompt_tokens: int
+    completion_tokens: int
+    cost_usd: float | None
+    """None if any of the calls went to a model whose price is unknown."""
+
+
 class Run(RunSummary):
     input: JsonObject
     state: JsonObject
     output: JsonObject | None
     waiting: list[WaitingStep]
+    usage: Usage | None = None
+    """Of its model calls and those of its children. None if the run is `limited`."""
 
 
 class RunEvent(Resource):
@@ -166,3 +176,24 @@ class WriteReceipt(Resource):
     event_id: str
     seq: int
     dispatch: str
+
+
+class Credential(Resource):
+    type: str
+    id: str | None = None
+    issued_by: Actor | None = None
+
+
+class AuditEntry(Resource):
+    id: str
+    at: datetime
+    category: str
+    type: str
+    actor: Actor | None = None
+    on_behalf_of: str | None = None
+    credential: Credential | None = None
+    plan: str | None = None
+    run_id: str | None = None
+    step_id: str | None = None
+    subject: str | None = None
+    details: JsonObject = {}

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from tests.chaos import shipments
 from tests.support.deployment import ok
 from tests.support.dialogue import add_classifier, add_facade
 from tests.support.outside import SECRET
@@ -181,6 +182,7 @@ def set_up(admin, bank_url):
     team = Team(admin)
     team.packer = admin.agent("packer")
     team.voters = {name: admin.member(name) for name in (*BOARD, "auditor")} | {"admin": admin}
+    team.shipper = admin.member("shipper")
     add_facade(admin)
     add_classifier(admin)
     ok(admin.put("/api/scopes/ops", json={"members": ["ana"], "agents": ["bot", "helper", "packer"]}))
@@ -191,6 +193,8 @@ def set_up(admin, bank_url):
         ok(admin.put(f"/api/hooks/{name}", json=hook | {"secret": SECRET}))
     for name, written in PLANS.items():
         team.publish(written, name)
+    for number in (1, 2):
+        team.publish(shipments.version(number), shipments.PLAN)
     trigger = {"plan": "broadcast", "source": {"state": "/orders/*/*"}, "input": {"items": literal(ITEMS)}}
     ok(admin.put("/api/triggers/orders", json=trigger))
     ok(admin.put("/api/triggers/payments", json={"plan": "chain", "source": {"state": "/payments/*/*"}}))
