@@ -297,6 +297,8 @@ class Migration(Model):
     input: JsonObject
     has_undo: bool
     is_forced: bool
+    callee_versions: dict[str, int] = {}
+    """By the step's id: the version that the new plan would call, where an open child run stays on another."""
 
 
 class PendingRetry(Model):
@@ -345,6 +347,8 @@ class Commit(Model):
     blamed: dict[str, bool] = {}
     """By a failed step's id: whether that is why its item, branch or run failed. A resume redoes those."""
     undone: list[str] = []
+    reversed: list[str] = []
+    """Those of them that their own `undo` has reversed, as opposed to the undos in a child run."""
     migration: Migration | None = None
     votes: list[Vote] = []
     seat_request: SeatRequest | None = None

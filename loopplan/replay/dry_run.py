@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from loopplan.base import clock
 from loopplan.base.errors import ApiError
 from loopplan.infra.fairness import Pacer
-from loopplan.model.messages import Event, Receipt, StepOpened
+from loopplan.language.steps.registry import EFFECT_TYPES
+from loopplan.model.messages import Event, Receipt, StepFailedUnopened, StepOpened
 from loopplan.model.past_steps import PastStep
 from loopplan.model.runs import RunRecord
 from loopplan.model.step_requests import ChildRunRequest
@@ -19,6 +20,7 @@ from workflows.kernel.undo import UndoLog
 from workflows.kernel.unsafe_effects import FORCE_REQUIRED
 
 _SECONDS_PER_EFFORT = 15e-6
+_FAILURES_A_COMMIT = 500
 
 
 @dataclass
@@ -31,6 +33,9 @@ class DryRun:
     kernel: Kernel
     undo_log: UndoLog | None = None
     reused: list[str] = field(default_factory=list)
+    blamed: dict[str, bool] = field(default_factory=dict)
+    unopened: list[StepFailedUnopened] = field(default_factory=list)
+    """The failures that it has come to. On another version, they may be new or have other consequences."""
 
     @property
     def deferred(self) -> dict[str, StepOpened]:
@@ -76,14 +81,19 @@ class DryRun:
             events += (
                 [] if step.id in already_open else [Event(type="step.started", step_id=step.id, node_id=step.node)]
             )
-        state.batch = Batch(events, variables_changed=True, effort=1)
+        blamed = {step_id: True for step_id, is_blamed in self.blamed.items() if is_blamed}
+        unopened = self.unopened[-_FAILURES_A_COMMIT:]
+        state.batch = Batch(events, unopened=unopened, blamed=blamed, variables_changed=True, effort=1)
         state.commits = self.run.commits
         return state
 
 
 def require_records(run: RunRecord) -> None:
     if run.commits and not run.keeps_records:
-        message = "an earlier release started this run, and did not record its steps' results: it can only be rerun"
+        message = (
+            "an earlier release started this run and did not record its steps' results, or retention is deleting them: "
+            "it can only be rerun"
+        )
         raise ApiError(409, "run.not_resumable", message)
 
 
@@ -97,11 +107,16 @@ async def dry_run(
 ) -> DryRun:
     """With `as_it_was`, failures are replayed too, so that the run goes exactly where it went, and undos are logged."""
     compiled = (await services.plans.get(run.tenant, run.plan, run.version)).record.compiled
-    past = await past_steps.load(services.db, run.run_id) if past is None else past
+    if past is None:
+        # Undoing is an execution of its own, and replays the one before it.
+        past = await past_steps.load(services.db, run.run_id, execution=run.execution - as_it_was)
     kernel = Kernel(load_program(compiled), run.facts(), run.input)
     dry = DryRun(run, compiled, past, kernel, kernel.keep_undo_log() if as_it_was else None)
+    # A call that a migration fences in flight may have a result by the time that the run comes to it again.
     reusable = dict.fromkeys(
-        step_id for step_id, step in past.items() if (step.result if as_it_was else step.is_reusable)
+        step_id
+        for step_id, step in past.items()
+        if (step.result if as_it_was else step.is_reusable or (step.is_waiting and step.kind in EFFECT_TYPES))
     )
     replay = kernel.state.replay = Replay(reusable, is_dry_run=True)
     if not (as_it_was or run.is_forced):
@@ -113,6 +128,8 @@ async def dry_run(
         dry.reused += (event.step_id for event in batch.events if event.type == "step.reused" and event.step_id)
         if on_events:
             on_events(batch.events)
+        dry.blamed |= batch.blamed
+        dry.unopened += batch.unopened
         if kernel.state.ending or not (batch.sought or kernel.state.agenda or replay.results):
             return dry
         recorded = {step_id: past[step_id].result_for(sought) for step_id, sought in batch.sought.items()}
@@ -122,10 +139,17 @@ async def dry_run(
         await pacer.pause_if_due()
 
 
+async def undos_in_doubt(services: Services, run: RunRecord) -> list[str]:
+    """The undos that failed and may have acted even so. A resume would take their steps to be still in effect."""
+    if run.is_forced or not run.ends_as:
+        return []
+    return list(await _unsafe_steps(services, run, await past_steps.unfinished_undos(services.db, run.run_id)))
+
+
 async def _unsafe_steps(services: Services, run: RunRecord, past: dict[str, PastStep]) -> dict[str, str | None]:
     acted = await runs.acted_below(services.db, run.run_id) if any(step.child for step in past.values()) else set()
     return {
         step_id: step.may_reopen_as
         for step_id, step in past.items()
-        if step.effect != "none" or (step.child in acted and not step.is_undone)
+        if step.effect != "none" or step.acted_before or (step.child in acted and not step.is_undone)
     }

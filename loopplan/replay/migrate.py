@@ -64,7 +64,7 @@ async def _work_out(
     services: Services, run: RunRecord, version: int, force: bool, old: RunState | None = None
 ) -> tuple[DryRun, frozenset[str]]:
     """The dry run on the new version, and the open steps that stay open."""
-    past = await past_steps.load(services.db, run.run_id)
+    past = await past_steps.load(services.db, run.run_id, execution=run.execution)
     for job in old.jobs.values() if old else ():
         if job.kind in EFFECT_TYPES and job.step_id in past:
             _assume_begun(past[job.step_id])
@@ -72,8 +72,21 @@ async def _work_out(
         services, await on_version(services, run.model_copy(update={"is_forced": force}), version), past
     )
     kept = frozenset(dry.kept())
+    await _check_no_child_must_undo(services, dry, kept)
     await check_with_children(services, dry, kept)
     return dry, kept
+
+
+async def _check_no_child_must_undo(services: Services, dry: DryRun, kept: frozenset[str]) -> None:
+    """A child whose call has changed is cancelled and resumed at once, and it cannot be resumed while it is undoing."""
+    for step_id, (child_id, _) in dry.children().items():
+        child = None if step_id in kept else await runs.get(services.db, child_id)
+        if child and child.is_open and child.has_undo:
+            message = (
+                f'the call in "{step_id}" has changed, and its child run has steps to undo first: '
+                "wait for that run to end, or cancel this one and resume it on the new version"
+            )
+            raise ApiError(409, "run.busy", message)
 
 
 def _assume_begun(step: PastStep) -> None:
@@ -131,12 +144,15 @@ async def prepare(services: Services, request: MigrationRequest) -> RunStart | N
     try:
         if run.version != signal.from_version:
             raise ApiError(409, "run.version_changed", f"the run has meanwhile been moved to version {run.version}")
+        # The API could not tell, if the run had stored nothing yet.
+        require_records(run)
         dry, kept = await _work_out(services, run, signal.version, signal.force, old)
     except ApiError as error:
         if error.status >= 500:
             raise
         await _refuse(services, run, signal, error)
         return None
+    callee_versions = _callee_versions(dry, kept)
     new = dry.state_to_begin_from(kept | old.frames.keys())
     carry_over(old, new, dry.kernel.plan, kept)
     message = f"from version {run.version} to {signal.version}" + (", with force" if signal.force else "")
@@ -147,8 +163,14 @@ async def prepare(services: Services, request: MigrationRequest) -> RunStart | N
         input=dry.run.input,
         has_undo=dry.run.has_undo,
         is_forced=signal.force,
+        callee_versions=callee_versions,
     )
     return start_from(dry, new)
+
+
+def _callee_versions(dry: DryRun, kept: frozenset[str]) -> dict[str, int]:
+    calls = ((step_id, request) for step_id, (_, request) in dry.children().items() if step_id in kept)
+    return {step_id: request.version for step_id, request in calls if request != dry.past[step_id].request}
 
 
 async def _refuse(services: Services, run: RunRecord, signal: MigrateSignal, error: ApiError) -> None:

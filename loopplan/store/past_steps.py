@@ -14,15 +14,31 @@ from loopplan.store.database import Database, Document
 
 _FIELDS = [
     *("tenant", "runId", "stepId", "kind", "ask", "input", "status", "port", "output", "error", "answer", "actor"),
-    *("turn", "closedAt", "withdrawal", "opening", "blamed", "heldApproval", "undone"),
+    *(
+        "turn",
+        "closedAt",
+        "withdrawal",
+        "opening",
+        "blamed",
+        "blamedIn",
+        "heldApproval",
+        "undone",
+        "reversed",
+        "standsForVersion",
+    ),
 ]
 _OUTCOME_UNKNOWN = ("step.fenced", "http.output_invalid", "tool.output_invalid", "internal")
 _LAST = 2**31
 """The place of a result that came after its step had been fenced."""
 
 
-async def load(db: Database, run_id: str, only: Collection[str] | None = None) -> dict[str, PastStep]:
-    """By the step's id. The steps of an undo are left out."""
+async def load(
+    db: Database, run_id: str, only: Collection[str] | None = None, *, execution: int
+) -> dict[str, PastStep]:
+    """By the step's id, as this execution is to see them. The steps of an undo are left out.
+
+    Only a later execution tries a failed step again, so to its own a failure is a result like any other.
+    """
     of_steps: Document = {"runId": run_id}
     of_messages, of_attempts = of_steps, attempts.of_runs([run_id])
     if only is not None:
@@ -31,17 +47,37 @@ async def load(db: Database, run_id: str, only: Collection[str] | None = None) -
         of_attempts = attempts.of_steps(run_id, only)
     # The attempts are read last, so that none can have begun for a step that is seen as closed, and be missed.
     messages = await db["messages"].find(of_messages | {"turn": {"$exists": True}}).to_list()
-    documents = await db["steps"].find(of_steps | {"replaced": None, "undoExecution": None}, _FIELDS).to_list()
+    documents = await db["steps"].find(of_steps | {"undoExecution": None}, _FIELDS).to_list()
+    for document in documents:
+        if document.get("blamedIn") == execution:
+            document["blamed"] = False
+    return {message["stepId"]: _of_message(message) for message in messages} | await _of_steps(
+        db, documents, of_attempts
+    )
+
+
+async def unfinished_undos(db: Database, run_id: str) -> dict[str, PastStep]:
+    query = {"runId": run_id, "replaced": None, "undoExecution": {"$exists": True}, "port": {"$ne": "completed"}}
+    documents = await db["steps"].find(query, _FIELDS).to_list()
+    of_attempts = attempts.of_steps(run_id, {document["stepId"] for document in documents})
+    return await _of_steps(db, documents, of_attempts) if documents else {}
+
+
+async def _of_steps(db: Database, documents: list[Document], of_attempts: Document) -> dict[str, PastStep]:
     tries: dict[tuple[str, int], list[Document]] = defaultdict(list)
     async for attempt in db["attempts"].find(of_attempts | {"job.kind": {"$nin": NOTICE_JOBS}}, {"holder": 0}):
         tries[attempt["job"]["stepId"], attempt["job"].get("opening", 1)].append(attempt)
     marks = await _marks_of_agents(db, documents, tries)
-    past = {message["stepId"]: _of_message(message) for message in messages}
+    past: dict[str, PastStep] = {}
     # A step may have failed to open in one execution and been opened in another. What was opened counts.
-    for document in sorted(documents, key=lambda one: not one["_id"].endswith(" unopened")):
+    for document in sorted(documents, key=lambda one: (not one["_id"].endswith(" unopened"), one.get("opening", 1))):
         if document["kind"] != "none" or document.get("port") == "timed_out":
-            own = sorted(tries[document["stepId"], document.get("opening", 1)], key=lambda one: one["job"]["attempt"])
-            past[document["stepId"]] = _of_step(document, own, marks.get(document["stepId"]))
+            opening = document["stepId"], document.get("opening", 1)
+            own = sorted(tries[opening], key=lambda one: one["job"]["attempt"])
+            step = _of_step(document, own, marks.get(opening))
+            if before := past.get(step.step_id):
+                step.acted_before = before.acted_before or (before.effect != "none" and before.digest != step.digest)
+            past[step.step_id] = step
     return past
 
 
@@ -55,10 +91,11 @@ def _of_step(step: Document, tries: list[Document], agents_mark: Document | None
     result = _result(step, last)
     is_answer = step["kind"] == "approval" or step.get("heldApproval", False)
     has_failed = result is not None and (result.port == "failed" or (result.port == "timed_out" and not is_answer))
+    has_child = step["kind"] == "call_plan" and "actor" in step and not step.get("reversed")
     return PastStep(
         step["stepId"],
         step["kind"],
-        step["ask"],
+        _request_text(step),
         step["input"],
         result,
         is_blamed=has_failed and step.get("blamed", False),
@@ -66,9 +103,15 @@ def _of_step(step: Document, tries: list[Document], agents_mark: Document | None
         is_waiting=step["status"] == "waiting",
         is_in_flight=bool(tries and not last and tries[-1]["heldUntil"] > clock.now()),
         effect="none" if step.get("undone") else _effect(step, tries, last, agents_mark),
-        child=step["actor"]["id"] if step["kind"] == "call_plan" and "actor" in step else None,
+        child=step["actor"]["id"] if has_child else None,
         late_output=result.output if result and result.port == "completed" else last.output if last else None,
     )
+
+
+def _request_text(step: Document) -> str:
+    """A child run that stayed on its version when its parent was migrated counts as a call of the new one."""
+    version = step.get("standsForVersion")
+    return jsontext.dumps(jsontext.loads(step["ask"]) | {"version": version}) if version else str(step["ask"])
 
 
 def _result(step: Document, last: JobResult | None) -> Recorded | None:
@@ -120,14 +163,14 @@ def _effect_of_facade(mark: Document, last: JobResult | None) -> Effect:
 
 async def _marks_of_agents(
     db: Database, documents: list[Document], tries: dict[tuple[str, int], list[Document]]
-) -> dict[str, Document]:
-    """By the step's id: the record of the facade's run, if one has begun."""
+) -> dict[tuple[str, int], Document]:
+    """By the step's id and opening: the record of the facade's run, if one has begun."""
     step_ids = {}
     for step in documents:
         opening = step.get("opening", 1)
         if any(one["job"]["kind"] == "run_agent" for one in tries.get((step["stepId"], opening), ())):
             key = step_digest(step["runId"], with_revision(step["stepId"], opening))
-            step_ids[f"{step['tenant']}/step:{key}"] = step["stepId"]
+            step_ids[f"{step['tenant']}/step:{key}"] = step["stepId"], opening
     found = db["agent_runs"].find({"_id": {"$in": list(step_ids)}}, ["holder", "calledTool"])
     return {step_ids[mark["_id"]]: mark async for mark in found} if step_ids else {}
 

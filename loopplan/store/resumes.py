@@ -9,7 +9,7 @@ from loopplan.base.shapes import Actor
 from loopplan.model.messages import Event
 from loopplan.model.runs import RunRecord
 from loopplan.store import events, run_ends, runs
-from loopplan.store.database import Database, Transaction
+from loopplan.store.database import Database, Document, Transaction
 
 
 async def reopen(
@@ -18,7 +18,8 @@ async def reopen(
     """`run` is the record as it is to be. False if another run holds the claim, and None if the record has changed."""
 
     async def work(tx: Transaction) -> bool | None:
-        as_it_was = {"_id": run.run_id, "status": {"$in": ["failed", "cancelled"]}}
+        as_it_was: Document = {"_id": run.run_id, "status": {"$in": ["failed", "cancelled"]}}
+        as_it_was["keepsRecords"] = {"$ne": False}
         head = await db["runs"].find_one(as_it_was, run_ends.HEAD, session=tx.session)
         if not head or head.get("execution", 1) != run.execution - 1:
             return None
@@ -39,7 +40,11 @@ async def reopen(
         return False
 
 
-async def forget_failures(db: Database, run_id: str) -> None:
-    """Remove the records of the failures to open a step that the new execution will try again, or come to again."""
+async def forget_failures(db: Database, run_id: str, standing: list[str]) -> None:
+    """Remove the records of the failures to open a step that the new execution will try again, or come to again.
+
+    `standing` are those that its dry run has come to already.
+    """
     again = [{"blamed": True, "heldApproval": {"$ne": True}}, {"kind": "none", "port": "failed"}]
-    await db["steps"].delete_many({"runId": run_id, "status": "settled", "_id": {"$regex": " unopened$"}, "$or": again})
+    unopened = {"runId": run_id, "status": "settled", "_id": {"$regex": " unopened$"}}
+    await db["steps"].delete_many(unopened | {"stepId": {"$nin": standing}, "$or": again})

@@ -2,10 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from loopplan.base import clock
+from loopplan.base.shapes import Actor
+from loopplan.model.jobs import FENCED
+from loopplan.model.messages import Lookup, Receipt, RunFacts
 from tests.approvals.support import steps
-from tests.recovery.support import ask, post
+from tests.recovery.support import ask, post, undone_by
 from tests.support.deployment import eventually, ok, refusal
+from tests.support.plans import compiled
 from tests.support.temporal import send_signal
+from workflows.kernel.kernel import Kernel
+from workflows.kernel.machine import Program
 
 
 def test_an_unchanged_approval_stays_open_with_its_token_and_deadline(team, deployment):
@@ -102,3 +109,73 @@ def test_the_command_says_what_would_happen_and_then_moves_those_that_can_be(tea
     done = team.admin.cli("migrate", "p", "--to", 2)
     assert done.returncode == 1 and "Moving 1 of 2 runs to version 2" in done.stdout
     assert (team.read(free)["version"], team.read(paid)["version"]) == (2, 1)
+
+
+def test_a_failure_that_the_new_version_does_not_get_over_can_be_resumed(team):
+    team.service.script("/card", 400)
+    run = team.open(steps(post("card", on={"failed": [{"continue": True}]}), ask()))
+    team.publish(steps(post("card"), ask()))
+    ok(team.migrate(run))
+    assert team.ended(run)["status"] == "failed" and team.inbox(team.ana) == []
+    assert ok(team.resume(run))["redone"] == ["card"]
+
+
+def test_the_result_of_a_replaced_call_is_not_taken_for_that_of_the_new_one():
+    """The result has to arrive during the move itself, which only a test of the kernel can arrange."""
+    facts = RunFacts(id="r", tenant="t", key=None, plan="p", version=2, started_by=Actor(type="member", id="sam"))
+    kernel = Kernel(Program(compiled(steps(post("pay"), name="p")).plan), facts, {})
+    kernel.advance()
+    kernel.take_commit()
+    kernel.committed(Receipt(at=clock.now(), lookups={"pay": Lookup(work="http_request", opening=2)}))
+    [job] = kernel.state.jobs.values()
+    assert not kernel.job_done(job.model_copy(update={"opening": 1}), FENCED, clock.now())
+    assert kernel.job_done(job, FENCED, clock.now())
+
+
+def test_a_migration_keeps_the_failed_items_and_the_calls_in_flight_of_a_batch(team, hold):
+    team.service.script("/item/0", 400)
+    team.service.script("/item/1", hold)
+    each = {"id": "each", "forEach": [0, 1], "maxConcurrency": 1, "collectFailures": True}
+    each["do"] = [post("send", "/item/{{ item }}")]
+    run = team.start(steps(each))
+    team.service.wait_for(2)
+    team.publish(steps(each, {"return": {"failed": "{{ size(steps.each.failures) }}"}}))
+    assert ok(team.migrate(run))["redone"] == []
+    hold.set()
+    assert team.output(run) == {"failed": 1} and team.called() == ["/item/0", "/item/1"]
+
+
+def test_a_call_in_flight_is_reused_when_the_new_version_comes_to_it_later(team, hold):
+    team.service.script("/pay", hold)
+    run = team.start(steps(post("pay")))
+    team.service.wait_for(1)
+    team.publish(steps(ask(), post("pay")))
+    ok(team.migrate(run))
+    hold.set()
+    eventually(lambda: team.steps(run)["pay"]["output"])
+    team.approve(run)
+    team.output(run)
+    assert team.called() == ["/pay"]
+
+
+def test_a_child_that_stayed_on_its_version_counts_as_done_for_an_undo_and_a_resume(team):
+    team.service.script("/ship", 400)
+    parent = steps({"id": "call", "callPlan": {"plan": "child"}}, post("pay", **undone_by("/refund")), post("ship"))
+    team.publish(steps(ask()), "child")
+    run = team.start(parent)
+    [child] = eventually(lambda: team.inbox(team.ana))
+    team.publish(steps(ask(summary="Other words")), "child")
+    team.publish(parent)
+    ok(team.migrate(run))
+    team.approve(child)
+    team.ended(run)
+    assert team.called() == ["/pay", "/ship", "/refund"]
+    assert ok(team.resume(run))["reused"] == ["call"]
+
+
+def test_a_move_that_changes_the_call_of_an_open_child_with_undos_is_refused(team):
+    team.publish(steps(post("pay", **undone_by("/refund")), ask(), input={"n": "integer"}), "child")
+    run = team.start(steps({"callPlan": {"plan": "child"}, "with": {"n": 1}}))
+    eventually(lambda: team.inbox(team.ana))
+    team.publish(steps({"callPlan": {"plan": "child"}, "with": {"n": 2}}))
+    assert refusal(team.migrate(run)) == (409, "run.busy")

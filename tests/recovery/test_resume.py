@@ -1,12 +1,17 @@
 """Resuming a run repeats nothing that it had completed, and nothing unsafe without force."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
+from starlette.responses import JSONResponse
 
+from loopplan.base import clock
+from loopplan.store import retention
+from loopplan.store.schema import open_database
 from tests.approvals.support import steps
 from tests.recovery.support import ask, post
-from tests.support.deployment import eventually, ok, refusal
+from tests.support.deployment import eventually, ok, refusal, run_async
 from tests.support.plans import approval, message, plan, race
 from tests.support.temporal import send_signal
 
@@ -241,3 +246,66 @@ def test_an_approver_reads_only_their_own_steps(team):
     assert list(team.steps(run, by=team.ana)) == ["approve"]
     ship = team.steps(run, by=team.sam)["ship"]
     assert (ship["status"], ship["attempts"], ship["request"]["json"]) == ("failed", 1, {"salary": 1})
+
+
+def test_an_effect_of_an_earlier_version_is_not_forgotten_when_its_step_has_failed_since(team):
+    team.service.script("/ship", 400)
+    team.service.script("/pay-more", 400, 400)
+    run = team.failed(steps(post("pay"), post("ship")))
+    team.publish(steps(post("pay", "/pay-more"), post("ship")))
+    for how in ({"version": 2, "force": True}, {}):
+        ok(team.resume(run, **how))
+        team.ended(run)
+    assert refusal(team.resume(run, version=1)) == NEEDS_FORCE
+
+
+def test_collected_failures_stand_and_stay_in_the_list_of_steps(team):
+    team.service.script("/ship", 400)
+    team.service.script("/i/2", 400)
+    each = {"id": "each", "forEach": [0, 1, 2], "collectFailures": True, "do": [post("send", "/i/{{ 2 / item }}")]}
+    run = team.failed(steps(each, post("ship"), {"return": {"n": "{{ size(steps.each.failures) }}"}}))
+    assert ok(team.resume(run))["redone"] == ["ship"]
+    assert team.output(run) == {"n": 2}
+    assert sorted(team.steps(run, status="failed")) == ["each.0.send", "each.1.send"]
+
+
+def test_a_run_that_retention_has_begun_to_delete_cannot_be_resumed(team, deployment, monkeypatch):
+    team.service.script("/ship", 400)
+    run = team.failed(steps(post("pay"), post("ship")))
+    deployment.mongo.runs.update_one({"_id": run}, {"$set": {"endedAt": clock.now() - timedelta(days=1000)}})
+
+    async def stop_halfway(db, _):
+        await db["steps"].delete_many({"runId": run})
+
+    async def sweep():
+        async with open_database(deployment.env["LOOPPLAN_MONGO_URI"]) as db:
+            await retention.sweep(db, retention.RetentionSettings(run_retention_days=999))
+
+    monkeypatch.setattr(retention, "_forget", stop_halfway)
+    run_async(sweep())
+    assert refusal(team.resume(run)) == (409, "run.not_resumable")
+
+
+def test_pages_of_steps_have_messages_and_records_in_order(team):
+    tell = {"id": "tell", "sendMessage": {"scope": "finance", "text": "Hello"}}
+    each = {"id": "each", "forEach": [0, 1, 2], "sequential": True, "do": [tell, tell | {"id": "again"}, post("send")]}
+    team.output(run := team.start(steps(each)))
+    for limit in (1, 2, 4):
+        listed, query = [], {"limit": limit}
+        while query.get("cursor", True):
+            page = ok(team.admin.get(f"/api/runs/{run}/steps", params=query))
+            listed += [step["stepId"] for step in page["items"]]
+            query["cursor"] = page["next"]
+        assert listed == [f"each.{item}.{name}" for item in range(3) for name in ("tell", "again", "send")]
+
+
+def test_large_results_are_reused_after_a_step_that_is_new(team):
+    team.service.default = JSONResponse({"t": "x" * 200_000})
+    team.service.script("/ship", 400)
+    each = {"id": "each", "forEach": list(range(40)), "do": [post("send", "/item/{{ item }}")]}
+    run = team.failed(steps(each, post("ship")))
+    team.publish(steps(ask(), each, post("ship")))
+    ok(team.resume(run, version=2))
+    team.approve(run)
+    team.output(run)
+    assert len(team.called()) == 42

@@ -47,6 +47,9 @@ class UndoLog:
         """The steps with something to undo that began, and did not complete."""
         return [step_id for step_id in self._began if step_id not in self._outputs]
 
+    def has_reached(self, step_id: str) -> bool:
+        return step_id in self._began
+
     def completed_late(self, step_id: str, output: JsonObject) -> None:
         self._outputs[step_id] = output
 
@@ -91,6 +94,8 @@ def finish(machine: Machine, undoing: Undoing, leave: Leave) -> None:
     # A child run may have undone some of its steps though not all, so a resume must look into it either way.
     if undo.has_completed and (leave.port == "completed" or undo.child):
         machine.state.batch.undone.append(undo.step.id)
+        if not undo.child:
+            machine.state.batch.reversed.append(undo.step.id)
     if leave.port not in ("completed", "skipped"):
         error = leave.output.get("error", {"code": leave.port, "message": "its time ran out"})
         undoing.failures.append(

@@ -15,6 +15,7 @@ from loopplan.services.container import Services
 from loopplan.services.runs import answers, reconcile
 from loopplan.services.runs.start import RPC_TIMEOUT, launch
 from loopplan.store import runs, steps
+from loopplan.store.run_ends import UNDO_STOPPED
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +62,8 @@ class RunOutbox:
 
     async def _tend_undo(self, run: RunRecord) -> float:
         """Gives the seconds after which the run should be looked at again."""
+        await reconcile.close_if_lost(self._services, run.run_id)
         if not run.awaits_launch:
-            await reconcile.close_if_lost(self._services, run.run_id)
             return _UNDO_CHECKED_EVERY_SECONDS
         if run.closed_outside:
             await self._cancel_workflow(run)
@@ -103,7 +104,7 @@ class RunOutbox:
         if not step or step.opening != target.opening:
             return
         failure = run.error
-        if step.request.kind == "undo_plan" and not (failure and failure.not_undone):
+        if step.request.kind == "undo_plan" and not (failure and (failure.not_undone or failure.code == UNDO_STOPPED)):
             failure = None
         error = ReportedError(code=failure.code, message=failure.message[:10_000]) if failure else None
         output = None if error else run.output or {}

@@ -1,9 +1,9 @@
 """What a commit needs to know of a run's earlier executions, and of the child runs that it starts or resumes."""
 
 from loopplan.base import jsontext, limits
-from loopplan.base.shapes import Failure
+from loopplan.base.shapes import Actor, Failure
 from loopplan.model.messages import Commit, Lookup, Recorded, StepOpened
-from loopplan.model.runs import StepRecord
+from loopplan.model.runs import StepRecord, child_run_id, with_revision
 from loopplan.model.step_requests import ChildRunRequest, request_digest
 from loopplan.services.container import Services
 from loopplan.services.runs.lookups import Directory, can_be_asked
@@ -25,7 +25,8 @@ async def earlier_records(services: Services, commit: Commit) -> dict[str, Docum
 
 
 async def recorded_results(services: Services, commit: Commit) -> dict[str, Recorded | None]:
-    past = await past_steps.load(services.db, commit.run_id, [sought.step_id for sought in commit.sought])
+    step_ids = [sought.step_id for sought in commit.sought]
+    past = await past_steps.load(services.db, commit.run_id, step_ids, execution=commit.execution)
     results: dict[str, Recorded | None] = {}
     size = 0
     for sought in commit.sought:
@@ -42,7 +43,9 @@ def reopen(earlier: StepRecord, opened: StepOpened, lookup: Lookup, known: Direc
     `record` is given what the step's new record must hold.
     """
     is_same = request_digest(earlier.request, earlier.input) == request_digest(opened.request, opened.input)
-    is_same &= not (earlier.undone or earlier.undo_execution)
+    # An undo that has completed now has another effect to reverse. One that has not is still owed for the same one.
+    is_spent_undo = bool(earlier.undo_execution) and earlier.port == "completed"
+    is_same &= not (earlier.undone or is_spent_undo)
     if is_same and earlier.seats:
         holders = list(map(known.member, earlier.undecided))
         is_same = earlier.status == "fenced" and all(holder and can_be_asked(holder) for holder in holders)
@@ -55,6 +58,11 @@ def reopen(earlier: StepRecord, opened: StepOpened, lookup: Lookup, known: Direc
         barred = [*earlier.barred, earlier.started_by.id if earlier.started_by else None]
         nudges = known.nudges_for_seats(open_seats, barred, f"opening{earlier.opening + 1}-")
         lookup = Lookup(seats=earlier.seats, nudges=nudges)
+    # Resuming the child of a call that has been reversed would reuse all its steps, and so do nothing.
+    record["child_opening"] = earlier.opening + 1 if earlier.reversed or is_spent_undo else earlier.child_opening
+    if isinstance(opened.request, ChildRunRequest):
+        call = with_revision(opened.step_id, record["child_opening"])
+        lookup = Lookup(actor=Actor(type="run", id=child_run_id(opened.request.plan, earlier.run_id, call)))
     return lookup.model_copy(update={"opening": earlier.opening + 1})
 
 
