@@ -9,6 +9,7 @@ from loopplan.language.times import format_timestamp
 from loopplan.model.access import Caller
 from loopplan.model.jobs import NOTICE_JOBS
 from loopplan.model.runs import StepRecord
+from loopplan.model.tool_calls import ToolCallRecord
 from loopplan.services.access import access_of, visible_run
 from loopplan.services.container import Services
 from loopplan.store import step_lists
@@ -40,6 +41,8 @@ class StepView(Model):
     """Why it failed or was fenced, or why its latest attempt failed."""
     attempts: int
     attempt_log: list[AttemptView]
+    tool_calls: list[ToolCallRecord] = []
+    """Of an agent's step, in order."""
     revision: int
     undone: bool
     child_run_id: str | None
