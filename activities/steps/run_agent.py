@@ -1,12 +1,12 @@
 """`run_agent`, and also a callback whose responder is a facade."""
 
-from loopplan.agents.slots import RetryAfter
 from loopplan.base.shapes import Failure
 from loopplan.language.steps.base import policy_or_default
 from loopplan.language.steps.run_agent import AgentRequest
 from loopplan.model import paths
 from loopplan.model.jobs import JobResult
 from loopplan.model.step_requests import CallbackRequest
+from loopplan.services.facades.at_most_once import Outcome
 from loopplan.services.facades.tasks import FacadeTask, call_key, job_result, run_facade
 from loopplan.services.runs.attempts import Attempt
 from loopplan.store import runs
@@ -19,7 +19,7 @@ async def perform(attempt: Attempt, request: AgentRequest | CallbackRequest) -> 
     return job_result(await _ask_facade(attempt, request))
 
 
-async def _ask_facade(attempt: Attempt, request: AgentRequest | CallbackRequest) -> Answer | RetryAfter:
+async def _ask_facade(attempt: Attempt, request: AgentRequest | CallbackRequest) -> Outcome:
     services, step = attempt.services, attempt.step
     if isinstance(request, AgentRequest):
         agent_id, work, task_id = request.agent, step.input, request.task_id
@@ -40,9 +40,10 @@ async def _ask_facade(attempt: Attempt, request: AgentRequest | CallbackRequest)
         run_id=step.run_id,
         retry=policy_or_default(request.retry if isinstance(request, AgentRequest) else None),
         may_act=lambda: runs.hand_out(services.db, step.run_id),
+        step=step,
     )
     result = await run_facade(services, task, attempt.is_wanted)
-    if isinstance(result, RetryAfter) or result.output is None or not task.structured:
+    if not isinstance(result, Answer) or result.output is None or not task.structured:
         return result
     envelope = result.output
     if envelope["status"] != "ok":

@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from loopplan import schemas
 from loopplan.agents.calls import ChatModel, Message, ModelCall, Reply, ToolCall, UnbilledError
@@ -62,6 +62,33 @@ class ToolUse(Model):
 Listener = Callable[[Delta | ToolUse], None]
 
 
+class OpenReply(Model):
+    """A reply whose tool calls are being made. It enters the transcript only with all of their results."""
+
+    message: Message
+    calls: list[ToolCall]
+    had_tools: bool
+    results: list[Message] = []
+
+
+class RunSuspended(Exception):
+    """A run's `Supervisor` has stopped it between two calls. The run has not ended."""
+
+
+class Supervisor(Protocol):
+    """Is told of each call, so that it can store the run, and may raise RunSuspended."""
+
+    async def before_model_call(self) -> None: ...
+
+    async def after_model_call(self) -> None:
+        """Unless the reply is the run's last."""
+
+    async def before_tool_call(self) -> ToolCall | str:
+        """For the open reply's next call: the call to make, or else what to tell the model."""
+
+    async def after_tool_call(self, error: str | None) -> None: ...
+
+
 @dataclass(slots=True)
 class Run:
     """What to do and, as it goes, what has come of it. The latter also holds after an error or a cancellation."""
@@ -75,16 +102,27 @@ class Run:
     """Makes the output from the final answer, or raises BadOutput. With this, anything short of an output fails."""
     resumable: bool = False
     """After an unbilled failure, the runtime raises Unbilled at once, and the caller goes on with the run later."""
+    supervisor: Supervisor | None = None
 
     text: str = field(default="", init=False)
     """All that the model said, in every step."""
     transcript: list[Message] = field(default_factory=list, init=False)
     """The messages that this run has added to the conversation, in the form in which the provider wants them back."""
+    open_reply: OpenReply | None = field(default=None, init=False)
+    steps_before: int = field(default=0, init=False)
+    """How many of its replies an earlier budget has paid for."""
     output: JsonObject | None = field(default=None, init=False)
     tokens: int = field(default=0, init=False)
     seconds: float = field(default=0, init=False)
-    """How much of the deadline had been used when the latest model call began."""
+    """How much of the deadline had been used when the latest call began or ended."""
     stop_reason: StopReason | None = field(default=None, init=False)
+
+    def replies(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.transcript) + bool(self.open_reply)
+
+    def callable_tools(self) -> dict[str, Tool]:
+        """Those that the open reply may call, by the names that the model knows."""
+        return {tool.offered_as: tool for tool in self.tools if self.open_reply and self.open_reply.had_tools}
 
 
 Ending = Literal["success", "failure", "cancelled"]
@@ -109,6 +147,9 @@ class AgentRuntime:
             ending = "success"
         except UnbilledError:
             ending = None if run.resumable else "failure"
+            raise
+        except RunSuspended:
+            ending = None
             raise
         except asyncio.CancelledError:
             ending = "cancelled"
@@ -157,9 +198,9 @@ class _Loop:
 
     async def _steps(self) -> tuple[StopReason, str]:
         run = self._run
-        tools = {tool.offered_as: tool for tool in run.tools}
         offers = [tool.offer() for tool in run.tools]
-        for step in range(sum(message["role"] == "assistant" for message in run.transcript), run.budget.max_steps):
+        await self._use_tools()
+        for step in range(run.replies() - run.steps_before, run.budget.max_steps):
             if run.tokens >= run.budget.max_tokens or jsontext.size(run.transcript) > limits.RUN_BYTES:
                 return "max_tokens", ""
             messages = [*run.messages, *run.transcript]
@@ -171,15 +212,32 @@ class _Loop:
             if reply.truncated:
                 return "max_tokens", ""
             reply.make_ids_unique(messages)
-            # A call enters the transcript together with its result, so a run that is cut off leaves no call open.
-            results = [await _use(tools if with_tools else {}, call, self._listener) for call in reply.tool_calls]
-            run.transcript += [reply.as_message(), *results]
-            if results:
-                continue
-            if not (with_tools and step + 1 < run.budget.max_steps and self._needs_format(reply.text)):
-                return "completed", reply.text
-            run.transcript.append({"role": "user", "content": _ASK_FOR_JSON})
+            if reply.tool_calls:
+                run.open_reply = OpenReply(message=reply.as_message(), calls=reply.tool_calls, had_tools=with_tools)
+            else:
+                run.transcript.append(reply.as_message())
+                if not (with_tools and step + 1 < run.budget.max_steps and self._needs_format(reply.text)):
+                    return "completed", reply.text
+                run.transcript.append({"role": "user", "content": _ASK_FOR_JSON})
+            run.seconds = self.elapsed()
+            if run.supervisor:
+                await run.supervisor.after_model_call()
+            await self._use_tools()
         return "max_steps", ""
+
+    async def _use_tools(self) -> None:
+        run, tools = self._run, self._run.callable_tools()
+        if (reply := run.open_reply) is None:
+            return
+        for asked in reply.calls[len(reply.results) :]:
+            call = await run.supervisor.before_tool_call() if run.supervisor else asked
+            result, error = (None, call) if isinstance(call, str) else await _use(tools, call, self._listener)
+            reply.results.append(_result_message(asked, result if error is None else {"error": error}))
+            run.seconds = self.elapsed()
+            if run.supervisor:
+                await run.supervisor.after_tool_call(error)
+        run.transcript += [reply.message, *reply.results]
+        run.open_reply = None
 
     def _needs_format(self, answer: str) -> bool:
         """Whether the answer has a fault that the response format would have prevented, had it been sent."""
@@ -213,6 +271,8 @@ class _Loop:
             if listener:
                 listener(Delta(delta=piece))
 
+        if run.supervisor:
+            await run.supervisor.before_model_call()
         self._awaited, run.seconds = reply, self.elapsed()
         try:
             await self._model.answer(call, reply, say if listener else None)
@@ -233,30 +293,36 @@ def _output(run: Run, read: Callable[[str], JsonObject], answer: str) -> JsonObj
         raise ApiError(502, "agent.output_invalid", str(error)) from None
 
 
-async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | None) -> Message:
-    """Run one tool. Whatever goes wrong is its result, so that the model can put it right."""
-    started, ok = time.monotonic(), False
+async def _use(tools: Mapping[str, Tool], call: ToolCall, listener: Listener | None) -> tuple[Any, str | None]:
+    """Run one tool, and give its result or its error. The model is told of either, so that it can put things right."""
+    started, result, problem = time.monotonic(), None, None
     try:
         with tracing.tool_call(tools[call.name].name if call.name in tools else None):
-            result, ok = await _call(tools, call), True
+            tool, arguments = checked_call(tools, call)
+            result = await tool.call(arguments)
     except (ValueError, ApiError) as error:
-        result = {"error": str(error)}
+        problem = str(error)
     except Exception as error:
         log.warning("the tool %s raised %s", tools[call.name].name, type(error).__name__)
-        result = {"error": "the tool failed"}
+        problem = "the tool failed"
     if listener:
         name = tools[call.name].name if call.name in tools else call.name
-        listener(ToolUse(name=name, ok=ok, duration_ms=round((time.monotonic() - started) * 1000)))
+        listener(ToolUse(name=name, ok=problem is None, duration_ms=round((time.monotonic() - started) * 1000)))
+    return result, problem
+
+
+def _result_message(call: ToolCall, result: Any) -> Message:
     content = jsontext.dumps(result)
     if len(content) > LONGEST_TOOL_RESULT:
         content = f"{content[:LONGEST_TOOL_RESULT]}… (cut off; the whole result has {len(content):,} characters)"
     return {"role": "tool", "tool_call_id": call.id, "content": content}
 
 
-async def _call(tools: Mapping[str, Tool], call: ToolCall) -> Any:
+def checked_call(tools: Mapping[str, Tool], call: ToolCall) -> tuple[Tool, JsonObject]:
+    """Raises ValueError, with a message for the model."""
     if (tool := tools.get(call.name)) is None:
         raise ValueError(f'there is no tool "{call.name}"; there are: {", ".join(tools) or "none"}')
     arguments = call.parsed_arguments()
     if broken := tool.check(arguments) if tool.check else schemas.problems(tool.parameters, arguments):
         raise ValueError(f"the arguments are invalid: {broken}")
-    return await tool.call(arguments)
+    return tool, arguments

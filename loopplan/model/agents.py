@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
 
 from loopplan import schemas
 from loopplan.base.shapes import JsonObject, Name, StrictModel, is_stored
@@ -12,6 +20,7 @@ from loopplan.model.channels import SigningSecret, Url
 from loopplan.model.directory import Label, Listed
 from loopplan.model.paths import Pattern, Template
 from loopplan.model.secrets import MAY_BE_ENCRYPTED
+from loopplan.model.tool_approvals import ToolApproval
 from loopplan.schemas import JsonSchema
 
 StopReason = Literal["completed", "max_steps", "max_tokens", "deadline"]
@@ -29,6 +38,23 @@ def _tool_name(text: str) -> str:
 BearerToken = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=4096), MAY_BE_ENCRYPTED]
 ToolName = Annotated[Label, AfterValidator(_tool_name)]
 Prose = Annotated[str, StringConstraints(max_length=100_000)]
+
+
+class GatedTool(StrictModel):
+    """A tool whose every call waits for a person."""
+
+    name: ToolName
+    approval: ToolApproval
+
+
+_TOOL_NAME = TypeAdapter[str](ToolName, config={"strict": True, "defer_build": True})
+
+
+def _a_tool(written: Any) -> Any:
+    """Choosing the form here gives the author one message, where the union would give one for each form."""
+    if isinstance(written, dict | GatedTool):
+        return GatedTool.model_validate(written)
+    return _TOOL_NAME.validate_python(written)
 
 
 class Skill(Listed):
@@ -127,7 +153,7 @@ class Agent(Listed):
     status: Literal["active", "inactive"] = "active"
     instructions: Prose | None = None
     skill_ids: Annotated[list[Name], Field(max_length=100)] = []
-    tools: Annotated[list[ToolName], Field(max_length=100)] = []
+    tools: Annotated[list[Annotated[ToolName | GatedTool, BeforeValidator(_a_tool)]], Field(max_length=100)] = []
     model: Label | None = None
     """One of the operator's models, by name."""
     budget: Budget = Field(default_factory=Budget)
@@ -153,6 +179,21 @@ class Agent(Listed):
         if self.a2a_token and not self.dialogue_url:
             raise ValueError("`a2aToken` needs `a2aEndpoint` or `dialogue.endpoint.url`")
         return self
+
+    @model_validator(mode="after")
+    def _gates_each_tool_one_way(self) -> Self:
+        if twice := [name for name in self.tool_approvals if self.tool_names.count(name) > 1]:
+            raise ValueError(f'"{twice[0]}" needs approval, so it must be listed in `tools` only once')
+        return self
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool if isinstance(tool, str) else tool.name for tool in self.tools]
+
+    @property
+    def tool_approvals(self) -> dict[str, ToolApproval]:
+        """By the name of each tool that needs one."""
+        return {tool.name: tool.approval for tool in self.tools if isinstance(tool, GatedTool)}
 
     @property
     def dialogue_url(self) -> str | None:

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from pydantic import Field
 
 from loopplan.base.shapes import Failure, JsonObject, Model
+from loopplan.model.tool_approvals import GatedCall
 
 JobKind = str
 """`deliver`, `nudge`, `ask_a2a`, `abandon_a2a`, or the type of an `EffectNode`."""
@@ -57,6 +58,8 @@ class JobResult(Model):
     """Not finished: run the same attempt again in so many seconds. A run can continue as new only between jobs."""
     keeps_waiting: bool = False
     """The job is done, but the step's result will come later, as a signal."""
+    gated_calls: list[GatedCall] = Field([], exclude_if=lambda calls: not calls)
+    """Not finished: the agent's next attempt is due once people have decided on these."""
 
 
 class FinishedJob(Model):

@@ -31,6 +31,8 @@ class PastStep:
     is_waiting: bool = False
     is_in_flight: bool = False
     effect: Effect = "none"
+    asked_people: bool = False
+    """It is an agent's step, and a tool call of its has waited for an approval."""
     child: str | None = None
     late_output: JsonObject | None = None
     """What its call gave, though the run may have stopped waiting for it, or gone on to ask for something else."""

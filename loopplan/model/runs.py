@@ -203,7 +203,7 @@ class StepRecord(Model):
 
     @property
     def work_key(self) -> str:
-        """For the record of an agent's work on the step, which begins afresh with each opening."""
+        """For an outside agent's work on the step, which begins afresh with each opening."""
         return step_digest(self.run_id, with_revision(self.step_id, self.opening))
 
     @property
@@ -284,6 +284,11 @@ class StoredEvent(Event):
 @lru_cache(maxsize=4096)
 def step_digest(run_id: str, step_id: str) -> str:
     return hashlib.sha256(f"{run_id}/{step_id}".encode()).hexdigest()[:32]
+
+
+def agent_run_key(run_id: str, step_id: str, revision: int) -> str:
+    """For the record of a facade's run, which goes on through every opening of the same revision."""
+    return f"step:{step_digest(run_id, with_revision(step_id, revision))}"
 
 
 def with_revision(step_id: str, revision: int) -> str:

@@ -97,7 +97,8 @@ async def dry_run(
     reusable = dict.fromkeys(
         step_id for step_id, step in past.items() if (step.result if as_it_was else step.is_reusable)
     )
-    replay = kernel.state.replay = Replay(reusable, is_dry_run=True)
+    asked_people = dict.fromkeys(step_id for step_id, step in past.items() if step.asked_people)
+    replay = kernel.state.replay = Replay(reusable, asked_people=asked_people, is_dry_run=True)
     if not (as_it_was or run.is_forced):
         replay.unsafe = await _unsafe_steps(services, run, past)
     pacer = Pacer()

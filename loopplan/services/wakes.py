@@ -20,6 +20,7 @@ from loopplan.services.facades.at_most_once import always
 from loopplan.services.facades.tasks import FacadeTask, run_facade
 from loopplan.services.state import replacement, results
 from loopplan.store import remote_tasks, wakes
+from loopplan.store.agent_runs import Answer
 
 CHECK_EVERY = timedelta(seconds=30)
 
@@ -74,6 +75,7 @@ async def _deliver(services: Services, wake: Wake, contract: StateContract, even
     answer = await run_facade(services, assignment, wanted)
     if isinstance(answer, RetryAfter):
         return answer
+    assert isinstance(answer, Answer)
     if answer.error:
         return await results.fail(services, wake, answer.error)
     return await results.succeed(services, wake, path, answer.output or {})

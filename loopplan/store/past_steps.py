@@ -7,14 +7,15 @@ from loopplan.base import clock, jsontext
 from loopplan.model.jobs import NOTICE_JOBS, JobResult
 from loopplan.model.messages import Recorded
 from loopplan.model.past_steps import Effect, PastStep
-from loopplan.model.runs import message_id, step_digest, with_revision
+from loopplan.model.runs import agent_run_key, message_id, step_digest
 from loopplan.model.step_requests import MessageRequest
-from loopplan.store import attempts, steps
+from loopplan.model.tool_approvals import agent_step_of
+from loopplan.store import agent_runs, attempts, steps
 from loopplan.store.database import Database, Document
 
 _FIELDS = [
     *("tenant", "runId", "stepId", "kind", "ask", "input", "status", "port", "output", "error", "answer", "actor"),
-    *("turn", "closedAt", "withdrawal", "opening", "blamed", "heldApproval", "undone"),
+    *("turn", "closedAt", "withdrawal", "opening", "revision", "blamed", "heldApproval", "undone"),
 ]
 _OUTCOME_UNKNOWN = ("step.fenced", "http.output_invalid", "tool.output_invalid", "internal")
 _LAST = 2**31
@@ -22,7 +23,7 @@ _LAST = 2**31
 
 
 async def load(db: Database, run_id: str, only: Collection[str] | None = None) -> dict[str, PastStep]:
-    """By the step's id. The steps of an undo are left out."""
+    """By the step's id. The steps of an undo are left out, and so are the approvals of agents' tool calls."""
     of_steps: Document = {"runId": run_id}
     of_messages, of_attempts = of_steps, attempts.of_runs([run_id])
     if only is not None:
@@ -35,13 +36,16 @@ async def load(db: Database, run_id: str, only: Collection[str] | None = None) -
     tries: dict[tuple[str, int], list[Document]] = defaultdict(list)
     async for attempt in db["attempts"].find(of_attempts | {"job.kind": {"$nin": NOTICE_JOBS}}, {"holder": 0}):
         tries[attempt["job"]["stepId"], attempt["job"].get("opening", 1)].append(attempt)
-    marks = await _marks_of_agents(db, documents, tries)
+    asked_people = {agent_step_of(document["stepId"]) for document in documents}
+    documents = [document for document in documents if not agent_step_of(document["stepId"])]
+    marks = await _marks_of_agents(db, documents)
     past = {message["stepId"]: _of_message(message) for message in messages}
     # A step may have failed to open in one execution and been opened in another. What was opened counts.
     for document in sorted(documents, key=lambda one: not one["_id"].endswith(" unopened")):
         if document["kind"] != "none" or document.get("port") == "timed_out":
             own = sorted(tries[document["stepId"], document.get("opening", 1)], key=lambda one: one["job"]["attempt"])
-            past[document["stepId"]] = _of_step(document, own, marks.get(document["stepId"]))
+            past[document["stepId"]] = _of_step(document, own, marks.get(document["_id"]))
+            past[document["stepId"]].asked_people = document["stepId"] in asked_people
     return past
 
 
@@ -112,24 +116,23 @@ def _may_have_gone_through(last: JobResult | None) -> bool:
 
 
 def _effect_of_facade(mark: Document, last: JobResult | None) -> Effect:
+    """Opened again unchanged, the step goes on from its last stored call. So only a call in flight is in doubt."""
     if last and last.output is not None:
         return "done" if mark.get("calledTool") else "none"
-    was_cut_off = bool(mark["holder"]) and _may_have_gone_through(last)
-    return "in_doubt" if mark.get("calledTool") or was_cut_off else "none"
+    if agent_runs.is_in_doubt(mark):
+        return "in_doubt"
+    return "repeatable" if mark.get("calledTool") else "none"
 
 
-async def _marks_of_agents(
-    db: Database, documents: list[Document], tries: dict[tuple[str, int], list[Document]]
-) -> dict[str, Document]:
-    """By the step's id: the record of the facade's run, if one has begun."""
-    step_ids = {}
-    for step in documents:
-        opening = step.get("opening", 1)
-        if any(one["job"]["kind"] == "run_agent" for one in tries.get((step["stepId"], opening), ())):
-            key = step_digest(step["runId"], with_revision(step["stepId"], opening))
-            step_ids[f"{step['tenant']}/step:{key}"] = step["stepId"]
-    found = db["agent_runs"].find({"_id": {"$in": list(step_ids)}}, ["holder", "calledTool"])
-    return {step_ids[mark["_id"]]: mark async for mark in found} if step_ids else {}
+async def _marks_of_agents(db: Database, documents: list[Document]) -> dict[str, Document]:
+    """By the id of the step's record: the record of the facade's run, if one has begun."""
+    owners = {
+        f"{step['tenant']}/{agent_run_key(step['runId'], step['stepId'], step.get('revision', 1))}": step["_id"]
+        for step in documents
+        if step["kind"] in ("run_agent", "callback") and not step["_id"].endswith(" unopened")
+    }
+    found = db["agent_runs"].find({"_id": {"$in": list(owners)}}, agent_runs.STATUS_FIELDS)
+    return {owners[mark["_id"]]: mark async for mark in found} if owners else {}
 
 
 def step_of_message(message: Document) -> Document:

@@ -14,7 +14,7 @@ from pymongo import IndexModel
 from loopplan.base import clock
 from loopplan.base.settings import Section
 from loopplan.model.dialogues import Session
-from loopplan.model.runs import step_digest, with_revision
+from loopplan.model.runs import agent_run_key
 from loopplan.model.state import Wake
 from loopplan.store import attempts
 from loopplan.store.database import Database, Document, Transaction
@@ -80,7 +80,7 @@ async def _forget(db: Database, runs: list[Document]) -> None:
 
 
 def _agent_run_of(step: Document) -> str:
-    return f"{step['tenant']}/step:{step_digest(step['runId'], with_revision(step['stepId'], step.get('opening', 1)))}"
+    return f"{step['tenant']}/{agent_run_key(step['runId'], step['stepId'], step.get('revision', 1))}"
 
 
 async def forget_events(db: Database, before: datetime) -> None:
@@ -115,7 +115,7 @@ async def _forget_sessions(db: Database, tx: Transaction, events: Document) -> N
 
 
 async def _batches(db: Database, collection: str, query: Document) -> AsyncIterator[list[Document]]:
-    async with db[collection].find(query, ["tenant", "runId", "stepId", "opening"], batch_size=_BATCH) as found:
+    async with db[collection].find(query, ["tenant", "runId", "stepId", "revision"], batch_size=_BATCH) as found:
         while batch := await found.to_list(_BATCH):
             yield batch
 

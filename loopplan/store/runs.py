@@ -254,6 +254,11 @@ async def attempts_at(db: Database, run_id: str) -> list[RunHead]:
     return [RunHead.model_validate(run) for run in found.values()]
 
 
+async def keeps_records(db: Database, run_id: str) -> bool:
+    """False for a run on an engine of an earlier release, which can be neither resumed nor open a tool's approval."""
+    return bool((await db.by_id("runs", run_id, ("keepsRecords",)) or {}).get("keepsRecords"))
+
+
 async def hand_out(db: Database, run_id: str) -> bool:
     """Note that an agent is about to act for the run. False if the run has ended, and the agent must not act."""
     found = await db["runs"].update_one(

@@ -113,6 +113,12 @@ async def get(db: Database, run_id: str, step_id: str) -> StepRecord | None:
     return from_document(found) if found else None
 
 
+async def some(db: Database, run_id: str, step_ids: Sequence[str]) -> dict[str, StepRecord]:
+    """By the step's id, for those that have a record."""
+    found = db["steps"].find({"_id": {"$in": [step_digest(run_id, one) for one in step_ids]}}, _WITHOUT_WORDS)
+    return {step["stepId"]: from_document(step) async for step in found} if step_ids else {}
+
+
 async def status(db: Database, run_id: str, step_id: str, opening: int) -> str | None:
     """An opening that is not the step's latest has been fenced."""
     found = await db.by_id("steps", step_digest(run_id, step_id), ("status", "opening"))

@@ -19,8 +19,9 @@ async def never_marked(*_):
     return None
 
 
-async def mark_as_if_first(db, tenant, key, holder):
-    return (await mark(db, tenant, key, holder)).model_copy(update={"holder": holder})
+async def mark_as_if_first(db, tenant, key, holder, opening):
+    await db["agent_runs"].update_one({"_id": f"{tenant}/{key}"}, {"$set": {"holder": holder}})
+    return await mark(db, tenant, key, holder, opening)
 
 
 def judge_without_conflicts(answer, **facts):
@@ -45,7 +46,7 @@ def a_new_id_for_each_repeat(*_):
 
 
 if __name__ == "__main__":
-    at_most_once.agent_runs = SimpleNamespace(get=never_marked, mark=mark_as_if_first, settle=agent_runs.settle)
+    at_most_once.agent_runs = SimpleNamespace(**vars(agent_runs) | {"get": never_marked, "mark": mark_as_if_first})
     seats.judge = judge_without_conflicts
     steps.closed = closed_but_still_in_the_inbox
     start.start_run = start_run_without_the_key

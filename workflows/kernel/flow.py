@@ -133,7 +133,10 @@ def begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None) 
             return full.queue.append(leave)
         step.input = _input_of(machine, step, node, info.given or {})
         _enter(machine, step, node)
-        if is_call and step.id in state.waiting:
+        if is_call and step.id in state.waiting and state.replay and step.id in state.replay.asked_people:
+            # If it took a place now, the replay could never reach the items that began while it waited.
+            state.waiting[step.id].needs_place = True
+        elif is_call and step.id in state.waiting:
             state.waiting[step.id].is_call = True
             machine.count_call(step, 1)
         if info.timeout and machine.open_step(step.id):

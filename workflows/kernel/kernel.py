@@ -31,11 +31,12 @@ from loopplan.model.messages import (
     fingerprint,
 )
 from loopplan.model.step_requests import MessageRequest, TimerRequest
+from loopplan.model.tool_approvals import agent_step_of
 from loopplan.model.verdict import checked_output, hash_token
-from workflows.kernel import flow, replay, undo
+from workflows.kernel import flow, replay, tool_approvals, undo
 from workflows.kernel.engines import ENGINES, Engine
 from workflows.kernel.machine import EFFORT_PER_COMMIT, Machine, Program, Watcher, end_of
-from workflows.kernel.state import Batch, Input, Leave, RunState, Spawn, Step, Timer, Waiting
+from workflows.kernel.state import Batch, Input, Leave, Proceed, RunState, Spawn, Step, Task, Timer, Waiting
 from workflows.kernel.undo import UndoLog
 from workflows.kernel.unsafe_effects import unaccounted_for
 from workflows.steps import request_approval, wait
@@ -73,11 +74,13 @@ class Kernel:
             replay.hold_back(machine, state.replay)
             replay.check_effects(machine, state.replay)
 
-    def _do(self, task: Leave | Spawn) -> None:
+    def _do(self, task: Task) -> None:
         machine, state = self._machine, self.state
         if isinstance(task, Spawn):
             if frame := state.frames.get(task.frame):
                 flow.spawn(machine, frame)
+        elif isinstance(task, Proceed):
+            tool_approvals.proceed(machine, task)
         elif state.undoing:
             undo.finish(machine, state.undoing, task)
         elif task.place.frame is None or task.place.frame in state.frames:
@@ -191,11 +194,12 @@ class Kernel:
             if step := machine.open_step(step_id):
                 with flow.failing(machine, step):
                     step.deadline_timer = machine.set_timer(end_of(timeout, receipt), step_id)
+        tool_approvals.fail_if_unasked(machine, self._committing.opened)
         if self.state.replay:
             replay.take_results(self.state.replay, self._committing, receipt)
-        if request := self._committing.seat_request:
-            with flow.failing(machine, (waiting := self.state.waiting[request.step_id]).step):
-                request_approval.take_reply(machine, waiting, request, receipt)
+        if (request := self._committing.seat_request) and (asking := self.state.waiting.get(request.step_id)):
+            with flow.failing(machine, asking.step):
+                request_approval.take_reply(machine, asking, request, receipt)
         self._committing = Batch()
         # Closing the steps that storing has completed must not use up the effort meant for what follows them.
         self.state.batch.effort = min(self.state.batch.effort, 1)
@@ -220,7 +224,10 @@ class Kernel:
         return None if waiting.deliveries else self._delivered(waiting)
 
     def _delivered(self, waiting: Waiting) -> None:
-        if waiting.work:
+        if waiting.work and waiting.needs_place:
+            waiting.next_attempt = 1
+            self.state.agenda.append(Proceed(waiting.step.id))
+        elif waiting.work:
             self._machine.add_job(waiting.work, waiting.step)
         elif waiting.kind in ("message", "notice"):
             self._machine.finish(waiting.step, "completed")
@@ -264,6 +271,9 @@ class Kernel:
                 )
         elif waiting is None:
             del state.detached[job.key]
+        elif result.gated_calls:
+            with flow.failing(machine, waiting.step):
+                tool_approvals.ask(machine, waiting, job, result.gated_calls)
         elif result.keeps_waiting:
             waiting.work = None
         elif job.kind == "deliver" and not result.error:
@@ -306,7 +316,9 @@ class Kernel:
             return job.key not in self.state.detached
         step = self._machine.open_step(step_id)
         assert step is not None
-        if number == step.deadline_timer:
+        if number == step.deadline_timer and agent_step_of(step_id):
+            tool_approvals.timed_out(self._machine, step)
+        elif number == step.deadline_timer:
             # Its record is fenced, so that a late answer is refused, and a child run is cancelled.
             self._note_timeout_of_frame(step)
             self._machine.close(step, None)

@@ -31,6 +31,7 @@ from loopplan.model.messages import (
     StepOpened,
 )
 from loopplan.model.step_requests import StepRequest
+from loopplan.model.tool_approvals import agent_step_of
 from workflows.kernel.engines import Engine
 from workflows.kernel.state import Frame, Leave, Place, RunState, Scope, Spawn, Step, Timer, Waiting
 
@@ -53,6 +54,8 @@ def load_program(text: str) -> Program:
 
 EFFORT_PER_COMMIT = 1000
 """About 500 small steps. It bounds a commit's size, and how long the workflow goes without yielding."""
+EFFORT_OF_A_GROUP = 50
+"""This keeps the seats that one commit opens, and so its receipt, to a few thousand."""
 _BYTES_PER_EFFORT = 4 * limits.KIB
 _OPERATIONS_PER_EFFORT = 100
 _LARGEST_REQUEST = 7 * limits.MIB
@@ -162,11 +165,7 @@ class Machine:
         return data | {"steps": outputs}
 
     def frames_around(self, place: Place) -> Iterator[tuple[Frame, int]]:
-        """From the inside out, each with the index of the item, pass or branch that the place is in."""
-        while place.frame:
-            frame = self.state.frames[place.frame]
-            yield frame, place.index
-            place = frame.step.place
+        return self.state.frames_around(place)
 
     def scopes_around(self, place: Place) -> list[Scope]:
         inner = [frame.scopes[index] for frame, index in self.frames_around(place) if index in frame.scopes]
@@ -317,7 +316,12 @@ class Machine:
     def fail(
         self, step: Step, failure: Failure, answer: Accepted | None = None, more: JsonObject | None = None
     ) -> None:
-        if self.plan.nodes[step.node].type in ("parallel", "end") and self.plan.steps is None:
+        if agent_step := agent_step_of(step.id):
+            # The agent's step fails once the kernel knows which of its other approvals have been stored.
+            self.state.waiting[agent_step].failure = failure
+            self.close(step, "failed", error=failure)
+            self.record("step.completed", step, port="failed", **failure.model_dump())
+        elif self.plan.nodes[step.node].type in ("parallel", "end") and self.plan.steps is None:
             self.fail_run(failure, Cause(node_id=step.node, step_id=step.id, **failure.model_dump()))
         else:
             if self.plan.nodes[step.node].type == "for_each":
@@ -364,6 +368,7 @@ class Machine:
             state.held -= sum(scope.size for scope in frame.scopes.values())
             del state.frames[step.id]
         elif waiting := state.waiting.pop(step.id, None):
+            self._fence(waiting.approvals)
             # What has not been committed yet is withdrawn, so it never shows.
             if state.batch.opened.pop(step.id, None) is None and waiting.recorded:
                 state.batch.closed.append(
@@ -400,9 +405,11 @@ class Machine:
                 self.close(step, None)
                 self.record("step.fenced", step)
 
-    def add_job(self, kind: JobKind, step: Step, target: str = "", *, detached: bool = False, opening: int = 1) -> None:
+    def add_job(
+        self, kind: JobKind, step: Step, target: str = "", *, detached: bool = False, opening: int = 1, attempt: int = 1
+    ) -> None:
         opening = waiting.opening if (waiting := self.state.waiting.get(step.id)) else opening
-        job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target, opening=opening)
+        job = Job(kind=kind, run_id=self.facts.id, step_id=step.id, target=target, attempt=attempt, opening=opening)
         self.state.jobs[job.key] = job
         if detached:
             self.state.detached[job.key] = step.node

@@ -8,7 +8,8 @@ from loopplan.base.shapes import Failure
 from loopplan.language.plan import Plan
 from loopplan.model.jobs import Job
 from loopplan.model.messages import Event, StepClosed
-from workflows.kernel.state import RunState, Step, Waiting
+from loopplan.model.tool_approvals import agent_step_of
+from workflows.kernel.state import Proceed, RunState, Step, Waiting
 
 CHANGED = Failure(
     code="step.changed", message="the run has moved to a version of its plan in which this step is different"
@@ -24,10 +25,12 @@ def carry_over(old: RunState, new: RunState, plan: Plan, kept: Collection[str]) 
             step = new.waiting[step_id].step
             new.held += max(waiting.step.size - step.size, 0)
             step.size = max(waiting.step.size, step.size)
-            new.waiting[step_id] = replace(waiting, step=step, is_call=new.waiting[step_id].is_call)
+            new.waiting[step_id] = _with_place(replace(waiting, step=step), new, plan)
             del new.replay.deferred[step_id]
             new.replay.unsafe.pop(step_id, None)
             timers |= _keep_timers(waiting.step, step, new, plan) | _keep_chasing(waiting, plan)
+        elif (agent_step := agent_step_of(step_id)) and agent_step in kept:
+            timers |= _keep_tool_approval(waiting, new.waiting[agent_step].step, new)
         else:
             _fence(waiting, new)
     for step_id in filter(new.frames.__contains__, old.frames):
@@ -46,6 +49,29 @@ def carry_over(old: RunState, new: RunState, plan: Plan, kept: Collection[str]) 
     new.timers = [t for t in old.timers if (is_kept(t[3]) if t[3] else t[1] in timers or is_own_clock(t[1], t[2]))]
     new.timers_set = old.timers_set
     heapq.heapify(new.timers)
+
+
+def _with_place(waiting: Waiting, new: RunState, plan: Plan) -> Waiting:
+    """The dry run has given no place in its loops to an agent that has waited for people, though it may be at work."""
+    replayed = new.waiting[waiting.step.id]
+    waiting.is_call, waiting.needs_place = replayed.is_call, replayed.needs_place
+    if waiting.next_attempt and not waiting.approvals:
+        new.agenda.append(Proceed(waiting.step.id))
+    elif waiting.needs_place and not (waiting.next_attempt or waiting.deliveries):
+        waiting.is_call, waiting.needs_place = True, False
+        for frame, _ in new.frames_around(waiting.step.place):
+            frame.calls += plan.nodes[frame.step.node].type == "for_each"
+    return waiting
+
+
+def _keep_tool_approval(waiting: Waiting, agent: Step, new: RunState) -> set[int | None]:
+    assert waiting.ballot
+    step = replace(waiting.step, place=agent.place)
+    new.waiting[step.id] = replace(waiting, step=step)
+    new.held += step.size
+    if step.place.frame:
+        new.frames[step.place.frame].members[step.id] = None
+    return {step.deadline_timer, waiting.ballot.reminder_timer, waiting.ballot.escalation_timer}
 
 
 def _keep_timers(old: Step, step: Step, new: RunState, plan: Plan) -> set[int | None]:

@@ -20,7 +20,7 @@ from loopplan.language.times import format_timestamp
 from loopplan.model.messages import Receipt, Recorded, SoughtStep, StepOpened
 from loopplan.model.step_requests import ApprovalRequest, TimerRequest
 from loopplan.model.verdict import only_declared
-from workflows.kernel.machine import EFFORT_PER_COMMIT, Machine
+from workflows.kernel.machine import EFFORT_OF_A_GROUP, EFFORT_PER_COMMIT, Machine
 from workflows.kernel.state import Batch, Replay, Step
 from workflows.kernel.unsafe_effects import force_required, unaccounted_for
 from workflows.steps import request_approval
@@ -98,10 +98,9 @@ def _open_deferred(machine: Machine, replay: Replay) -> None:
         assert step is not None
         if opened:
             _reopen(machine, opened)
-        if machine.plan.steps:
-            info = machine.plan.steps[step.node]
-            machine.begin_delays(info.timeout, info.remind, info.escalate.after if info.escalate else None)
-            batch.timeouts |= {step_id: info.timeout} if info.timeout else {}
+        info = request_approval.modifiers_of(machine, step)
+        machine.begin_delays(info.timeout, info.remind, info.escalate.after if info.escalate else None)
+        batch.timeouts |= {step_id: info.timeout} if info.timeout else {}
         batch.effort += 1
         if batch.effort >= EFFORT_PER_COMMIT:
             break
@@ -113,4 +112,4 @@ def _reopen(machine: Machine, opened: StepOpened) -> None:
     if isinstance(opened.request, TimerRequest):
         machine.begin_delays(opened.request.until, opened.request.timeout)
     elif isinstance(opened.request, ApprovalRequest) and opened.request.is_for_a_group:
-        machine.add_effort(request_approval.EFFORT_OF_A_GROUP)
+        machine.add_effort(EFFORT_OF_A_GROUP)

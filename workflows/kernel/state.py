@@ -1,11 +1,12 @@
 """All that the kernel remembers. A run that continues as new carries it as JSON, so it is a stored format."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from loopplan.base.shapes import Actor, JsonObject
+from loopplan.base.shapes import Actor, Failure, JsonObject
 from loopplan.language.delays import BusinessDays
 from loopplan.model.jobs import Job, JobKind
 from loopplan.model.messages import (
@@ -24,6 +25,7 @@ from loopplan.model.messages import (
     StepOpened,
     Vote,
 )
+from loopplan.model.tool_approvals import ToolApproval
 
 _BYTES_PER_OPEN_STEP = 64
 Input = Literal["answer", "job", "timer", "unknown"]
@@ -65,6 +67,8 @@ class Ballot:
     reminders: int = 0
     reminder_timer: int | None = None
     escalation_timer: int | None = None
+    of_tool: ToolApproval | None = None
+    """Set if it approves an agent's tool call. Its quorum and its delays are then these, and not its node's."""
 
 
 @dataclass(slots=True)
@@ -83,6 +87,14 @@ class Waiting:
     """It counts against the `maxConcurrency` of each `forEach` around it."""
     ballot: Ballot | None = None
     opening: int = 1
+    approvals: list[str] = field(default_factory=list)
+    """This and the rest are for an agent's step. The open approvals of its tool calls."""
+    next_attempt: int | None = None
+    """Set while it has no job, because it waits for those approvals or for a place."""
+    needs_place: bool = False
+    """It must become a call again before its job may run."""
+    failure: Failure | None = None
+    """Why one of its approvals could not be opened."""
 
     @property
     def takes_answers(self) -> bool:
@@ -126,6 +138,16 @@ class Spawn:
 
 
 @dataclass(slots=True)
+class Proceed:
+    """Give an agent's step its next job, if the loops around it have room for a call."""
+
+    agent_step: str
+
+
+Task = Leave | Spawn | Proceed
+
+
+@dataclass(slots=True)
 class Frame:
     """An open parallel, fan-out or loop."""
 
@@ -147,7 +169,7 @@ class Frame:
     scopes: dict[int, Scope] = field(default_factory=dict)
     """Of the items or the pass that are under way."""
     calls: int = 0
-    queue: deque[Leave | Spawn] = field(default_factory=deque)
+    queue: deque[Task] = field(default_factory=deque)
     """What waits for one of those calls to end."""
 
 
@@ -195,6 +217,8 @@ class Replay:
     """A heap of the results that have been looked up, in their original order."""
     deferred: dict[str, StepOpened | None] = field(default_factory=dict)
     """The steps that have been reached and are not yet stored. None stands for a timeout that has yet to begin."""
+    asked_people: dict[str, None] = field(default_factory=dict)
+    """The agents' steps that have waited for an approval, and so let later items of their loops go ahead."""
     is_dry_run: bool = False
     """Nothing is ever opened."""
 
@@ -226,7 +250,7 @@ class RunState:
     """The bytes of users' data in all this."""
     begun: bool = False
     scope: Scope = field(default_factory=Scope)
-    agenda: deque[Leave | Spawn] = field(default_factory=deque)
+    agenda: deque[Task] = field(default_factory=deque)
     waiting: dict[str, Waiting] = field(default_factory=dict)
     frames: dict[str, Frame] = field(default_factory=dict)
     timers: list[Timer] = field(default_factory=list)
@@ -245,3 +269,10 @@ class RunState:
     @property
     def estimated_bytes(self) -> int:
         return self.held + _BYTES_PER_OPEN_STEP * (len(self.waiting) + len(self.frames))
+
+    def frames_around(self, place: Place) -> Iterator[tuple[Frame, int]]:
+        """From the inside out, each with the index of the item, pass or branch that the place is in."""
+        while place.frame:
+            frame = self.frames[place.frame]
+            yield frame, place.index
+            place = frame.step.place

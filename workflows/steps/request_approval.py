@@ -28,19 +28,19 @@ from loopplan.model.messages import (
     fingerprint,
 )
 from loopplan.model.step_requests import ApprovalRequest
+from loopplan.model.tool_approvals import ToolApproval
 from loopplan.model.verdict import checked_form, delegate_in, hash_token
-from workflows.kernel.machine import Machine, StepFailed, end_of
+from workflows.kernel import tool_approvals
+from workflows.kernel.machine import EFFORT_OF_A_GROUP, Machine, StepFailed, end_of
 from workflows.kernel.state import Ballot, Leave, Step, Waiting
 
 _READS_THE_TIME = re.compile(r"\boutput\b(?!\.(actors?|comment|form)\b)")
 _BYTES_PER_SEAT = 200
-EFFORT_OF_A_GROUP = 50
-"""This keeps the seats that one commit opens, and so its receipt, to a few thousand."""
 _NO_MODIFIERS = StepInfo.model_construct()
 
 
 def enter(machine: Machine, step: Step, node: ApprovalNode) -> None:
-    config, modifiers = node.request_approval, _modifiers(machine, step)
+    config, modifiers = node.request_approval, modifiers_of(machine, step)
     request = ApprovalRequest(
         **_who_decides(machine, step, config),
         text=machine.text(step, config.summary),
@@ -61,7 +61,7 @@ def _who_decides(machine: Machine, step: Step, config: RequestApproval) -> JsonO
         return machine.text(step, text, exact=True).strip()
 
     who: JsonObject = {}
-    if escalate := _modifiers(machine, step).escalate:
+    if escalate := modifiers_of(machine, step).escalate:
         who = {"escalates_to_manager": True} if escalate.to == MANAGER else {"escalate_to": name(escalate.to)}
     if config.manager_of is not None:
         return who | {"manager_of": name(config.manager_of)}
@@ -86,7 +86,7 @@ def _initial(machine: Machine, step: Step, config: RequestApproval) -> JsonObjec
 
 def opened(machine: Machine, waiting: Waiting, lookup: Lookup, receipt: Receipt) -> None:
     assert waiting.ballot
-    step, ballot, modifiers = waiting.step, waiting.ballot, _modifiers(machine, waiting.step)
+    step, ballot, modifiers = waiting.step, waiting.ballot, modifiers_of(machine, waiting.step)
     ballot.seats = list(lookup.seats)
     # An unchanged approval that a resume opens again keeps its votes.
     ballot.voters = [seat.vote.actor.id for seat in ballot.seats if seat.vote]
@@ -130,7 +130,7 @@ def fire_timer(machine: Machine, waiting: Waiting, number: int) -> None:
         _request(machine, waiting, escalation=True)
     else:
         ballot.reminders += 1
-        machine.begin_delays(_modifiers(machine, waiting.step).remind)
+        machine.begin_delays(modifiers_of(machine, waiting.step).remind)
         _request(machine, waiting, reminder=ballot.reminders)
 
 
@@ -144,7 +144,7 @@ def _request(machine: Machine, waiting: Waiting, **what: Any) -> bool:
 def take_reply(machine: Machine, waiting: Waiting, request: SeatRequest, receipt: Receipt) -> None:
     if not (reply := receipt.seat_reply):
         return
-    ballot, remind = ballot_of(waiting), _modifiers(machine, waiting.step).remind
+    ballot, remind = ballot_of(waiting), modifiers_of(machine, waiting.step).remind
     ballot.seats = list(reply.seats)
     for target in reply.nudges:
         machine.add_job("nudge", waiting.step, target, detached=True)
@@ -156,7 +156,8 @@ def take_reply(machine: Machine, waiting: Waiting, request: SeatRequest, receipt
 
 
 def _vote(machine: Machine, waiting: Waiting, signal: DecideSignal, voter: str, seat: int) -> None:
-    step, ballot, config = waiting.step, ballot_of(waiting), _config(machine, waiting.step)
+    step, ballot = waiting.step, ballot_of(waiting)
+    config = ballot.of_tool or _config(machine, step)
     form, holder = _form_of(machine, waiting, signal), ballot.seats[seat].holder
     accepted = Accepted(
         actor=Actor(type="member", id=voter),
@@ -179,6 +180,9 @@ def _vote(machine: Machine, waiting: Waiting, signal: DecideSignal, voter: str, 
     if form is not None:
         machine.size_of(form)
         output["form"] = form
+    if ballot.of_tool:
+        tool_approvals.decided(machine, step, signal.decision, output, accepted)
+        return
     leave(machine, step, signal.decision, output, accepted)
     if _time_is_read(machine, step, signal.decision):
         leaving = machine.state.agenda.pop()
@@ -194,6 +198,8 @@ def leave(machine: Machine, step: Step, port: str, output: JsonObject, accepted:
 
 
 def _form_of(machine: Machine, waiting: Waiting, signal: DecideSignal) -> JsonObject | None:
+    if ballot_of(waiting).of_tool:
+        return checked_form(signal, (), {}, {})
     config = _config(machine, waiting.step)
     return checked_form(signal, config.outcomes or (), config.form or {}, ballot_of(waiting).initial)
 
@@ -204,7 +210,10 @@ def _config(machine: Machine, step: Step) -> RequestApproval:
     return node.request_approval
 
 
-def _modifiers(machine: Machine, step: Step) -> StepInfo:
+def modifiers_of(machine: Machine, step: Step) -> StepInfo | ToolApproval:
+    """Where any step's `timeout`, `remind` and `escalate` are."""
+    if (waiting := machine.state.waiting.get(step.id)) and waiting.ballot and waiting.ballot.of_tool:
+        return waiting.ballot.of_tool
     return machine.plan.steps[step.node] if machine.plan.steps else _NO_MODIFIERS
 
 

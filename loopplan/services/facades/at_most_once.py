@@ -1,34 +1,37 @@
 """Runs the runtime at most once for a key, however often the activity around it is repeated.
 
-The order is: lease, `started` mark, model, answer. A repeat that finds no mark runs, and one that finds an answer
-returns it. The lease is on the key, so a repeat can find a bare mark only once the mark's maker has gone.
+The order is: lease, `started` mark, calls, answer. A repeat that finds no mark runs, and one that finds an answer
+returns it. The lease is on the key, so a repeat can find a bare mark only once the mark's maker has gone. If that maker
+had a call in flight, the run fails. If not, the repeat goes on from the progress that `checkpoints.py` has stored.
 
-A failure that cost nothing pauses the run. Its progress is stored with the mark, the mark and the lease are given up,
-and the workflow waits on a timer. The next attempt takes the mark over and goes on with the call that failed, so no
-paid call and no tool call is repeated.
+A failure that cost nothing pauses the run, and so does a tool call that needs approval. The mark and the lease are
+given up, and the workflow waits for a timer or for people. The next attempt takes the mark over and goes on with that
+call, so no paid call and no tool call is repeated. A step that a resume opens again goes on in the same way.
 """
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 from temporalio import activity
 
 from loopplan.agents.calls import ChatModel, UnbilledError
-from loopplan.agents.runtime import AgentRuntime, Run, Tool
+from loopplan.agents.runtime import AgentRuntime, Run, RunSuspended
 from loopplan.agents.slots import Lease, RetryAfter
-from loopplan.base import clock, jsontext, limits, tracing
+from loopplan.base import clock, tracing
 from loopplan.base.errors import ApiError
 from loopplan.base.retries import DEFAULT_RETRY, RetryPolicy
-from loopplan.base.shapes import Failure, JsonObject
+from loopplan.base.shapes import Failure
 from loopplan.infra.outages import persistently
+from loopplan.model.tool_approvals import GatedCall
 from loopplan.services.container import Services
+from loopplan.services.facades.checkpoints import Checkpoints
+from loopplan.services.facades.gates import Gates
 from loopplan.services.facades.tools import Memory
 from loopplan.store import agent_runs
-from loopplan.store.agent_runs import Answer, Progress
+from loopplan.store.agent_runs import Answer, Mark, Progress
 from loopplan.store.leases import Claim
 
 Wanted = Callable[[], Awaitable[bool]]
@@ -37,9 +40,11 @@ Wanted = Callable[[], Awaitable[bool]]
 LONGEST_WAIT_SECONDS = 600
 """The most that the default policy waits for one call, and the longest wait that a provider may ask for."""
 INTERRUPTED = Failure(
-    code="agent.interrupted",
+    code=agent_runs.INTERRUPTED,
     message="the run was interrupted after the model was called; the call may have been billed, so it is not repeated",
 )
+_CANCELLED = Answer(error=Failure(code="agent.cancelled", message="nothing waits for this run any more"))
+_ASK_AGAIN = RetryAfter(0.5)
 
 
 async def always() -> bool:
@@ -53,6 +58,7 @@ class Work:
     memory: Memory | None = None
     may_act: Wanted = always
     """Asked before each call of an outside tool. It records that the work can no longer be taken back."""
+    gates: Gates | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,17 +68,32 @@ class PausedRun(RetryAfter):
     progress: Progress
 
 
+@dataclass(frozen=True, slots=True)
+class AwaitsApproval:
+    calls: list[GatedCall]
+
+
+Outcome = Answer | RetryAfter | AwaitsApproval
+
+
 async def run_once(
-    services: Services, claim: Claim, prepare: Callable[[], Awaitable[Work]], wanted: Wanted, retry: RetryPolicy
-) -> Answer | RetryAfter:
+    services: Services,
+    claim: Claim,
+    prepare: Callable[[], Awaitable[Work]],
+    wanted: Wanted,
+    retry: RetryPolicy,
+    opening: int = 1,
+) -> Outcome:
     """The key is the claim's subject. Raises only StoreError, after which asking again is safe."""
-    if (earlier := await agent_runs.get(services.db, claim.tenant, claim.subject)) and earlier.answer:
-        return earlier.answer
-    if earlier and earlier.paused and (seconds := _retry(earlier.paused).seconds) > 0:
-        return RetryAfter(seconds)
+    earlier = await agent_runs.get(services.db, claim.tenant, claim.subject)
+    if earlier and not _is_resumed(earlier, opening):
+        if earlier.answer:
+            return earlier.answer
+        if earlier.paused and (seconds := _seconds_left(earlier.paused)) > 0:
+            return RetryAfter(seconds)
     work: Work | ApiError | None = None
-    # While a mark is held there is only its answer to collect, and a refusal now would throw a paid answer away.
-    if not earlier or earlier.paused:
+    # While a call is in flight there is only its answer to collect, and a refusal now would throw a paid answer away.
+    if not earlier or not earlier.in_flight or _is_resumed(earlier, opening):
         try:
             work = await prepare()
         except ApiError as refusal:
@@ -82,7 +103,7 @@ async def run_once(
     lease = await services.slots.wait_for(claim)
     if isinstance(lease, RetryAfter):
         return lease
-    running = services.spawn(_under_lease(services, claim, lease, work, wanted, retry))
+    running = services.spawn(_under_lease(services, claim, lease, work, wanted, retry, opening))
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
@@ -94,54 +115,83 @@ async def run_once(
         raise
 
 
+def _is_resumed(mark: Mark, opening: int) -> bool:
+    """Whether an earlier opening of the step has left the run unfinished, or failed."""
+    return mark.opening < opening and not (mark.answer and mark.answer.is_a_success)
+
+
 async def _under_lease(
-    services: Services, claim: Claim, lease: Lease, work: Work | ApiError | None, wanted: Wanted, retry: RetryPolicy
-) -> Answer | RetryAfter:
+    services: Services,
+    claim: Claim,
+    lease: Lease,
+    work: Work | ApiError | None,
+    wanted: Wanted,
+    retry: RetryPolicy,
+    opening: int,
+) -> Outcome:
     db, tenant, key = services.db, claim.tenant, claim.subject
     try:
         if not await wanted():
-            return Answer(error=Failure(code="agent.cancelled", message="nothing waits for this run any more"))
-        mark = await persistently(lambda: agent_runs.mark(db, tenant, key, lease.id))
-        if mark.answer:
-            return mark.answer
-        result: Answer | Progress
-        if mark.holder == lease.id and work:
-            result = await _attempt(services, claim, work, mark.progress, retry)
-        elif mark.holder == lease.id and mark.progress:
-            result = mark.progress  # The earlier holder paused while this attempt waited for the lease.
+            return _CANCELLED
+        mark = await persistently(lambda: agent_runs.mark(db, tenant, key, lease.id, opening))
+        if _is_resumed(mark, opening):
+            resumed = (mark.progress or Progress()).resumed()
+            mark = await persistently(lambda: agent_runs.reopen(db, tenant, key, lease.id, opening, resumed))
+        if mark.answer or mark.opening > opening:
+            return mark.answer or _CANCELLED
+        result: Answer | Progress | None
+        if mark.holder != lease.id:
+            result = Answer(error=_interruption(mark))
+        elif work:
+            result = await _attempt(services, claim, work, mark, wanted, retry)
         else:
-            result = Answer(error=INTERRUPTED)
+            result = None  # The earlier holder stopped between two calls while this attempt waited for the lease.
+        if result is None:
+            if mark.progress and not work:
+                waiting = mark.progress
+                await persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, waiting))
+            calls = work.gates.to_ask if isinstance(work, Work) and work.gates else []
+            return AwaitsApproval(calls) if calls else _ASK_AGAIN
         if isinstance(result, Progress):
             await persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
-            return _retry(result)
+            return PausedRun(_seconds_left(result), result) if result.failures else Answer(error=result.error)
         memory = work.memory if isinstance(work, Work) and not result.error else None
         task, notes = (memory.task_id, memory.written) if memory else ("", {})
-        return await persistently(lambda: agent_runs.settle(db, tenant, key, result, task, notes))
+        stored = await persistently(lambda: agent_runs.settle(db, tenant, key, mark.holder, result, task, notes))
+        return stored or _ASK_AGAIN
     finally:
         # Nobody needs to wait for this: whoever wants the same key next finds the answer first.
         services.slots.release(lease)
 
 
+def _interruption(mark: Mark) -> Failure:
+    if running := next((call for call in mark.tool_calls if call.outcome == "running"), None):
+        message = f'the run was interrupted after the tool "{running.tool}" was called, which may or may not have acted'
+        return Failure(code=INTERRUPTED.code, message=message)
+    return INTERRUPTED
+
+
 async def _attempt(
-    services: Services, claim: Claim, work: Work | ApiError, before: Progress | None, retry: RetryPolicy
-) -> Answer | Progress:
+    services: Services, claim: Claim, work: Work | ApiError, mark: Mark, wanted: Wanted, retry: RetryPolicy
+) -> Answer | Progress | None:
+    """None if the run has stopped between two calls, with its progress stored."""
+    before = mark.progress
     if isinstance(work, ApiError):
-        return _after_failure(work, before, {}, retry)
+        return _after_failure(work, before, before or Progress(), retry)
+
+    async def may_act() -> bool:
+        return await wanted() and await work.may_act()
+
     run, notes = work.run, work.memory.written if work.memory else {}
     run.resumable = True
-    run.tools = [_recorded(services, claim, work, tool) if tool.external else tool for tool in run.tools]
-    if before and before.transcript:
-        # The prompt is restored too, because the profile may have changed and signed reasoning depends on it.
-        run.messages, run.transcript = before.messages, list(before.transcript)
-        run.tokens, run.seconds = before.tokens, before.seconds
-        notes.update(before.notes)
-    record = services.metrics.recorder(claim.tenant)
+    run.supervisor = checkpoints = Checkpoints(services.db, claim, mark, run, notes, work.gates, may_act)
+    record, replies = services.metrics.recorder(claim.tenant), run.replies()
     try:
         await tracing.as_agent(claim.agent, AgentRuntime(work.model, record).run)(run)
+    except RunSuspended:
+        return None
     except UnbilledError as error:
-        state = {"messages": run.messages, "transcript": run.transcript, "tokens": run.tokens, "seconds": run.seconds}
-        same_call = before if before and len(before.transcript) == len(run.transcript) else None
-        result = _after_failure(error, same_call, state | {"notes": notes} if run.transcript else {}, retry)
+        result = _after_failure(error, before if run.replies() == replies else None, checkpoints.progress(), retry)
         if isinstance(result, Answer):
             record(run, "failure", run.seconds)
         return result
@@ -150,12 +200,10 @@ async def _attempt(
     return Answer(output=run.output)
 
 
-def _after_failure(
-    error: ApiError, before: Progress | None, state: JsonObject, retry: RetryPolicy
-) -> Answer | Progress:
+def _after_failure(error: ApiError, before: Progress | None, now: Progress, retry: RetryPolicy) -> Answer | Progress:
     """The progress to store if the run is to try again, or else its final error."""
     failures, waited = (before.failures + 1, before.waited_seconds) if before else (1, 0.0)
-    if not isinstance(error, UnbilledError) or jsontext.size(state) > limits.RUN_BYTES:
+    if not isinstance(error, UnbilledError):
         return Answer(error=Failure.of(error))
     pause = retry.pause(failures, secrets.token_hex(4), error.asked_seconds)
     if pause is None or (retry is DEFAULT_RETRY and waited >= LONGEST_WAIT_SECONDS):
@@ -164,23 +212,11 @@ def _after_failure(
         message = f"{error.message}; it asked for a wait of {error.asked_seconds:.0f} s, which is too long"
         return Answer(error=Failure(code=error.code, message=message))
     wait = {"failures": failures, "waited_seconds": waited + pause, "retry_at": clock.now() + timedelta(seconds=pause)}
-    return Progress.model_validate(dict(before or {}) | state | wait | {"error": Failure.of(error)})
+    return now.model_copy(update=wait | {"error": Failure.of(error)})
 
 
-def _retry(progress: Progress) -> PausedRun:
-    return PausedRun(max(0, (progress.retry_at - clock.now()).total_seconds()), progress)
-
-
-def _recorded(services: Services, claim: Claim, work: Work, tool: Tool) -> Tool:
-    """The record comes first, so that a rerun knows that the tool may have acted even if this worker dies."""
-
-    async def call(arguments: JsonObject) -> Any:
-        if not await persistently(work.may_act):
-            raise ValueError("this work has been cancelled, so the tool was not called")
-        await persistently(lambda: agent_runs.note_tool_call(services.db, claim.tenant, claim.subject))
-        return await tool.call(arguments)
-
-    return replace(tool, call=call)
+def _seconds_left(progress: Progress) -> float:
+    return max(0, (progress.retry_at - clock.now()).total_seconds()) if progress.retry_at else 0
 
 
 def _only_lost_by_temporal() -> bool:
@@ -189,6 +225,6 @@ def _only_lost_by_temporal() -> bool:
     return details is not None and not details.cancel_requested
 
 
-async def _stop_unless(wanted: Wanted, running: asyncio.Task[Answer | RetryAfter]) -> None:
+async def _stop_unless(wanted: Wanted, running: asyncio.Task[Outcome]) -> None:
     if not await persistently(wanted):
         running.cancel()

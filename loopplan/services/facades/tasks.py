@@ -16,14 +16,14 @@ from loopplan.base.shapes import JsonObject
 from loopplan.language.fields import Fields, json_schema
 from loopplan.model.agents import Agent, Skill
 from loopplan.model.jobs import JobResult
-from loopplan.model.runs import StepRecord
+from loopplan.model.runs import StepRecord, agent_run_key
 from loopplan.services.container import Services
 from loopplan.services.facades import tools
-from loopplan.services.facades.at_most_once import PausedRun, Wanted, Work, always, run_once
+from loopplan.services.facades.at_most_once import AwaitsApproval, Outcome, PausedRun, Wanted, Work, always, run_once
+from loopplan.services.facades.gates import Gates
 from loopplan.services.facades.tools import Memory
 from loopplan.services.state import contracts
-from loopplan.store import directory
-from loopplan.store.agent_runs import Answer
+from loopplan.store import directory, runs
 from loopplan.store.leases import Claim
 
 
@@ -84,10 +84,12 @@ class FacadeTask:
     """For a plan's step. A wake has none, and takes its delivery mode from its own snapshot of the contract."""
     may_act: Wanted = always
     retry: RetryPolicy = DEFAULT_RETRY
+    step: StepRecord | None = None
+    """Only a plan's step can be resumed, or wait for an approval."""
 
 
-async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted = always) -> Answer | RetryAfter:
-    tenant, task_id = assignment.tenant, assignment.task_id
+async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted = always) -> Outcome:
+    tenant, task_id, step = assignment.tenant, assignment.task_id, assignment.step
 
     async def prepare() -> Work:
         agent = await active_agent(services, tenant, assignment.agent_id)
@@ -96,10 +98,11 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
             raise ApiError(409, "agent.intake", f'"{agent.id}" is intake-only, so it does no work for a plan')
         facade = await admit(services, tenant, agent, assignment.skill_ids)
         memory = Memory(task_id) if task_id else None
-        run = _run(facade, assignment)
+        run, gates = _run(facade, assignment), Gates(services.db, step, agent) if step else None
         if facade.model.takes_tools:
-            run.tools = await tools.whitelisted(services, tenant, agent, task_id, memory)
-        return Work(facade.model, run, memory, assignment.may_act)
+            can_wait = bool(step and agent.tool_approvals and await runs.keeps_records(services.db, step.run_id))
+            run.tools = await tools.whitelisted(services, tenant, agent, task_id, memory, can_wait=can_wait)
+        return Work(facade.model, run, memory, assignment.may_act, gates)
 
     return await run_once(
         services,
@@ -107,6 +110,7 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
         prepare,
         wanted,
         assignment.retry,
+        step.opening if step else 1,
     )
 
 
@@ -130,7 +134,9 @@ def _run(facade: Facade, assignment: FacadeTask) -> Run:
     return Run([prompts.system(facade.persona, *rules), work], facade.agent.budget, schema=schema, read=read)
 
 
-def job_result(result: Answer | RetryAfter) -> JobResult:
+def job_result(result: Outcome) -> JobResult:
+    if isinstance(result, AwaitsApproval):
+        return JobResult(gated_calls=result.calls)
     if isinstance(result, PausedRun):
         progress = result.progress
         return JobResult(error=progress.error, retryable=True, retry_after=result.seconds, failures=progress.failures)
@@ -141,4 +147,4 @@ def job_result(result: Answer | RetryAfter) -> JobResult:
 
 def call_key(step: StepRecord) -> str:
     """The key under which the step's model call is made at most once."""
-    return f"step:{step.work_key}"
+    return agent_run_key(step.run_id, step.step_id, step.revision)

@@ -35,9 +35,14 @@ async def whitelisted(
     task_id: str | None,
     memory: Memory | None = None,
     partner: Caller | None = None,
+    *,
+    can_wait: bool = False,
 ) -> list[Tool]:
-    """Those of the agent's tools that this run can have. `partner` is the person whom it talks with."""
-    names = agent.tools
+    """Those of the agent's tools that this run can have. `partner` is the person whom it talks with.
+
+    A tool that needs approval is only for a run that `can_wait` for one.
+    """
+    names = [name for name in agent.tool_names if can_wait or name not in agent.tool_approvals]
 
     async def visible() -> VisibleState:
         return state_for_facade(await services.policies.of_tenant(tenant), agent.id, partner)

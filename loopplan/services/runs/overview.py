@@ -8,6 +8,7 @@ from typing import Literal
 from loopplan.base.errors import not_found
 from loopplan.model.access import Caller
 from loopplan.model.runs import RunListing, RunRecord, StepRecord, StoredEvent
+from loopplan.model.tool_approvals import agent_step_of
 from loopplan.services.access import access_of, approver_of, visible_run
 from loopplan.services.container import Services
 from loopplan.services.runs import inbox, queries
@@ -60,6 +61,8 @@ class RunProgress:
         if event.type == "step.skipped" and event.node_id:
             self.nodes.setdefault(event.node_id, NodeProgress()).ports.add("skipped")
         if not (event.node_id and event.step_id and event.type in ("step.started", "step.completed", "step.fenced")):
+            return
+        if agent_step_of(event.step_id):
             return
         node = self.nodes.get(event.node_id) or self.nodes.setdefault(event.node_id, NodeProgress())
         if event.type == "step.started":
