@@ -12,6 +12,7 @@ from api.dependencies import Cursor
 from loopplan.base.errors import ApiError
 from loopplan.model.messages import Decision
 from loopplan.model.runs import RunListing, StepRecord
+from loopplan.model.tool_approvals import agent_step_of
 from loopplan.services.runs import answers, inbox, overview
 from loopplan.store.steps import InboxFilter
 
@@ -79,7 +80,7 @@ async def _page(
         refusal.status if refusal else 200,
         run=run,
         step=step,
-        fields=values.input_fields(published, step.node_id),
+        fields={} if agent_step_of(step.step_id) else values.input_fields(published, step.node_id),
         back=back,
         place=_place(back),
         answer=answer,

@@ -1,5 +1,6 @@
 """What a team declares about an agent and its skills. Pure."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -194,6 +195,12 @@ class Agent(Listed):
     def tool_approvals(self) -> dict[str, ToolApproval]:
         """By the name of each tool that needs one."""
         return {tool.name: tool.approval for tool in self.tools if isinstance(tool, GatedTool)}
+
+    def approvers(self) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
+        """The kind, the name and the place of each member, scope and calendar that its tools' approvals name."""
+        for index, tool in enumerate(self.tools):
+            for kind, name, at in tool.approval.names() if isinstance(tool, GatedTool) else ():
+                yield kind, name, ("tools", index, "approval", *at)
 
     @property
     def dialogue_url(self) -> str | None:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from loopplan.base import limits
 from loopplan.base.shapes import JsonObject, Model, StrictModel
-from loopplan.language.delays import Delay
+from loopplan.language.delays import BusinessDays, Delay
 from loopplan.language.signatures import MANAGER
 from loopplan.language.times import parse_duration
 
@@ -72,6 +72,25 @@ class ToolApproval(StrictModel):
         if isinstance(self.remind, str) and parse_duration(self.remind) < timedelta(seconds=1):
             raise ValueError("reminders are at least a second apart")
         return self
+
+    def names(self) -> list[tuple[str, str, tuple[str | int, ...]]]:
+        """The kind, the name and the place of each member, scope and calendar that it names."""
+        group, escalate = self.candidates, self.escalate
+        members = {("assignee",): self.assignee, ("managerOf",): self.manager_of}
+        used: list[tuple[str, str | None, tuple[str | int, ...]]] = [("member", who, at) for at, who in members.items()]
+        used += [("member", who, ("exclude", n)) for n, who in enumerate(self.exclude)]
+        if group:
+            used += [("member", who, ("candidates", "members", n)) for n, who in enumerate(group.members or ())]
+            used.append(("scope", group.scope, ("candidates", "scope")))
+        if escalate and escalate.to != MANAGER:
+            used.append(("member", escalate.to, ("escalate", "to")))
+        delays = {
+            ("remind",): self.remind,
+            ("timeout",): self.timeout,
+            ("escalate", "after"): escalate and escalate.after,
+        }
+        used += [("calendar", one.calendar, at) for at, one in delays.items() if isinstance(one, BusinessDays)]
+        return [(kind, name, at) for kind, name, at in used if name and name != STARTER]
 
 
 class GatedCall(Model):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.chaos import board, outside_checks, run_checks, state_checks
+from tests.chaos import board, outside_checks, run_checks, shipments, state_checks
 from tests.chaos.bank import Call
 from tests.chaos.faults import Fault
 from tests.chaos.histories import History
@@ -18,6 +18,7 @@ class Evidence:
     histories: dict[str, History]
     prompts: list[str]
     calls: list[Call]
+    shipment_calls: list[Call]
 
 
 def nothing_else_went_wrong(evidence):
@@ -41,6 +42,8 @@ CHECKS = [
     outside_checks.every_call_has_a_stored_step,
     outside_checks.each_delivery_is_written_once,
     outside_checks.no_two_claims_overlap,
+    shipments.resumed_and_undone_effects_add_up,
+    shipments.resumed_runs_end_with_their_one_approval,
     run_checks.nothing_is_left_over,
     run_checks.mongodb_agrees_with_the_histories,
     nothing_else_went_wrong,

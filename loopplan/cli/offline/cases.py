@@ -10,6 +10,13 @@ from loopplan.language.times import parse_timestamp, parse_until
 from loopplan.model.messages import ReportedError
 
 
+class ScriptedToolCall(StrictModel):
+    """A call that needs approval. The agent's nth is decided by the step `ID:n`."""
+
+    tool: str
+    arguments: JsonObject = {}
+
+
 class Scripted(StrictModel):
     """How the world answers a step."""
 
@@ -21,6 +28,8 @@ class Scripted(StrictModel):
     output: JsonObject | None = None
     error: ReportedError | None = None
     after: Duration = "PT0S"
+    tool_calls: list[ScriptedToolCall] = []
+    """An agent asks for these together, and gives its output or its error once they are decided."""
 
     @model_validator(mode="after")
     def _has_one_answer(self) -> Self:

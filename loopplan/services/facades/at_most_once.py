@@ -17,7 +17,7 @@ from datetime import timedelta
 
 from temporalio import activity
 
-from loopplan.agents.calls import ChatModel, UnbilledError
+from loopplan.agents.calls import CallMeter, ChatModel, UnbilledError
 from loopplan.agents.runtime import AgentRuntime, Run, RunSuspended
 from loopplan.agents.slots import Lease, RetryAfter
 from loopplan.base import clock, tracing
@@ -54,6 +54,7 @@ async def always() -> bool:
 @dataclass(frozen=True, slots=True)
 class Work:
     model: ChatModel
+    meter: CallMeter
     run: Run
     memory: Memory | None = None
     may_act: Wanted = always
@@ -154,7 +155,7 @@ async def _under_lease(
             return AwaitsApproval(calls) if calls else _ASK_AGAIN
         if isinstance(result, Progress):
             await persistently(lambda: agent_runs.pause(db, tenant, key, lease.id, result))
-            return PausedRun(_seconds_left(result), result) if result.failures else Answer(error=result.error)
+            return PausedRun(_seconds_left(result), result)
         memory = work.memory if isinstance(work, Work) and not result.error else None
         task, notes = (memory.task_id, memory.written) if memory else ("", {})
         stored = await persistently(lambda: agent_runs.settle(db, tenant, key, mark.holder, result, task, notes))
@@ -187,7 +188,7 @@ async def _attempt(
     run.supervisor = checkpoints = Checkpoints(services.db, claim, mark, run, notes, work.gates, may_act)
     record, replies = services.metrics.recorder(claim.tenant), run.replies()
     try:
-        await tracing.as_agent(claim.agent, AgentRuntime(work.model, record).run)(run)
+        await tracing.as_agent(claim.agent, AgentRuntime(work.model, record, work.meter).run)(run)
     except RunSuspended:
         return None
     except UnbilledError as error:

@@ -17,12 +17,14 @@ from loopplan.language.fields import Fields, json_schema
 from loopplan.model.agents import Agent, Skill
 from loopplan.model.jobs import JobResult
 from loopplan.model.runs import StepRecord, agent_run_key
+from loopplan.model.usage import Spender
 from loopplan.services.container import Services
 from loopplan.services.facades import tools
 from loopplan.services.facades.at_most_once import AwaitsApproval, Outcome, PausedRun, Wanted, Work, always, run_once
 from loopplan.services.facades.gates import Gates
 from loopplan.services.facades.tools import Memory
 from loopplan.services.state import contracts
+from loopplan.services.usage.meter import UsageMeter
 from loopplan.store import directory, runs
 from loopplan.store.leases import Claim
 
@@ -82,6 +84,8 @@ class FacadeTask:
     """If not, the output is `{text}` and no envelope."""
     run_id: str | None = None
     """For a plan's step. A wake has none, and takes its delivery mode from its own snapshot of the contract."""
+    plan: str | None = None
+    step_id: str | None = None
     may_act: Wanted = always
     retry: RetryPolicy = DEFAULT_RETRY
     step: StepRecord | None = None
@@ -102,7 +106,8 @@ async def run_facade(services: Services, assignment: FacadeTask, wanted: Wanted 
         if facade.model.takes_tools:
             can_wait = bool(step and agent.tool_approvals and await runs.keeps_records(services.db, step.run_id))
             run.tools = await tools.whitelisted(services, tenant, agent, task_id, memory, can_wait=can_wait)
-        return Work(facade.model, run, memory, assignment.may_act, gates)
+        spender = Spender(tenant, agent.id, assignment.plan, assignment.run_id, assignment.step_id)
+        return Work(facade.model, UsageMeter(services, facade.model, spender), run, memory, assignment.may_act, gates)
 
     return await run_once(
         services,
