@@ -63,6 +63,7 @@ def deployment(services, mail_server, scripted_model, tmp_path_factory):
         (folder / "loopplan.toml").write_text(config)
         env = {"LOOPPLAN_CONFIG": str(folder / "loopplan.toml")}
         deployment = Deployment(services, folder, scripted_model.env() | env)
+        deployment.stock_url = stock_url
         yield deployment.start()
         deployment.close()
 

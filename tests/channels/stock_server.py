@@ -1,9 +1,14 @@
 """A real MCP server. Run as a script, it speaks over its standard streams."""
 
 import os
+import threading
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+
+written_off = []
+may_answer = threading.Event()
+"""A write-off of the article `slow` is logged, and then stalls until this is set."""
 
 
 def build():
@@ -26,6 +31,9 @@ def build():
 
     @server.tool()
     def write_off(sku: str) -> str:
+        written_off.append(sku)
+        if sku == "slow":
+            may_answer.wait(90)
         return f"{sku} is written off"
 
     return server

@@ -44,6 +44,7 @@ def counts(evidence):
         "wakes": tally(wake["status"] for wake in records.wakes),
         "dialogue turns": len(ledger.turns),
         "model calls": len(evidence.prompts),
+        "tool calls": tally("unasked" if what == "status" else "approved" for _, what in evidence.tool_calls),
         "HTTP calls": tally("turned away" if call.receipt is None else "carried out" for call in evidence.calls),
         "commits made in stretches": sum("turn" in batch for found in records.batches.values() for batch in found),
         "hook deliveries": len(ledger.deliveries),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.chaos import board, outside_checks, run_checks, shipments, state_checks
+from tests.chaos import board, outside_checks, rollbacks, run_checks, shipments, state_checks
 from tests.chaos.bank import Call
 from tests.chaos.faults import Fault
 from tests.chaos.histories import History
@@ -19,6 +19,7 @@ class Evidence:
     prompts: list[str]
     calls: list[Call]
     shipment_calls: list[Call]
+    tool_calls: list[tuple[str, str]]
 
 
 def nothing_else_went_wrong(evidence):
@@ -44,6 +45,7 @@ CHECKS = [
     outside_checks.no_two_claims_overlap,
     shipments.resumed_and_undone_effects_add_up,
     shipments.resumed_runs_end_with_their_one_approval,
+    rollbacks.only_approved_tool_calls_run_and_only_once,
     run_checks.nothing_is_left_over,
     run_checks.mongodb_agrees_with_the_histories,
     nothing_else_went_wrong,

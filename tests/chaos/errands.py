@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from temporalio.service import RPCError
 
-from tests.chaos import plans
+from tests.chaos import plans, rollbacks
 from tests.chaos.ledger import Answer, Claim, Delivery, Start, Turn, Write
 from tests.chaos.model import ASKING
 from tests.events.senders import SENDERS
@@ -46,6 +46,9 @@ class Errands:
         while (run := await self._admin.ask("GET", f"/api/runs/{run_id}?wait=20"))["status"] == "running":
             pass
         start.end = run
+
+    async def roll_back(self, name, chance):
+        await self.run(name, chance, rollbacks.PLAN)
 
     async def _cancel(self, start, run_id):
         if start.cancel == "REST":

@@ -17,7 +17,7 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.shipments import Shipments
 
 AT_ONCE = 80
-_EVERY_SO_MANY_RUNS = {"write": 8, "count": 20, "chat": 20, "pay": 10, "ship": 10}
+_EVERY_SO_MANY_RUNS = {"write": 8, "count": 20, "chat": 20, "pay": 10, "ship": 10, "roll_back": 15}
 _CLAIMERS = 3
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 
+from tests.chaos import rollbacks
 from tests.chaos.gate import Gate
 from tests.support.model_server import Reply, envelope
 
@@ -15,6 +16,8 @@ class Script:
         self.gate = Gate()
 
     def __call__(self, body):
+        if rollbacks.is_asking(body):
+            return rollbacks.reply_to(body)
         last, answer = body["messages"][-1], f"answer {next(self._numbers)}"
         if "response_format" in body:
             return envelope({"code": answer}, delay=0.1, hold=self.gate.arrive())

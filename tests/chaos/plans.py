@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from tests.chaos import shipments
+from tests.chaos import rollbacks, shipments
 from tests.support.deployment import ok
 from tests.support.dialogue import add_classifier, add_facade
 from tests.support.outside import SECRET
@@ -128,6 +128,7 @@ def _board():
 
 PLANS = {
     "board": _board(),
+    rollbacks.PLAN: rollbacks.WRITTEN,
     "review": review(),
     "close-race": race("PT1.5S"),
     "long-race": race("PT10S"),
@@ -184,6 +185,7 @@ def set_up(admin, bank_url):
     team.voters = {name: admin.member(name) for name in (*BOARD, "auditor")} | {"admin": admin}
     team.shipper = admin.member("shipper")
     add_facade(admin)
+    add_facade(admin, "operator", tools=rollbacks.TOOLS)
     add_classifier(admin)
     ok(admin.put("/api/scopes/ops", json={"members": ["ana"], "agents": ["bot", "helper", "packer"]}))
     for name in ("unsafe", "idempotent"):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.chaos import rollbacks
 from tests.chaos.checker import breaches
 from tests.chaos.cluster import WORKERS
 from tests.chaos.errands import COUNTER
@@ -34,9 +35,10 @@ def evidence(tmp_path_factory):
 def test_the_promises_hold_through_a_few_faults(evidence):
     assert breaches(evidence) == {}
     ledger = evidence.ledger
-    assert (len(evidence.faults), len(ledger.starts)) == (5, 40)
+    assert (len(evidence.faults), len(ledger.starts)) == (5, 43)
     assert ledger.answers and ledger.writes and ledger.turns and evidence.prompts
     assert ledger.deliveries and ledger.claims and evidence.calls and ledger.votes and evidence.shipment_calls
+    assert evidence.tool_calls
 
 
 def test_the_replay_sees_the_commits_that_a_stretch_makes(evidence):
@@ -215,9 +217,21 @@ def leave_a_shipment_failed(evidence):
     next(iter(evidence.records.shipments.values()))["status"] = "failed"
 
 
+def repeat_a_tool_call(evidence):
+    evidence.tool_calls.append(evidence.tool_calls[-1])
+
+
+def roll_back_unasked(evidence):
+    run_id = next(name for name, run in evidence.records.runs.items() if run["plan"] == rollbacks.PLAN)
+    evidence.records.steps.pop((run_id, "fix:2"), None)
+    evidence.tool_calls = list({*evidence.tool_calls, (run_id, "v41")})
+
+
 @pytest.mark.parametrize(
     ("damage", "check"),
     [
+        (repeat_a_tool_call, "only_approved_tool_calls_run_and_only_once"),
+        (roll_back_unasked, "only_approved_tool_calls_run_and_only_once"),
         (count_a_vote_twice, "nobody_is_counted_twice_or_without_a_seat"),
         (count_a_refused_vote, "every_vote_counts_as_its_sender_was_told"),
         (skip_a_refund, "resumed_and_undone_effects_add_up"),

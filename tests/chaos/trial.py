@@ -1,5 +1,6 @@
 """One trial: start a cluster, load it while dealing the faults, let it come to rest, and collect the evidence."""
 
+import json
 import time
 
 from tests.chaos import model, plans
@@ -10,6 +11,7 @@ from tests.chaos.faults import Dealer
 from tests.chaos.histories import any_running, read_histories
 from tests.chaos.load import Load
 from tests.chaos.records import at_rest, read_records
+from tests.chaos.rollbacks import OpsServer
 from tests.support.deployment import LOOPPLAN, run_async
 from tests.support.model_server import ModelServer
 from tests.support.outside import serving
@@ -17,11 +19,12 @@ from tests.support.outside import serving
 
 def hold_trial(folder, seed, runs, faults, seconds, launcher=LOOPPLAN, say=print):
     """`launcher` stands for the `loopplan` command. What is unfinished after `seconds` is a breach."""
-    bank = Bank(seed)
+    bank, ops = Bank(seed), OpsServer()
     with (
         ModelServer() as provider,
         serving(bank.app) as bank_url,
-        running_cluster(folder, launcher, provider.env()) as cluster,
+        serving(ops.app) as ops_url,
+        running_cluster(folder, launcher, provider.env() | _naming(ops_url)) as cluster,
     ):
         provider.default = script = model.Script()
         db, address = cluster.deployment.mongo, cluster.temporal_address
@@ -43,4 +46,8 @@ def hold_trial(folder, seed, runs, faults, seconds, launcher=LOOPPLAN, say=print
         records = read_records(db)
         histories = run_async(read_histories(address, cluster.deployment.env["LOOPPLAN_MONGO_URI"], records.runs))
         calls = ([call for call in bank.calls if (call.run_id in records.shipments) == side] for side in (False, True))
-        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider), *calls)
+        return Evidence(dealer.dealt, load.ledger, records, histories, model.prompts(provider), *calls, ops.calls)
+
+
+def _naming(ops_url):
+    return {"LOOPPLAN_MCP_SERVERS": json.dumps({"ops": {"url": f"{ops_url}/mcp"}})}
