@@ -218,22 +218,15 @@ def test_a_limit_in_dollars_refuses_a_model_with_no_price_before_any_call(team, 
     assert "ifInterrupted" not in attempt
 
 
-def test_an_agent_that_a_budget_stopped_goes_on_under_a_larger_one_and_repeats_no_call(team, model, deployment):
+def test_an_agent_that_a_budget_stopped_goes_on_under_a_larger_one_and_repeats_no_call(team, model):
     model.script(Reply(calls=LOOK, usage=(900, 100)), Reply("Looked."))
     look = "steps:\n- {id: look, runAgent: {agent: helper}}\n"
     run = finished(team, "budget: {maxTokens: 1000}\n" + look)
     assert (run["error"]["cause"]["code"], len(model.requests)) == ("budget.exceeded", 1)
 
     run_id, version = run["runId"], publish(team, "budget: {maxTokens: 2000}\n" + look)["version"]
-    deployment.mongo.runs.update_one({"_id": run_id}, {"$set": {"version": version}})
-
-    async def ask_again(services):
-        step = await steps.get(services.db, run_id, "look")
-        place = {"tenant": step.tenant, "plan": "p", "run_id": run_id, "task_id": run_id, "step_id": "look"}
-        task = FacadeTask(key=call_key(step), agent_id="helper", input={}, structured=False, **place)
-        return await run_facade(services, task, always)
-
-    assert deployment.call(ask_again).output == {"text": "Looked."}
+    ok(team.admin.post(f"/api/runs/{run_id}/resume", json={"version": version}))
+    assert (team.ended(run_id)["status"], len(model.requests)) == ("succeeded", 2)
     assert (model.requests[1]["messages"][-1]["role"], team.read(run_id)["usage"]) == ("tool", billed(model))
 
 

@@ -38,7 +38,7 @@ def told(request):
 def each(*items, **more):
     """One agent at a time, which is given its item."""
     body = [FIX | {"with": {"sku": "{{ item }}"}} | more]
-    return {"id": "each", "forEach": {"items": list(items), "maxConcurrency": 1}, "do": body}
+    return {"id": "each", "forEach": list(items), "maxConcurrency": 1, "do": body}
 
 
 def write_off_the_input(body):
