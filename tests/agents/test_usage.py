@@ -16,9 +16,7 @@ from loopplan.agents.replies import ReplyBuilder
 from loopplan.agents.settings import AgentSettings, ModelEntry
 from loopplan.base import clock
 from loopplan.model.usage import ModelCallRecord, Spender
-from loopplan.services.facades.at_most_once import always
-from loopplan.services.facades.tasks import FacadeTask, call_key, run_facade
-from loopplan.store import steps, usage
+from loopplan.store import usage
 from loopplan.store.retention import RetentionSettings, sweep
 from loopplan.store.schema import open_database
 from loopplan_client import Client
