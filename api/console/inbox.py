@@ -16,6 +16,7 @@ from loopplan.base.errors import ApiError
 from loopplan.model.directory import Member
 from loopplan.model.messages import DecisionRequest
 from loopplan.model.runs import RunListing, StepRecord
+from loopplan.model.tool_approvals import agent_step_of
 from loopplan.services.access import approver_of
 from loopplan.services.directory import operations
 from loopplan.services.runs import answers, inbox, overview, plans, reassignment
@@ -150,7 +151,7 @@ async def _page(
         view=view,
         mark=overview.mark_of(step),
         names=await names_of(visit, [run.started_by, *view.people()]),
-        fields=values.input_fields(published, step.node_id),
+        fields={} if agent_step_of(step.step_id) else values.input_fields(published, step.node_id),
         form=form,
         back=back,
         place=_place(back),

@@ -1,8 +1,17 @@
 """What a team declares about an agent and its skills. Pure."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
 
 from loopplan import schemas
 from loopplan.base.shapes import JsonObject, Name, StrictModel, is_stored
@@ -12,6 +21,7 @@ from loopplan.model.channels import SigningSecret, Url
 from loopplan.model.directory import Label, Listed
 from loopplan.model.paths import Pattern, Template
 from loopplan.model.secrets import MAY_BE_ENCRYPTED
+from loopplan.model.tool_approvals import ToolApproval
 from loopplan.schemas import JsonSchema
 
 StopReason = Literal["completed", "max_steps", "max_tokens", "deadline"]
@@ -29,6 +39,23 @@ def _tool_name(text: str) -> str:
 BearerToken = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=4096), MAY_BE_ENCRYPTED]
 ToolName = Annotated[Label, AfterValidator(_tool_name)]
 Prose = Annotated[str, StringConstraints(max_length=100_000)]
+
+
+class GatedTool(StrictModel):
+    """A tool whose every call waits for a person."""
+
+    name: ToolName
+    approval: ToolApproval
+
+
+_TOOL_NAME = TypeAdapter[str](ToolName, config={"strict": True, "defer_build": True})
+
+
+def _a_tool(written: Any) -> Any:
+    """Choosing the form here gives the author one message, where the union would give one for each form."""
+    if isinstance(written, dict | GatedTool):
+        return GatedTool.model_validate(written)
+    return _TOOL_NAME.validate_python(written)
 
 
 class Skill(Listed):
@@ -127,7 +154,7 @@ class Agent(Listed):
     status: Literal["active", "inactive"] = "active"
     instructions: Prose | None = None
     skill_ids: Annotated[list[Name], Field(max_length=100)] = []
-    tools: Annotated[list[ToolName], Field(max_length=100)] = []
+    tools: Annotated[list[Annotated[ToolName | GatedTool, BeforeValidator(_a_tool)]], Field(max_length=100)] = []
     model: Label | None = None
     """One of the operator's models, by name."""
     budget: Budget = Field(default_factory=Budget)
@@ -153,6 +180,27 @@ class Agent(Listed):
         if self.a2a_token and not self.dialogue_url:
             raise ValueError("`a2aToken` needs `a2aEndpoint` or `dialogue.endpoint.url`")
         return self
+
+    @model_validator(mode="after")
+    def _gates_each_tool_one_way(self) -> Self:
+        if twice := [name for name in self.tool_approvals if self.tool_names.count(name) > 1]:
+            raise ValueError(f'"{twice[0]}" needs approval, so it must be listed in `tools` only once')
+        return self
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool if isinstance(tool, str) else tool.name for tool in self.tools]
+
+    @property
+    def tool_approvals(self) -> dict[str, ToolApproval]:
+        """By the name of each tool that needs one."""
+        return {tool.name: tool.approval for tool in self.tools if isinstance(tool, GatedTool)}
+
+    def approvers(self) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
+        """The kind, the name and the place of each member, scope and calendar that its tools' approvals name."""
+        for index, tool in enumerate(self.tools):
+            for kind, name, at in tool.approval.names() if isinstance(tool, GatedTool) else ():
+                yield kind, name, ("tools", index, "approval", *at)
 
     @property
     def dialogue_url(self) -> str | None:

@@ -135,6 +135,8 @@ class FileChecker:
             document.parsed = parse(model_of(kind), source.value, source)
             if kind == "Member" and document.parsed and document.parsed.manager:
                 document.names_used = [UsedName("member", document.parsed.manager, ("manager",))]
+            if kind == "Agent" and document.parsed:
+                document.names_used = [UsedName(*used) for used in document.parsed.approvers()]
             if kind != "PlanTest" and "id" not in source.value:
                 source.report(("id",), CompileError("field.missing", '"id" is missing', 'add "id" here'))
             if kind == "StateRule" and document.parsed:
