@@ -1,6 +1,6 @@
 """What each caller gets from every route, tool and page that can reach something private."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tests.access.scene import MAY_SEE
@@ -23,6 +23,8 @@ class Try:
     body: Any = None
     nothing_for: tuple[str, ...] = ()
     """Those who may know of the runs, but must not learn that they match this search."""
+    also_shows: dict[str, set[str]] = field(default_factory=dict)
+    """What a caller may see here and nowhere else."""
 
 
 def attempt(allowed, shows="", query=None, body=None, rest=404, but=None, nothing_for=(), **at):
@@ -80,6 +82,12 @@ def _answer(scene, body):
     """To a step that is none of the callers'."""
     but = {"other tenant": 404, "guest": 403, "viewer": 403, "starter": 403}
     return attempt((), body=body, rest=NOT_THEIR_STEP, but=but, id=scene.running, stepId="countersign")
+
+
+def _steps(run):
+    """The text of a message is part of the step that sent it, so the starter reads it without being in its scope."""
+    tried = attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP", id=run)
+    return replace(tried, also_shows={"starter": {"MESSAGE"}})
 
 
 def _inbox(scene):
@@ -146,9 +154,12 @@ def routes(scene):
         "GET /api/runs": [*_searches(), *_waiting_on()],
         "GET /api/runs/{id}": _runs(scene),
         "GET /api/runs/{id}/events": [attempt(READERS, "ERROR", id=scene.failed)],
-        "GET /api/runs/{id}/steps": [
-            attempt(IN_THE_RUN, "OWN_STEP OTHER_STEP MESSAGE", id=scene.running),
-            attempt(IN_THE_RUN, "OTHER_STEP ERROR", {"nodeId": "countersign"}, id=scene.failed),
+        "GET /api/runs/{id}/steps": [_steps(scene.running), _steps(scene.failed)],
+        "POST /api/runs/{id}/resume": [
+            attempt((), body={"dryRun": True}, but=_REFUSED_THOUGH_SEEN | {"starter": 409}, id=scene.failed)
+        ],
+        "POST /api/runs/{id}/migrate": [
+            attempt((), body={"version": 1, "dryRun": True}, but=dict.fromkeys(IN_THE_RUN, 403), id=scene.running)
         ],
         "GET /api/inbox": _inbox(scene),
         "GET /api/scopes/{id}/messages": [attempt(("viewer",), "MESSAGE", id="payroll")],
@@ -189,11 +200,6 @@ def routes(scene):
         "POST /api/state/wakes/redrive": [listing(body={"since": "P1D", "plan": "none"})],
         "POST /api/state/events/{eventId}/dismiss": [attempt(STARTER, "RULED_PATH", eventId=scene.event)],
         "POST /api/state/events/{eventId}/redrive": [attempt((), but={"starter": 409}, eventId=scene.event)],
-        # The run was rejected, so there is nothing to resume.
-        "POST /api/runs/{id}/resume": [
-            attempt((), body={}, but=_REFUSED_THOUGH_SEEN | {"starter": 409}, id=scene.failed)
-        ],
-        "POST /api/runs/{id}/migrate": [attempt((), body={"version": 1}, but=_FOR_ADMINS, id=scene.running)],
         "POST /api/runs/{id}/rerun": [attempt(STARTER, but=_REFUSED_THOUGH_SEEN, id=scene.failed)],
         "POST /api/runs/{id}/cancel": [attempt(STARTER, "INPUT", but=_REFUSED_THOUGH_SEEN, id=scene.running)],
         f"DELETE {sessions}": [attempt(STARTER, "SESSION", but=not_theirs, id=scene.session)],
