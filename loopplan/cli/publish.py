@@ -102,6 +102,10 @@ class Publisher:
                 f"{kind.lower()} {name}" + (f": {url}" if url else ""),
                 *(_difference(contract) if contract else ()),
             ]
+            told += [
+                f"  {tool} needs approval, so it is offered only in a plan's step, and not in a dialogue or a wake"
+                for tool in (document.parsed.tool_approvals if kind == "Agent" else ())
+            ]
             told += [f"  next tick: {_local(tick, document.parsed.source.timezone)}" for tick in ticks]
             details = {key: value for key, value in (("contract", contract), ("ticks", ticks), ("url", url)) if value}
             yield {"kind": kind, "id": name} | details, told

@@ -33,6 +33,8 @@ class PastStep:
     effect: Effect = "none"
     acted_before: bool = False
     """It has had an effect with another request, before it was forced to make this one."""
+    asked_people: bool = False
+    """It is an agent's step, and a tool call of its has waited for an approval."""
     child: str | None = None
     late_output: JsonObject | None = None
     """What its call gave, though the run may have stopped waiting for it, or gone on to ask for something else."""

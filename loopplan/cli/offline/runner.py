@@ -16,6 +16,7 @@ from loopplan.language.diagnostics import suggest
 from loopplan.language.fields import Nonconforming, conform_fields
 from loopplan.language.plan import Plan
 from loopplan.language.steps.registry import EFFECT_TYPES
+from loopplan.language.steps.run_agent import AgentRequest
 from loopplan.language.times import format_duration, parse_duration, parse_timestamp, parse_until
 from loopplan.model.agents import Agent
 from loopplan.model.calendars import Calendar
@@ -34,7 +35,8 @@ from loopplan.model.messages import (
     StepOpened,
 )
 from loopplan.model.runs import StepRecord
-from loopplan.model.step_requests import ApprovalRequest, StepRequest
+from loopplan.model.step_requests import ApprovalRequest, CallbackRequest, StepRequest
+from loopplan.model.tool_approvals import GatedCall, ToolApproval, agent_step_of, approval_step_id
 from loopplan.model.verdict import hash_token
 from loopplan.services.runs import seats
 from loopplan.services.runs.lookups import Directory, names_in
@@ -44,6 +46,7 @@ from workflows.kernel.state import Step, Undoing, Waiting
 
 _TOKEN = "offline"
 _MANAGER = "manager"
+_ANY_APPROVER = ToolApproval(assignee="approver")
 _MONDAY_TO_FRIDAY = Calendar(timezone="UTC")
 _MOST_EVENTS = 2_000_000
 _GIVEN_ANYWAY = {name: node.offline_output for name, node in EFFECT_TYPES.items()}
@@ -82,6 +85,10 @@ class Simulation:
         self._calendars = None if documents is None else {one.id: one for one in documents if isinstance(one, Calendar)}
         self._approvals: dict[str, StepRecord] = {}
         self._answers: list[tuple[datetime, int, str, Scripted]] = []
+        self._agents = None if documents is None else {one.id: one for one in documents if isinstance(one, Agent)}
+        self._gated_calls: dict[str, list[GatedCall]] = {}
+        self._once_decided: dict[str, Scripted] = {}
+        """By the step's id: the answers of the agents that wait for approvals."""
         self._events = 0
         starter = Actor(type="member", id=case.started_by)
         facts = RunFacts(
@@ -165,7 +172,7 @@ class Simulation:
         found = known.look_up("offline", opened, self._case.started_by)
         if found and found.error:
             return found
-        if script := steps.get(opened.step_id) or steps.get(opened.node_id):
+        if script := steps.get(opened.step_id) or steps.get(_node_of(opened.step_id)):
             if script.error and request.kind in ("approval", "message", "notice", "timer"):
                 return Lookup(error=Failure(**dict(script.error)))
             if request.kind in ("message", "notice", "timer") or (request.kind == "approval") != bool(script.decision):
@@ -173,6 +180,9 @@ class Simulation:
                 raise BadScript(f'"{opened.step_id}" does not take {given}')
             due = self.now + parse_duration(script.after)
             heapq.heappush(self._answers, (due, len(self.steps), opened.step_id, script))
+            if script.tool_calls:
+                self._gated_calls[opened.step_id] = list(self._calls_of(opened, script))
+                return Lookup(work="run_agent")
         if request.kind in ("message", "notice") or not found:
             return None
         if isinstance(request, ApprovalRequest):
@@ -185,8 +195,23 @@ class Simulation:
             return Lookup(seats=self._seated(opened.step_id, found.seats))
         return Lookup(actor=found.actor, token_hashes=[hash_token(_TOKEN)], work=None if found.actor else found.work)
 
+    def _calls_of(self, opened: StepOpened, script: Scripted) -> Iterator[GatedCall]:
+        if not isinstance(request := opened.request, AgentRequest | CallbackRequest):
+            raise BadScript(f'"{opened.step_id}" runs no agent, so it does not take `toolCalls`')
+        agent = request.agent if isinstance(request, AgentRequest) else request.responder
+        profile = (self._agents or {}).get(agent)
+        gated = profile.tool_approvals if profile and profile.reached_by == "facade" else {}
+        for number, call in enumerate(script.tool_calls, 1):
+            if not (approval := _ANY_APPROVER if self._agents is None else gated.get(call.tool)):
+                raise BadScript(f'"{agent}" is no facade with a tool "{call.tool}" that needs approval')
+            yield GatedCall(
+                step_id=approval_step_id(opened.step_id, number), agent=agent, approval=approval, **dict(call)
+            )
+
     def _next_input(self) -> bool:
         kernel, answers = self.kernel, self._answers
+        for step_id in [one for one in self._once_decided if job_key(one, "run_agent") in kernel.state.jobs]:
+            heapq.heappush(answers, (self.now, len(self.steps), step_id, self._once_decided.pop(step_id)))
         while answers and answers[0][2] not in kernel.state.waiting:
             heapq.heappop(answers)
         timer = kernel.next_timer()
@@ -204,7 +229,10 @@ class Simulation:
     def _answer(self, step_id: str, script: Scripted) -> None:
         kernel = self.kernel
         waiting = kernel.state.waiting[step_id]
-        if waiting.work:
+        if calls := self._gated_calls.pop(step_id, None):
+            self._once_decided[step_id] = script
+            kernel.job_done(kernel.state.jobs[job_key(step_id, "run_agent")], JobResult(gated_calls=calls), self.now)
+        elif waiting.work:
             error = Failure(**dict(script.error)) if script.error else None
             result = JobResult(output=_GIVEN_ANYWAY.get(waiting.kind, {}) | (script.output or {}), error=error)
             kernel.job_done(kernel.state.jobs[job_key(step_id, waiting.work)], result, self.now)
@@ -317,7 +345,7 @@ def _unknown_steps(plan: Plan, case: PlanTestCase) -> Iterator[str]:
     """A mistyped id would otherwise read as a step that never answers, or that never ran."""
     word = "node" if plan.steps is None else "step"
     for step_id in [*case.steps, *case.expect.steps]:
-        for part in step_id.split("."):
+        for part in (agent_step_of(step_id) or step_id).split("."):
             if part not in plan.nodes and not part.isdigit():
                 yield f'the plan has no {word} "{part}": {suggest(part, plan.nodes, word + "s")}'
 
