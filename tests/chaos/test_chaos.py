@@ -51,7 +51,8 @@ def test_the_replay_sees_the_commits_that_a_stretch_makes(evidence):
 def test_the_checker_fails_when_guards_are_taken_out(tmp_path):
     unguarded = Path(__file__).with_name("unguarded.py")
     found = breaches(hold_trial(tmp_path, SEED, 30, [KILL_IN_CALLS], PATIENCE, unguarded))
-    assert found.keys() == {
+    # A shipment's payment is repeated too, but only if the kill happens to catch one in flight.
+    assert found.keys() - {"resumed_and_undone_effects_add_up"} == {
         "no_model_call_is_repeated",
         "one_winner_a_step",
         "every_acknowledged_answer_is_there",
