@@ -43,6 +43,8 @@ class StepInfo(Model):
     """Its `with`, or the values that it returns."""
     inside: str | None = None
     """The nearest loop around it."""
+    in_handler: bool | None = None
+    """It is in a handler under `on`. Outside of one, the run has got over whatever went wrong before."""
     reads: list[str] | None = None
     """The outputs that it reads: `ID` for a step that has completed, and `ID.PORT` in that step's handler."""
     reads_at_end: list[str] | None = None

@@ -227,7 +227,9 @@ class StepListCompiler:
         guard = None if action in ("then", "continue") else keys.if_
         modifiers: JsonObject = {"when": guard, "timeout": keys.timeout, "given": given or None}
         modifiers |= {"remind": keys.remind, "escalate": keys.escalate}
-        self._infos[node.id] = StepInfo.model_construct(**modifiers, inside=context.loop, reads=reads or None)
+        self._infos[node.id] = StepInfo.model_construct(
+            **modifiers, inside=context.loop, in_handler=bool(self._handled) or None, reads=reads or None
+        )
 
     def _note_return(self, given: dict[str, Value], environment: Environment, at: Path, context: _Context) -> None:
         if context.is_concurrent:

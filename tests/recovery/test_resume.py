@@ -65,6 +65,30 @@ def test_a_failure_that_the_run_got_over_is_not_tried_again(team):
     assert team.called() == ["/card", "/invoice", "/ship", "/ship"]
 
 
+def test_a_fail_step_is_blamed_on_a_failure_only_inside_its_handler(team):
+    team.service.script("/card", 400, 400)
+    fallback = {"failed": [post("invoice"), {"continue": True}]}
+    run = team.failed(steps(post("card", on=fallback), {"id": "stop", "fail": "no_stock"}))
+    assert team.ended(run)["error"]["cause"]["stepId"] == "stop"
+    team.resume(run)
+    assert team.ended(run)["status"] == "failed" and team.called() == ["/card", "/invoice"]
+    run = team.failed(steps(post("card", on={"failed": [{"fail": "unpaid"}]})))
+    assert team.ended(run)["error"]["cause"]["stepId"] == "card"
+    assert ok(team.resume(run))["redone"] == ["card"]
+
+
+def test_an_item_that_ends_at_a_fail_step_is_listed(team):
+    def each(test):
+        return steps({"id": "each", "forEach": ["a", "b", "c"], "do": [{"id": "bad", "if": test, "fail": "nope"}]})
+
+    run = team.failed(each("item == 'b'"))
+    failures = team.steps(run, status="failed", nodeId="bad").values()
+    assert [(step["item"], step["error"]["code"]) for step in failures] == [("b", "nope")]
+    team.publish(each("item == 'z'"))
+    ok(team.resume(run, version=2))
+    assert team.ended(run)["status"] == "succeeded" and team.steps(run, status="failed") == {}
+
+
 @pytest.mark.parametrize("winner", ["person", "clock"])
 def test_a_race_is_not_decided_anew(team, winner):
     written = race("PT1H" if winner == "person" else "PT0.1S")

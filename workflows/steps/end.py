@@ -1,5 +1,6 @@
 """`end`"""
 
+from loopplan.base.shapes import Failure
 from loopplan.language.steps.end import EndNode
 from loopplan.model.messages import Cause, RunError, RunReply, RunResult
 from workflows.kernel import unhandled
@@ -21,6 +22,9 @@ def enter(machine: Machine, step: Step, node: EndNode) -> None:
         error = RunError(code=node.end.code, message=message or _reason(machine, node, step.cause), cause=step.cause)
         if machine.plan.steps is None:
             return machine.end(RunResult(status="failed", error=error, reply=reply))
+        if step.place.frame:
+            # The run's own error will not say which item or branch this was.
+            machine.note_unopened(step, "failed", Failure(code=error.code, message=error.message))
         own = Cause(node_id=step.node, step_id=step.id, code=error.code)
         return unhandled.pass_up(machine, step.place, error.model_copy(update={"cause": step.cause or own}), reply)
     if machine.plan.steps is not None:
