@@ -32,7 +32,8 @@ def test_each_verdict_on_a_decision(team, deployment):
     ):
         assert refusal(team.decide(run, **other)) == (409, "step.conflict")
     assert refusal(team.decide(run, comment="fine", by=team.admin)) == (403, "forbidden")
-    recorded = refusals(team, run, 7, "answer.refused")
+    recorded = refusals(team, run, 6, "answer.refused")
+    assert [event["actor"]["id"] for event in recorded].count("admin") == 1
     assert [(e["actor"]["id"], e["code"]) for e in recorded[:2]] == [("admin", "forbidden"), ("bot", "forbidden")]
 
 

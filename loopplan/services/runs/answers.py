@@ -83,7 +83,11 @@ class _Request:
         try:
             outcome = await self._send_and_wait() if self._check() is Verdict.APPLIED else "replayed"
         except ApiError as refusal:
-            await self._note("answer.refused", refusal.code, refusal.message)
+            # Someone who was never asked is noted once, so that they cannot fill the run's events.
+            key = (
+                f"stranger {self._step.step_id} {self._actor.type} {self._actor.id}" if refusal.status == 403 else None
+            )
+            await self._note("answer.refused", refusal.code, refusal.message, key)
             raise
         if outcome != "applied":
             await self._note(f"answer.{outcome}")
@@ -155,10 +159,12 @@ class _Request:
         credential = tokens.sign_credential(settings, step.run_id, step.step_id, actor, self._credential)
         return Addressed(step_id=step.step_id, token=token, request_id=self._id, credential=credential)
 
-    async def _note(self, kind: str, code: str | None = None, message: str | None = None) -> None:
+    async def _note(
+        self, kind: str, code: str | None = None, message: str | None = None, key: str | None = None
+    ) -> None:
         step, sender = self._step, {"actor": self._actor, "credential": self._credential}
         event = Event(type=kind, step_id=step.step_id, node_id=step.node_id, code=code, message=message, **sender)
-        await self._services.journal.note(step.run_id, f"request {self._id}", event)
+        await self._services.journal.note(step.run_id, key or f"request {self._id}", event)
 
 
 def _unless_refused(verdict: Verdict, step: StepRecord) -> Verdict:
