@@ -9,6 +9,8 @@ from typing import Any
 _MOST_WORDS, _MOST_CHARACTERS, _LONGEST_WORD = 1000, 64_000, 64
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters, which are written without spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+# Accents, and the commas between a number's thousands.
+_IGNORED = re.compile(r"[\u0300-\u036f]|(?<=\d),(?=\d{3}\b)")
 _WORD = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
 
 
@@ -25,7 +27,8 @@ def words_in(*values: Any) -> list[str]:
 
 def _words(text: str, *, single_characters: bool) -> Iterator[str]:
     """Where a script has no spaces, each pair of neighbouring characters counts as a word."""
-    for found in _WORD.finditer(unicodedata.normalize("NFKC", text).casefold()):
+    plain = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+    for found in _WORD.finditer(unicodedata.normalize("NFC", plain)):
         if not (run := found[1]):
             yield found[0][:_LONGEST_WORD]
             continue

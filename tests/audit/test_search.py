@@ -17,9 +17,9 @@ def found(user, **query):
 
 def test_a_run_is_found_by_its_id_or_by_words_of_its_key_and_input_in_any_case_and_script(office):
     admin = office.admin
-    shoes = office.start(RETURNS, key="return:order-7421", input={"note": "Größe falsch, ΚΟΚΚΙΝΟΣ 退货申请"})
+    shoes = office.start(RETURNS, key="return:order-7421", input={"note": "Größe falsch, ΚΟΚΚΙΝΟΣ 退货申请 café 4,000"})
     hat = office.start(key="return:order-74210", input={"note": f"$where .* like {shoes}"})
-    for q in ("7421", "ORDER-7421", "GRÖSSE 7421", "κοκκινος", "退货", "货"):
+    for q in ("7421", "ORDER-7421", "GRÖSSE 7421", "κοκκινος", "退货", "货", "cafe 4000", "CAFÉ 4,000"):
         assert found(admin, q=q) == [shoes], q
     assert found(admin, q="return") == found(admin, q=shoes) == found(admin, q=" ") == [hat, shoes]
     assert found(admin, q=hat.upper()) == found(admin, q=hat[2:]) == found(admin, q="$where") == [hat]
