@@ -177,7 +177,7 @@ class StepRecord(Model):
     seat_spares: list[str] = []
     """Each seat's spare token."""
     barred: list[str] = []
-    """The members whom no change may bring into an approval: the run's starter, and those who are excluded."""
+    """The members whom no change may bring into an approval, because the plan excludes them."""
     started_by: Actor | None = None
     key: str | None = None
     deadline: datetime | None = None
