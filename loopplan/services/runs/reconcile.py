@@ -80,7 +80,7 @@ class Reconciler:
             await services.journal.note(
                 run.run_id, f"stalled {run.commits}", Event(type="run.stalled", message=message)
             )
-        elif is_alive and described.history_length != run.checked_history_length:
+        elif is_alive and _is_at_rest(described) and described.history_length != run.checked_history_length:
             # A query may replay the history, so it is made only once for each length that the history has.
             with suppress(RPCError, WorkflowQueryFailedError):
                 return await self._compare_commits(run, described.history_length)
@@ -96,6 +96,14 @@ class Reconciler:
             return True
         await runs.note_checked(db, run.run_id, history_length)
         return False
+
+
+def _is_at_rest(described: WorkflowExecutionDescription) -> bool:
+    """A busy run must not be queried. If a result arrives while the query waits for a worker, the SDK feeds it to the
+    workflow under the clock of the task before, and what the workflow then decides about its timers does not replay.
+    """
+    raw = described.raw_description
+    return not (raw.pending_activities or raw.HasField("pending_workflow_task"))
 
 
 async def close_if_behind(services: Services, run_id: str, commits: int) -> bool:
