@@ -16,7 +16,7 @@ from loopplan.base.words import words_in, words_of_query
 from loopplan.model.audit import EFFECTS
 from loopplan.model.messages import Vote
 from loopplan.model.runs import MessageRecord, PendingAnswer, StepRecord, WaitingStep, step_digest
-from loopplan.store.database import Database, Document
+from loopplan.store.database import Database, Document, Transaction
 
 _DECIDED: Document = {"decidedOrder": {"$gt": ""}}
 INDEXES = {
@@ -134,8 +134,14 @@ async def if_waiting(db: Database, run_id: str, step_id: str) -> StepRecord | No
 
 
 async def note_pending(db: Database, step: StepRecord, pending: PendingAnswer) -> None:
+    """In a transaction, because a plain write would wait a minute for one that a dead worker has left open."""
     still_waiting = {"_id": step_digest(step.run_id, step.step_id), "status": "waiting"}
-    await db["steps"].update_one(still_waiting, noting("pending", pending))
+
+    async def work(tx: Transaction) -> None:
+        await db["steps"].update_one(still_waiting, noting("pending", pending), session=tx.session)
+        tx.topics.add(step_topic(step.run_id, step.step_id))
+
+    await db.transact(work)
 
 
 async def inbox(

@@ -16,9 +16,9 @@ def test_a_transaction_that_a_dead_worker_left_open_is_ended(deploy):
     team = Team(deployment.new_tenant())
     run = team.start(review())
     team.item(team.ana, run)
-    assert team.decide(run).status_code == 202 and not dying.running
     admin = deployment.mongo.client.admin
     ended_before = admin.command("serverStatus")["metrics"]["commands"]["killSessions"]["total"]
+    assert team.decide(run).status_code == 202 and not dying.running
     deployment.start_worker()
     team.work(run)
     assert team.ended(run)["status"] == "succeeded"
