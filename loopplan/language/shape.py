@@ -36,7 +36,8 @@ def parse(model: type[M], value: Any, source: Source, at: Path = ()) -> M | None
         problems = error.errors(include_url=False)
     for problem in problems:
         path = _written_path(value, problem)
-        source.report((*at, *path), _mistake(model, problem, path), at_key=problem["type"] == "extra_forbidden")
+        at_key = problem["type"] == "extra_forbidden" or problem["input"] is None
+        source.report((*at, *path), _mistake(model, problem, path), at_key=at_key)
     if any(problem["type"] != "extra_forbidden" for problem in problems):
         return None
     try:

@@ -106,8 +106,8 @@ steps:
 
 def test_a_purchase_is_routed_and_ordered_at_the_amount_that_the_manager_set(office):
     erp = Receiver()
-    erp.hook("purchase-orders", JSONResponse({"id": "PO-1"}))
     with serving(erp.app) as url:
+        erp.hook("purchase-orders", JSONResponse({"id": "PO-1"}))
         ok(office.admin.put("/api/connections/erp", json={"baseUrl": url}))
         ok(office.admin.put("/api/calendars/office", json={"timezone": "Asia/Shanghai", "country": "CN"}))
         ok(office.admin.put("/api/plans/purchase-order", content=PURCHASE_ORDER))
