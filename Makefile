@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(USABLE) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: install demo check test test-quick test-browser test-model test-wheel fuzz fixtures chaos bench
+.PHONY: install demo check test test-quick test-slow test-browser test-model test-wheel fuzz fixtures chaos bench
 
 install: .venv/installed
 
@@ -33,8 +33,13 @@ check: install
 test-quick: install
 	$(BIN)/pytest -n 2 tests/language tests/kernel $(ARGS)
 
+# The tests start hundreds of processes, and each would compile the source again where Python may not cache it.
 test: check
+	$(BIN)/python -m compileall -q activities api client loopplan workflows
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 test-browser: install
 	$(BIN)/pytest -m browser $(ARGS)

@@ -48,6 +48,7 @@ def test_the_replay_sees_the_commits_that_a_stretch_makes(evidence):
     assert [commit.number for commit in evidence.histories[run_id].commits] == list(range(len(stored)))
 
 
+@pytest.mark.slow
 def test_the_checker_fails_when_guards_are_taken_out(tmp_path):
     unguarded = Path(__file__).with_name("unguarded.py")
     found = breaches(hold_trial(tmp_path, SEED, 30, [KILL_IN_CALLS], PATIENCE, unguarded))

@@ -46,7 +46,7 @@ def test_two_thousand_callbacks_arrive_across_continue_as_new_and_replays_are_st
 
     def answer(index):
         # Large enough for the history to outgrow the size at which Temporal suggests continuing as new.
-        return ok(team.call_back(run, f"each.{index}.ask", output={"result": f"{index:01700}"}))["outcome"]
+        return ok(team.call_back(run, f"each.{index}.ask", output={"result": f"{index:02300}"}))["outcome"]
 
     while len(team.read(run)["waiting"]) < 2000:
         ok(team.admin.get(f"/api/runs/{run}?wait=0.3"))

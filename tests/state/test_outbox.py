@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import pytest
+
 from loopplan.cli.stack.servers import running_services
 from loopplan.services.recovery.wake_operations import outbox_lag
 from loopplan.store.schema import open_database
@@ -24,6 +26,7 @@ def lag(deployment):
     return run_async(read())
 
 
+@pytest.mark.slow
 def test_a_thousand_writes_each_wake_once_and_in_order_though_a_worker_is_killed(deploy, model):
     deployment = deploy(model.env() | {"LOOPPLAN_AGENT_CONCURRENCY": "50", "LOOPPLAN_TENANT_CONCURRENCY": "50"})
     doomed = deployment.start_worker(wait=False)
