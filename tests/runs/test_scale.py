@@ -45,8 +45,9 @@ def test_two_thousand_callbacks_arrive_across_continue_as_new_and_replays_are_st
     run = team.start(fan_out(callback("ask"), 2000), input={"items": [0] * 2000})
 
     def answer(index):
-        # Large enough for the history to outgrow the size at which Temporal suggests continuing as new.
-        return ok(team.call_back(run, f"each.{index}.ask", output={"result": f"{index:02300}"}))["outcome"]
+        # Large enough for the history to outgrow the size at which Temporal suggests continuing as new,
+        # and small enough for each signal to be kept in the history.
+        return ok(team.call_back(run, f"each.{index}.ask", output={"result": f"{index:01400}"}))["outcome"]
 
     while len(team.read(run)["waiting"]) < 2000:
         ok(team.admin.get(f"/api/runs/{run}?wait=0.3"))
