@@ -57,7 +57,9 @@ class User(httpx.Client):
 
     def __init__(self, url, key):
         # Loopback needs no certificates, and loading them costs more than most tests.
-        super().__init__(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=90, verify=False)
+        # With a limit on idle connections, httpx may close one that another thread has just taken.
+        options = {"timeout": 90, "verify": False, "limits": httpx.Limits(max_keepalive_connections=None)}
+        super().__init__(base_url=url, headers={"Authorization": f"Bearer {key}"}, **options)
         self.url, self.key = url, key
 
     def cli(self, *words, **options):
