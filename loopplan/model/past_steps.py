@@ -55,6 +55,11 @@ class PastStep:
     def is_reusable(self) -> bool:
         return self.result is not None and not (self.is_blamed or self.is_undone)
 
+    @property
+    def can_only_be_forced(self) -> bool:
+        """It has no result to reuse, none is on its way, and it may not be opened again."""
+        return not (self.is_reusable or self.is_waiting or self.is_in_flight or self.may_reopen_as)
+
     def asked_the_same(self, opened: StepOpened) -> bool:
         # Most steps are the same to the letter, and comparing them so spares parsing the record.
         if (self.request_text, self.input_text) == (opened.request.model_dump_json(), jsontext.dumps(opened.input)):

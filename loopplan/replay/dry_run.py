@@ -69,7 +69,10 @@ class DryRun:
         if state.ending and state.replay:
             is_stopped = state.ending.error and state.ending.error.code == FORCE_REQUIRED
             return list(state.replay.unsafe) if is_stopped else []
-        return self.kernel.unaccounted_for()
+        # The run would stop at such a step wherever it lies, so the steps before it must not be done for nothing.
+        unsafe = state.replay.unsafe if state.replay else {}
+        hopeless = (step_id for step_id in unsafe if self.past[step_id].can_only_be_forced)
+        return list(dict.fromkeys([*self.kernel.unaccounted_for(), *hopeless]))
 
     def state_to_begin_from(self, already_open: frozenset[str] = frozenset()) -> RunState:
         """What was replayed is in the run's events already. Only what is open again, or the run's end, is news."""

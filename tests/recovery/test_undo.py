@@ -180,6 +180,16 @@ def test_a_handlers_steps_are_undone_though_the_call_that_timed_out_has_finished
     assert "notUndone" not in team.ended(run)["error"] and team.service.to("/refund")
 
 
+def test_a_call_in_doubt_behind_an_undone_step_needs_force_before_that_step_is_done_again(team):
+    reserved(team, "R1", "R2")
+    team.service.script("/pay", 504)
+    run = team.failed(steps(RESERVE, PAY))
+    assert refusal(team.resume(run)) == (409, "run.force_required")
+    assert team.called() == ["/reserve", "/pay", "/release"]
+    ok(team.resume(run, force=True))
+    assert team.ended(run)["status"] == "succeeded"
+
+
 def test_an_outside_agents_task_is_cancelled_before_the_undos_run(team, hold):
     supplier = Supplier()
     supplier.behave = completes({"result": "late"}, once=hold)
