@@ -16,21 +16,29 @@ def waited(deployment):
     office = Office(deployment.new_tenant())
     office.publish(asking(assignee="ana"))
     runs = SimpleNamespace(**{name: office.open(None) for name in ("twice", "cancelled", "moved", "kept", "delegated")})
+    runs.unnoted = office.open(None)
     office.away("ana", "dee")
     first = [
         lambda: office.decide(runs.twice),
         lambda: office.decide(runs.cancelled),
         lambda: office.reassign(runs.moved, "ben"),
         lambda: office.decide(runs.kept),
+        lambda: office.decide(runs.unnoted),
         lambda: office.decide(runs.delegated, by=office.dee),
     ]
     second = [lambda: office.decide(runs.moved), lambda: office.reassign(runs.kept, "ben")]
     deployment.worker.stop(signal.SIGKILL)
     try:
-        with ThreadPoolExecutor(10) as pool:
+        with ThreadPoolExecutor(12) as pool:
             sent = [pool.submit(send) for send in first]
             time.sleep(2)
             sent += [pool.submit(send) for send in second]
+            # As if the API had died between signalling the first answer and noting it.
+            noted, steps = {"runId": runs.unnoted, "pending.0": {"$exists": True}}, deployment.mongo.steps
+            eventually(lambda: steps.update_one(noted, {"$unset": {"pending": True}}).modified_count)
+            sent.append(pool.submit(office.decide, runs.unnoted, decision="rejected"))
+            eventually(lambda: steps.find_one(noted))
+            runs.repeated = office.decide(runs.unnoted)
         assert {one.result().status_code for one in sent} == {202}
         runs.opposite = office.decide(runs.twice, decision="rejected")
         ok(office.admin.post(f"/api/runs/{runs.cancelled}/cancel"))
@@ -44,6 +52,12 @@ def test_a_second_and_different_answer_is_refused_and_not_called_stored(waited):
     office, runs = waited
     assert refusal(runs.opposite) == (409, "step.conflict")
     assert office.output(runs.twice) == {"actor": "ana"}
+
+
+def test_an_answer_that_was_signalled_but_never_noted_is_not_refused_when_it_is_repeated(waited):
+    office, runs = waited
+    assert runs.repeated.status_code == 202
+    assert office.output(runs.unnoted) == {"actor": "ana"}
 
 
 def test_a_stored_answer_whose_run_is_cancelled_leaves_events(waited):

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 from temporalio.common import RawValue
@@ -110,11 +111,26 @@ class _Request:
             if given.form and not request.form:
                 raise ApiError(422, "approval.form_invalid", "this approval has no form")
             checked_form(given, request.outcomes, request.form, request.initial)
-        earlier = [one.fingerprint for one in step.unprocessed() if one.actor == self._actor]
-        if earlier and self._fingerprint not in earlier:
+        return verdict
+
+    async def _check_no_other_is_pending(self) -> None:
+        earlier = [one.fingerprint for one in self._step.unprocessed() if one.actor == self._actor]
+        if earlier and self._fingerprint not in earlier and not await self._was_sent_before():
             message = "you have already given another answer, which is stored and will be processed first"
             raise ApiError(409, Verdict.CONFLICT.code, message)
-        return verdict
+
+    async def _was_sent_before(self) -> bool:
+        """An API may have died between signalling this very answer and noting it. Then it may still win."""
+        temporal, (name, model) = self._services.temporal, _signal_for(self._given)
+        handle = temporal.get_workflow_handle(self._step.workflow_id)
+        async for event in handle.fetch_history_events(rpc_timeout=RPC_TIMEOUT):
+            if (sent := event.workflow_execution_signaled_event_attributes).signal_name == name:
+                # Anyone with access to Temporal can send a malformed signal.
+                with suppress(ValueError, RuntimeError):
+                    [signal] = await temporal.data_converter.decode(sent.input.payloads, [model])
+                    if signal.step_id == self._step.step_id and fingerprint(signal) == self._fingerprint:
+                        return True
+        return False
 
     def _check_revision(self, given: Decision) -> None:
         """A page that was left open must not approve words that its reader never saw."""
@@ -125,6 +141,7 @@ class _Request:
             raise changed(self._step)
 
     async def _send_and_wait(self) -> Outcome:
+        await self._check_no_other_is_pending()
         services, step, sent_at = self._services, self._step, clock.now()
         changes, topic = services.db.changes, steps.step_topic(step.run_id, step.step_id)
         with changes.listen(topic) as news, changes.listen(steps.applied_topic(self._id)) as applied:
@@ -198,9 +215,13 @@ async def wait_for_step(
     return await services.db.changes.until(steps.step_topic(step.run_id, step.step_id), read, is_over, seconds)
 
 
+def _signal_for(given: Answer) -> tuple[str, type[DecideSignal | CallbackSignal]]:
+    return (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
+
+
 async def send(services: Services, step: StepRecord, given: Answer, address: Addressed | None = None) -> None:
     """Signal an answer, by default in the name of the step's actor."""
-    name, model = (DECIDE, DecideSignal) if isinstance(given, Decision) else (CALLBACK, CallbackSignal)
+    name, model = _signal_for(given)
     address = address or Addressed(step_id=step.step_id, token=tokens.token_of(services.settings, step))
     fields = {name: value for name, value in given if name != "revision"}
     await send_signal(services, step.workflow_id, name, model(**fields | dict(address)))
