@@ -30,7 +30,7 @@ class Records:
 
 def read_records(db):
     batches, messages = defaultdict(list), defaultdict(list)
-    for batch in _decoded(db.run_events.find(sort=["runId", "last"]), "items"):
+    for batch in sorted(_decoded(db.run_events.find(), "items"), key=_place):
         batches[batch["runId"]].append(batch)
     for message in db.messages.find():
         messages[message["runId"]].append(message)
@@ -72,3 +72,9 @@ def _decoded(documents, *names):
     return (
         document | {name: json.loads(document[name]) for name in names if name in document} for document in documents
     )
+
+
+def _place(batch):
+    """A commit without events ends at the same number as whatever came before it."""
+    number = batch["_id"].split(" ")[1]
+    return batch["last"], not batch["items"], int(number) if number.isdigit() else 0
