@@ -71,7 +71,7 @@ class DryRun:
             return list(state.replay.unsafe) if is_stopped else []
         # The run would stop at such a step wherever it lies, so the steps before it must not be done for nothing.
         unsafe = state.replay.unsafe if state.replay else {}
-        hopeless = (step_id for step_id in unsafe if self.past[step_id].can_only_be_forced)
+        hopeless = [step_id for step_id in unsafe if self.past[step_id].can_only_be_forced]
         return list(dict.fromkeys([*self.kernel.unaccounted_for(), *hopeless]))
 
     def state_to_begin_from(self, already_open: frozenset[str] = frozenset()) -> RunState:

@@ -77,4 +77,4 @@ def _decoded(documents, *names):
 def _place(batch):
     """A commit without events ends at the same number as whatever came before it."""
     number = batch["_id"].split(" ")[1]
-    return batch["last"], not batch["items"], int(number) if number.isdigit() else 0
+    return batch["runId"], batch["last"], not batch["items"], int(number) if number.isdigit() else 0
