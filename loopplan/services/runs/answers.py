@@ -128,7 +128,7 @@ class _Request:
                 # Anyone with access to Temporal can send a malformed signal.
                 with suppress(ValueError, RuntimeError):
                     [signal] = await temporal.data_converter.decode(sent.input.payloads, [model])
-                    if signal.step_id == self._step.step_id and fingerprint(signal) == self._fingerprint:
+                    if signal.token == self._address().token and fingerprint(signal) == self._fingerprint:
                         return True
         return False
 
