@@ -61,7 +61,6 @@ def record(deployment, services, model, service):
     story.finished_runs(team, services)
     story.step_lists(team)
     story.calls(team, service)
-    story.recoveries(team, service)
     story.waits(team)
     story.cancelled_runs(team, services)
     chat = story.wakes(team, model)

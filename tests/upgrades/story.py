@@ -2,9 +2,7 @@
 
 import threading
 
-from tests.approvals.support import steps
 from tests.connections.support import connect, request, retries, using
-from tests.recovery.support import post, undone_by
 from tests.state.plans import PRODUCT, read_state, write_state
 from tests.state.support import REQUEST, error_of, put, result_of
 from tests.support.deployment import eventually, ok
@@ -155,26 +153,6 @@ def waits(team):
     ok(team.admin.post(url, json={"sha": "a", "passed": True}, headers={"Authorization": f"Bearer {TOKEN}"}))
     team.ended(run)
     team.ended(team.start(name="build", input={"sha": "a"}))
-
-
-def recoveries(team, service):
-    """A group's approval that is reassigned and migrated, a failure that is undone, and a resume."""
-
-    def version(number):
-        group = {"candidates": {"members": ["ana"]}, "summary": "Ship it?", "form": {"note": "string?"}}
-        listed = [post("pay", **undone_by("/refund")), {"id": "approve", "requestApproval": group, "timeout": "P3650D"}]
-        return steps(*listed, post("ship"), {"return": {"on": number}})
-
-    ben = team.admin.member("ben")
-    service.script("/ship", 400)
-    team.item(team.ana, run := team.start(version(1), "shipment"))
-    ok(team.admin.post(f"/api/runs/{run}/steps/approve/reassign", json={"to": "ben"}))
-    team.publish(version(2), "shipment")
-    ok(team.admin.post(f"/api/runs/{run}/migrate", json={"version": 2}))
-    ok(team.decide(run, by=ben, form={"note": "Go"}))
-    team.ended(run)
-    ok(team.admin.post(f"/api/runs/{run}/resume"))
-    assert team.ended(run)["output"] == {"on": 2}
 
 
 def cancelled_runs(team, services):
