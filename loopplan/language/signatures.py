@@ -44,7 +44,7 @@ class StepInfo(Model):
     inside: str | None = None
     """The nearest loop around it."""
     in_handler: bool | None = None
-    """It is in a handler under `on`. Outside of one, the run has got over whatever went wrong before."""
+    """It is a `fail` or a `return` in a handler. Outside of one, the run has got over whatever went wrong before."""
     reads: list[str] | None = None
     """The outputs that it reads: `ID` for a step that has completed, and `ID.PORT` in that step's handler."""
     reads_at_end: list[str] | None = None

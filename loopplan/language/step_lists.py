@@ -228,7 +228,10 @@ class StepListCompiler:
         modifiers: JsonObject = {"when": guard, "timeout": keys.timeout, "given": given or None}
         modifiers |= {"remind": keys.remind, "escalate": keys.escalate}
         self._infos[node.id] = StepInfo.model_construct(
-            **modifiers, inside=context.loop, in_handler=bool(self._handled) or None, reads=reads or None
+            **modifiers,
+            inside=context.loop,
+            in_handler=(node.type == "end" and bool(self._handled)) or None,
+            reads=reads or None,
         )
 
     def _note_return(self, given: dict[str, Value], environment: Environment, at: Path, context: _Context) -> None:

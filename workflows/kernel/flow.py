@@ -121,7 +121,8 @@ def _follow_in_steps(machine: Machine, leave: Leave) -> None:
 def begin_step(machine: Machine, node: Node, place: Place, leave: Leave | None) -> None:
     assert machine.plan.steps is not None
     info, state = machine.plan.steps[node.id], machine.state
-    step = Step(place.prefix + node.id, node.id, place, {}, leave.step.cause if leave and info.in_handler else None)
+    keeps_cause = node.type != "end" or info.in_handler
+    step = Step(place.prefix + node.id, node.id, place, {}, leave.step.cause if leave and keeps_cause else None)
     callee = machine.plan.callees.get(node.id)
     is_call = bool(place.frame) and (node.is_call or bool(callee and not callee.may_wait))
     state.batch.effort += 1
